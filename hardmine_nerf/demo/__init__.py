@@ -1,0 +1,1 @@
+"""A generated still life, so that the demo and the tests need no download."""
