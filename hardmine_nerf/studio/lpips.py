@@ -1,0 +1,144 @@
+"""LPIPS as Nerfstudio scores it, with a reason in place of a crash when AlexNet's weights cannot be had."""
+
+import hashlib
+import logging
+import shutil
+import tempfile
+import threading
+import urllib.request
+from concurrent.futures import Future
+from http.client import HTTPException, HTTPResponse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from torchmetrics import Metric
+
+SMALLEST_SIDE = 31  # Below this, AlexNet's stride of 4 and two poolings leave no pixels.
+TIMEOUT_SECONDS = 5.0  # For the server's first answer, and for any later silence.
+
+
+class _UnavailableError(Exception):
+    """Its message is a sentence for the user: the cause, then the remedy."""
+
+
+class LazyLpips:
+    """AlexNet LPIPS, loaded on first use. Not an `nn.Module`, so that the backbone stays out of checkpoints."""
+
+    def __init__(self) -> None:
+        self.missing_because: str | None = None
+        self._metric: Metric | None = None
+        self._load_failure: str | None = None
+
+    def score(self, truth: Tensor, render: Tensor) -> float | None:
+        """Compare two (H, W, 3) images in [0, 1], or return None and say why in `missing_because`."""
+        if truth.shape != render.shape or truth.ndim != 3 or truth.shape[2] != 3:
+            raise ValueError(f"LPIPS needs two (H, W, 3) images, not {tuple(truth.shape)} and {tuple(render.shape)}.")
+        try:
+            _check_images(truth, render)
+            metric = self._load().to(render.device)
+        except _UnavailableError as error:
+            self.missing_because = str(error)
+            return None
+        self.missing_because = None
+        # Compositing can overshoot 1 by a rounding error, which torchmetrics rejects.
+        pair = [image.to(render.device, torch.float32).clamp(0, 1).permute(2, 0, 1)[None] for image in (truth, render)]
+        with torch.no_grad():
+            value = float(metric(*pair))
+        metric.reset()
+        return value
+
+    def _load(self) -> "Metric":
+        if self._load_failure is not None:
+            raise _UnavailableError(self._load_failure)
+        if self._metric is None:
+            try:
+                self._metric = _build_metric()
+            except _UnavailableError as error:
+                self._load_failure = str(error)
+                raise
+        return self._metric
+
+
+def _check_images(truth: Tensor, render: Tensor) -> None:
+    height, width, _ = truth.shape
+    if min(height, width) < SMALLEST_SIDE:
+        raise _UnavailableError(
+            f"LPIPS is missing because a {width} x {height} image is too small for AlexNet; "
+            f"evaluate images of at least {SMALLEST_SIDE} pixels a side."
+        )
+    if truth.isnan().any() or render.isnan().any():
+        raise _UnavailableError("LPIPS is missing because an image holds NaN; check whether training diverged.")
+
+
+def _build_metric() -> "Metric":
+    from torchmetrics.image.lpip import LearnedPerceptualImagePatchSimilarity
+    from torchvision.models import AlexNet_Weights
+
+    # torchvision looks at this very path, so its own download, which has no timeout, never starts.
+    url = AlexNet_Weights.DEFAULT.url
+    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2]).absolute()
+    try:
+        if not path.exists():
+            _download(url, path)
+    except (OSError, HTTPException, ValueError) as error:  # A malformed proxy setting raises ValueError.
+        raise _UnavailableError(
+            f"LPIPS is missing because AlexNet's weights could not be downloaded ({error}); "
+            f"fetch {url} and save it as {path}."
+        ) from error
+    try:
+        # AlexNet is initialised at random before it is loaded; evaluating must not shift training's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            metric = LearnedPerceptualImagePatchSimilarity(net_type="alex", normalize=True)
+    except Exception as error:  # Unpickling a damaged file can raise nearly anything.
+        raise _UnavailableError(
+            f"LPIPS is missing because {path} is corrupt or unreadable ({type(error).__name__}); "
+            f"delete it, or replace it with {url}."
+        ) from error
+    if not _matches_its_name(path):
+        # Nerfstudio uses any file that loads, so this does too, but not silently.
+        logging.getLogger(__name__).warning("%s differs from %s, so LPIPS scores will not be standard.", path, url)
+    return metric
+
+
+def _download(url: str, path: Path) -> None:
+    """Put a verified file at `path`, or leave nothing behind."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        partial = Path(scratch, path.name)
+        with partial.open("wb") as file, _connect(url) as response:
+            logging.getLogger(__name__).warning("Downloading the LPIPS backbone from %s to %s", url, path)
+            shutil.copyfileobj(response, file)
+        if not _matches_its_name(partial):
+            raise OSError("the data received does not match the hash in the file's name")
+        partial.replace(path)
+
+
+def _connect(url: str) -> HTTPResponse:
+    """Open `url` under one deadline: a socket timeout skips name look-up, and starts again for each address."""
+    answer: Future[HTTPResponse] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS))
+        except (OSError, HTTPException, ValueError) as error:
+            answer.set_exception(error)
+
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(TIMEOUT_SECONDS)
+    if not answer.done():
+        raise TimeoutError(f"timed out after {TIMEOUT_SECONDS:g} s")
+    return answer.result()
+
+
+def _matches_its_name(path: Path) -> bool:
+    """Torch hub names end in the first digits of the file's SHA-256."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest().startswith(path.stem.rpartition("-")[2])
