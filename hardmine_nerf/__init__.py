@@ -1,0 +1,1 @@
+"""Fast radiance-field training for Nerfstudio, on a CPU too."""

@@ -1,0 +1,1 @@
+"""Numba kernels with explicit vectors. Each has a twin in `ops.reference`."""

@@ -1,0 +1,34 @@
+"""Adam on the listed rows of a table."""
+
+import numpy as np
+
+from hardmine_nerf.ops.cpu.jit import kernel
+from hardmine_nerf.ops.cpu.simd import absolute, claim, load4, prefetch, read, sqrt, store, where
+from hardmine_nerf.ops.interface import AdamStep, RowGradient
+
+_ROWS_A_CLAIM = 4096
+_PREFETCH_AHEAD = 32
+
+
+@kernel
+def adam(counters: np.ndarray, worker: int, values: np.ndarray, moments: np.ndarray, gradient: RowGradient, step: AdamStep) -> None:
+    lists, capacity = gradient.rows.shape
+    claims_a_list = -(-capacity // _ROWS_A_CLAIM)
+    while True:
+        taken = claim(counters, 0, 1)
+        if taken >= lists * claims_a_list:
+            return
+        which, first = taken // claims_a_list, taken % claims_a_list * _ROWS_A_CLAIM
+        rows, sums, end = gradient.rows[which], gradient.values[which], min(first + _ROWS_A_CLAIM, gradient.counts[which])
+        for index in range(first, end):
+            upcoming = np.int64(read(rows, min(index + _PREFETCH_AHEAD, end - 1)))
+            prefetch(values, upcoming * 4)
+            prefetch(moments, upcoming * 8)
+            row, g = np.int64(read(rows, index)), load4(sums, index * 4)
+            moves = (absolute(g) > 0.0) & (g * g < np.inf)
+            value, old_mean, old_square = load4(values, row * 4), load4(moments, row * 8), load4(moments, row * 8 + 4)
+            mean = old_mean * step.beta1 + g * (1 - step.beta1)
+            square = old_square * step.beta2 + g * g * (1 - step.beta2)
+            store(moments, row * 8, where(moves, mean, old_mean))
+            store(moments, row * 8 + 4, where(moves, square, old_square))
+            store(values, row * 4, where(moves, value - mean * step.rate / (sqrt(square) + step.epsilon), value))

@@ -1,0 +1,202 @@
+"""The `cpu` backend: hands tensors to the kernels and sizes their buffers."""
+
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hardmine_nerf.ops.cpu import adam, backprop, compositing, encoding, occupancy, pixels, selection, threads, tracing
+from hardmine_nerf.ops.cpu.field import log_density, prepare
+from hardmine_nerf.ops.cpu.marching import CURSOR_ROWS, LINE_ROWS
+from hardmine_nerf.ops.cpu.network import TILE
+from hardmine_nerf.ops.cpu.workspace import Workspace, as_array
+from hardmine_nerf.ops.interface import (
+    COARSE_CELLS,
+    AdamStep,
+    Batch,
+    FieldParams,
+    Keep,
+    Marching,
+    Occupancy,
+    PixelTable,
+    Rays,
+    Regularisers,
+    Rendering,
+    RowGradient,
+    Samples,
+    Scores,
+    Selection,
+    Targets,
+)
+from hardmine_nerf.ops.layout import FEATURES, HARMONICS, FieldLayout
+
+Record = TypeVar("Record", bound=tuple)
+
+
+class _Saved(NamedTuple):
+    tape: tracing.Tape
+    entries: np.ndarray
+    """Each sample's place on the tape."""
+
+
+def _arrays(record: Record) -> Record:
+    return type(record)(*(as_array(item) if isinstance(item, Tensor) else item for item in record))
+
+
+def _tensors(record: Record) -> Record:
+    return type(record)(*(torch.from_numpy(item) if isinstance(item, np.ndarray) else item for item in record))
+
+
+def _empty(*shape: int, dtype: Any = np.float32) -> Any:
+    return np.empty(shape, dtype)
+
+
+class CpuBackend:
+    """See `interface.Backend`. An instance owns its scratch space, so it serves one caller at a time."""
+
+    name = "cpu"
+
+    def __init__(self, num_threads: int | None = None) -> None:
+        self.threads = num_threads or threads.default_threads()
+        self._workspace = Workspace(self.threads)
+        self._capacities = dict.fromkeys(Keep, 1 << 12)
+        self._latest: _Saved | None = None
+
+    def draw_rays(self, table: PixelTable, cumulative: Tensor | None, count: int, near: float, seed: int) -> Batch:
+        rays = Rays(_empty(count, 3), _empty(count, 3), _empty(count), _empty(count), _empty(count))
+        targets = Targets(_empty(count, 4, dtype=np.uint8), _empty(count, 3), _empty(count))
+        batch = Batch(rays, targets, _empty(count, dtype=np.int64))
+        weights = _empty(0, dtype=np.int64) if cumulative is None else as_array(cumulative)
+        threads.run(self.threads, pixels.draw_rays, _arrays(table), weights, near, seed, batch)
+        return Batch(_tensors(rays), _tensors(targets), torch.from_numpy(batch.patches))
+
+    def trace(self, field: FieldParams, occupancy: Occupancy, marching: Marching, rays: Rays, keep: Keep) -> Samples:
+        take, count = self._workspace.take, len(rays.origins)
+        inputs = (prepare(field, self._workspace), _arrays(occupancy), marching, _arrays(rays))
+        scratch = (
+            take("lines", self.threads, LINE_ROWS, TILE),
+            take("cursors", self.threads, CURSOR_ROWS, TILE, dtype=np.int64),
+            take("densities", self.threads, 2 * TILE),
+        )
+        while True:
+            tape = self._tape(field.layout, keep, count)
+            counters = threads.run(self.threads, tracing.trace, *inputs, tape, *scratch)
+            if counters[tracing.TAPE_USED] <= len(tape.records):
+                break
+            self._capacities[keep] += self._capacities[keep] // 2
+        packed_info = _empty(count, 2, dtype=np.int32)
+        total = tracing.count_samples(tape.counts, packed_info)
+        ray_indices, entries = _empty(2, total, dtype=np.int32)
+        logits, along = _empty(total, 4), _empty(3, total)
+        threads.run(self.threads, tracing.pack, tape, packed_info, ray_indices, entries, logits, along)
+        saved = None
+        if keep != Keep.NOTHING:
+            saved = self._latest = _Saved(tape, entries)
+        evaluated = int(counters[tracing.EVALUATED])
+        return _tensors(Samples(packed_info, ray_indices, logits, along[0], along[1], along[2], evaluated, saved))
+
+    def _tape(self, layout: FieldLayout, keep: Keep, rays: int) -> tracing.Tape:
+        density, colour = layout.density_mlp, layout.colour_mlp
+        density_widths, colour_widths = ([inputs for _, inputs in mlp.shapes] for mlp in (density, colour))
+        if keep != Keep.ACTIVATIONS:
+            density_widths, colour_widths = density_widths[: int(keep == Keep.ENCODINGS)], []
+        # Rendering has a tape of its own, so that it can run between a scoring pass and its gradient pass.
+        take, capacity, use = self._workspace.take, self._capacities[keep], "render" if keep == Keep.NOTHING else "train"
+        return tracing.Tape(
+            take(f"{use} records", capacity, tracing.RECORD),
+            take("previous", capacity, dtype=np.int32),
+            take(f"{use} activations", capacity, sum(density_widths + colour_widths)),
+            len(density_widths),
+            len(colour_widths),
+            sum(density_widths),
+            take("last", rays, dtype=np.int32),
+            take("counts", rays, dtype=np.int32),
+            take(f"{use} harmonics", rays, HARMONICS),
+        )
+
+    def composite(self, samples: Samples) -> Rendering:
+        rays, scratch = len(samples.packed_info), self._workspace.take("compositing", len(samples.logits))
+        rendering = Rendering(_empty(rays, 3), _empty(rays), _empty(rays))
+        threads.run(self.threads, compositing.composite, _arrays(samples._replace(saved=None)), rendering, scratch)
+        return _tensors(rendering)
+
+    def score(self, samples: Samples, targets: Targets, step: float, regularisers: Regularisers) -> Scores:
+        rays, count = len(samples.packed_info), len(samples.logits)
+        scores = Scores(_empty(rays), _empty(rays), _empty(count, 4), _empty(count))
+        inputs = (_arrays(samples._replace(saved=None)), _arrays(targets), step, regularisers)
+        threads.run(self.threads, compositing.score, *inputs, scores, self._workspace.take("compositing", count, 2))
+        return _tensors(scores)
+
+    def select_by_chance(self, scores: Tensor, keys: Tensor | None, expected: float, seed: int) -> Selection:
+        chosen = Selection(_empty(len(scores), dtype=np.int64), _empty(len(scores)))
+        groups = _empty(0, dtype=np.int32) if keys is None else as_array(keys)
+        kept = selection.select_by_chance(as_array(scores), groups, float(expected), seed, chosen)
+        return _tensors(Selection(chosen.indices[:kept], chosen.factors[:kept]))
+
+    def select_count(self, scores: Tensor, count: int, seed: int) -> Selection:
+        noise = _empty(len(scores))
+        selection.fill_uniform(noise, seed)
+        keys = as_array(scores) / np.log(noise)  # Negative, so the hardest come first.
+        chosen = np.zeros(len(scores), bool)
+        if count:
+            chosen[np.argpartition(keys, count - 1)[:count]] = True
+        return Selection(torch.from_numpy(np.flatnonzero(chosen)), torch.ones(count))
+
+    def backward(
+        self, field: FieldParams, samples: Samples, gradients: Tensor, selection: Selection
+    ) -> tuple[RowGradient, Tensor]:
+        if samples.saved is None or samples.saved is not self._latest:
+            raise ValueError("backward needs the samples of this backend's latest trace that kept something")
+        take, prepared, kept = self._workspace.take, prepare(field, self._workspace), len(selection.indices)
+        levels, largest = len(prepared.levels), field.layout.levels[-1].rows
+        positions, by_encoding = take("kept positions", 3, kept + 8), take("encoding gradients", levels, kept, FEATURES)
+        by_weights = take("weight gradients", 4 * self.threads, field.layout.num_weights)
+        threads.run(
+            self.threads,
+            backprop.backpropagate,
+            prepared,
+            *samples.saved,
+            as_array(samples.ray_indices),
+            as_array(gradients),
+            _arrays(selection),
+            take("density gradients", *prepared.density_activations.shape),
+            take("colour gradients", *prepared.colour_activations.shape),
+            by_weights,
+            by_encoding,
+            positions,
+        )
+        capacity = min(8 * kept, largest) + 1
+        rows: Any = take("touched rows", levels, capacity, dtype=np.int32)
+        sums: Any = take("row gradients", levels, capacity, FEATURES)
+        by_rows = RowGradient(rows, sums, _empty(levels, dtype=np.int64))
+        scratch = (prepared.corner_rows, prepared.corner_weights, take("slots", self.threads, largest, dtype=np.int32))
+        threads.run(self.threads, encoding.scatter, prepared.levels, positions, by_encoding, kept, *scratch, *by_rows)
+        return _tensors(by_rows), torch.from_numpy(by_weights.sum(0))
+
+    def adam(self, values: Tensor, moments: Tensor, gradient: RowGradient, step: AdamStep) -> None:
+        workers = self.threads if gradient.rows.numel() > 1 << 13 else 1
+        threads.run(workers, adam.adam, as_array(values), as_array(moments), _arrays(gradient), step)
+
+    def log_density(self, field: FieldParams, positions: Tensor) -> Tensor:
+        result = _empty(len(positions))
+        threads.run(self.threads, log_density, prepare(field, self._workspace), as_array(positions), result)
+        return torch.from_numpy(result)
+
+    def probe_cells(
+        self, densities: Tensor, threshold: float, periods: tuple[int, int], turn: int
+    ) -> tuple[Tensor, Tensor]:
+        listed = self._workspace.take("cells", densities.numel(), dtype=np.int64)
+        cells = listed[: occupancy.list_cells(as_array(densities), threshold, periods, turn, listed)].copy()
+        positions = _empty(len(cells), 3)
+        occupancy.place_probes(cells, len(densities), turn, positions)
+        return torch.from_numpy(cells), torch.from_numpy(positions)
+
+    def pack_occupancy(self, densities: Tensor, threshold: float) -> Occupancy:
+        bits, coarse = _empty(densities.numel() // 8, dtype=np.uint8), np.zeros((COARSE_CELLS,) * 3, np.uint8)
+        occupancy.pack_cells(as_array(densities), threshold, bits, coarse)
+        for axis in range(3):
+            lines = coarse.swapaxes(0, axis)
+            lines[1:] |= lines[:-1]
+            lines[:-1] |= lines[1:]
+        return Occupancy(len(densities), torch.from_numpy(bits), torch.from_numpy(coarse))

@@ -1,0 +1,108 @@
+"""Volume rendering along each ray, and the closed-form gradient of its loss."""
+
+import numpy as np
+
+from hardmine_nerf.ops.cpu.jit import inline, kernel
+from hardmine_nerf.ops.cpu.simd import absolute, claim, fill4, lane, load4, store, with_lane
+from hardmine_nerf.ops.cpu.vector_math import Vec, exp, maximum, minimum, sum3
+from hardmine_nerf.ops.formulas import HUBER_DELTA, MAX_LOG_DENSITY
+from hardmine_nerf.ops.interface import Regularisers, Rendering, Samples, Scores, Targets
+
+_RAYS_A_CLAIM = 128
+_ONE = np.float32(1)
+
+
+@inline
+def _activate(samples: Samples, sample: int) -> tuple[Vec, np.float32, np.float32]:
+    """A sample's colour, its optical thickness, and the share of light that passes it."""
+    logits = load4(samples.logits, sample * 4)
+    powers = exp(with_lane(0.0 - logits, 3, min(lane(logits, 3), np.float32(MAX_LOG_DENSITY))))
+    thickness = lane(powers, 3) * samples.deltas[sample]
+    return 1.0 / (1.0 + powers), thickness, lane(exp(fill4(-thickness)), 0)
+
+
+@inline
+def _load_rgb(array: np.ndarray, row: int) -> Vec:
+    return with_lane(with_lane(with_lane(fill4(0.0), 0, array[row, 0]), 1, array[row, 1]), 2, array[row, 2])
+
+
+@kernel
+def composite(counters: np.ndarray, worker: int, samples: Samples, rendering: Rendering, opacities: np.ndarray) -> None:
+    """`opacities` [samples] is scratch."""
+    rays = len(samples.packed_info)
+    while True:
+        first = claim(counters, 0, _RAYS_A_CLAIM)
+        if first >= rays:
+            return
+        for ray in range(first, min(first + _RAYS_A_CLAIM, rays)):
+            start, count = samples.packed_info[ray, 0], samples.packed_info[ray, 1]
+            transmittance, light, depth = _ONE, fill4(0.0), np.float32(0)
+            for sample in range(start, start + count):
+                colour, _, passed = _activate(samples, sample)
+                light = light + colour * (transmittance * (_ONE - passed))
+                transmittance *= passed
+                opacities[sample] = _ONE - transmittance
+            for sample in range(start, start + count):
+                depth = samples.distances[sample]
+                if 2 * opacities[sample] >= _ONE - transmittance:
+                    break
+            for channel in range(3):
+                rendering.colours[ray, channel] = lane(light, channel)
+            rendering.opacities[ray], rendering.depths[ray] = _ONE - transmittance, depth
+
+
+@kernel
+def score(
+    counters: np.ndarray,
+    worker: int,
+    samples: Samples,
+    targets: Targets,
+    step: float,
+    regularisers: Regularisers,
+    scores: Scores,
+    scratch: np.ndarray,
+) -> None:
+    """One sweep to the back for the pixel, and one to the front for the gradients. `scratch` is [samples, 2]."""
+    rays = len(samples.packed_info)
+    distortion, own_spread = np.float32(2 * regularisers.distortion / rays), np.float32(step / 3)
+    damping = np.float32(1 / max(regularisers.damping_distance, 1e-12))
+    while True:
+        first = claim(counters, 0, _RAYS_A_CLAIM)
+        if first >= rays:
+            return
+        for ray in range(first, min(first + _RAYS_A_CLAIM, rays)):
+            start, count = samples.packed_info[ray, 0], samples.packed_info[ray, 1]
+            transmittance, light, moment = _ONE, fill4(0.0), np.float32(0)
+            for sample in range(start, start + count):
+                colour, thickness, passed = _activate(samples, sample)
+                weight = transmittance * (_ONE - passed)
+                light = light + colour * weight
+                moment += weight * samples.spacings[sample]
+                transmittance *= passed
+                store(scores.gradients, sample * 4, with_lane(colour, 3, thickness))
+                scratch[sample, 0], scratch[sample, 1] = weight, transmittance
+
+            background, alpha = _load_rgb(targets.backgrounds, ray), targets.pixels[ray, 3] * np.float32(1 / 255)
+            error = light + background * (transmittance - _ONE + alpha) - _load_rgb(targets.pixels, ray) * (alpha / 255)
+            clipped = minimum(maximum(error, -HUBER_DELTA), HUBER_DELTA)
+            scores.losses[ray] = sum3(absolute(clipped) * (absolute(error) - 0.5 * absolute(clipped))) * targets.weights[ray] / 3
+            scores.squared_errors[ray] = sum3(error * error) / 3
+            by_pixel = clipped * (targets.weights[ray] / (3 * rays))
+
+            # `behind` is the sum of weight * dL/dweight over all that lies behind a sample, background included.
+            behind = transmittance * sum3(by_pixel * background)
+            # These count what lies behind a sample as positive and what lies in front as negative.
+            signed_weight, signed_moment = transmittance - _ONE, -moment
+            for sample in range(start + count - 1, start - 1, -1):
+                colour, weight, spacing = load4(scores.gradients, sample * 4), scratch[sample, 0], samples.spacings[sample]
+                spread = signed_moment - spacing * signed_weight + weight * own_spread
+                by_weight = sum3(by_pixel * colour) + distortion * spread
+                by_density = lane(colour, 3) * (scratch[sample, 1] * by_weight - behind)
+                behind += weight * by_weight
+                signed_weight += weight + weight
+                signed_moment += (weight + weight) * spacing
+                nearness = min(samples.distances[sample] * damping, _ONE)
+                gradient = with_lane(by_pixel * colour * (1.0 - colour) * weight, 3, by_density) * (nearness * nearness)
+                store(scores.gradients, sample * 4, gradient)
+                squares = gradient * gradient
+                scores.norms[sample] = np.sqrt(sum3(squares) + lane(squares, 3))

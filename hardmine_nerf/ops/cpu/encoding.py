@@ -1,0 +1,143 @@
+"""The hash encoding of a tile of positions, and its gradient by the table."""
+
+import numpy as np
+
+from hardmine_nerf.ops.cpu.jit import inline, kernel, routine
+from hardmine_nerf.ops.cpu.network import TILE
+from hardmine_nerf.ops.cpu.simd import claim, fill4, load4, load8, prefetch, read, store, to_float, truncate, where
+from hardmine_nerf.ops.layout import FEATURES, HASH_PRIMES, FieldLayout
+
+CORNERS = 8 * TILE
+"""The size of one level's [corner, sample] block of rows or weights."""
+_, _PRIME_Y, _PRIME_Z = HASH_PRIMES
+
+LEVEL = np.dtype([("scale", np.float32), ("side", np.int32), ("rows", np.int32), ("first_row", np.int32)])
+
+
+def level_records(layout: FieldLayout) -> np.ndarray:
+    return np.array([tuple(level) for level in layout.levels], LEVEL)
+
+
+@routine
+def _find_corners(
+    level: np.record, positions: np.ndarray, first: int, count: int, rows: np.ndarray, weights: np.ndarray, at: int
+) -> None:
+    """Writes a block of rows, counted within the level, and of trilinear weights. `positions` is [3, samples]."""
+    stride = positions.shape[1]
+    scale, side, size = level.scale, level.side, level.rows
+    y_factor, z_factor = (np.int64(side), np.int64(side) * side) if side else (_PRIME_Y, _PRIME_Z)
+    for sample in range(0, count, 8):
+        x = load8(positions, first + sample) * scale + 0.5
+        y = load8(positions, first + sample + stride) * scale + 0.5
+        z = load8(positions, first + sample + 2 * stride) * scale + 0.5
+        i, j, k = truncate(x), truncate(y), truncate(z)
+        x, y, z = x - to_float(i), y - to_float(j), z - to_float(k)
+        j, k = j * y_factor, k * z_factor
+        for corner in range(8):
+            a = i + (corner & 1)
+            b = j + y_factor if corner & 2 else j
+            c = k + z_factor if corner & 4 else k
+            if side:
+                row = a + b + c
+                row = where(row < size, row, row - size)
+            else:
+                row = (a ^ b ^ c) & (size - 1)
+            weight = (x if corner & 1 else 1.0 - x) * ((y if corner & 2 else 1.0 - y) * (z if corner & 4 else 1.0 - z))
+            store(rows, at + corner * TILE + sample, row)
+            store(weights, at + corner * TILE + sample, weight)
+
+
+@routine
+def encode(
+    levels: np.ndarray,
+    table: np.ndarray,
+    positions: np.ndarray,
+    count: int,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    activations: np.ndarray,
+    inputs: int,
+) -> None:
+    """Fills the tile's [TILE, inputs] block. `rows` and `weights` are scratch for two levels' corners."""
+    _find_corners(levels[0], positions, 0, count, rows, weights, 0)
+    for index in range(len(levels)):
+        now, ahead, upcoming = (index & 1) * CORNERS, (index & 1) * CORNERS, index
+        if index + 1 < len(levels):
+            ahead, upcoming = CORNERS - now, index + 1
+            _find_corners(levels[upcoming], positions, 0, count, rows, weights, ahead)
+        part, next_part = table[levels[index].first_row :], table[levels[upcoming].first_row :]
+        for sample in range(count):
+            # The next level's rows are on their way from memory while this one's are summed.
+            for corner in range(8):
+                prefetch(next_part, np.int64(read(rows, ahead + corner * TILE + sample)) * FEATURES)
+            total = fill4(0.0)
+            for corner in range(8):
+                at = now + corner * TILE + sample
+                total = total + load4(part, np.int64(read(rows, at)) * FEATURES) * read(weights, at)
+            store(activations, sample * inputs + index * FEATURES, total)
+    for column in range(len(levels) * FEATURES, inputs, FEATURES):
+        for sample in range(count):
+            store(activations, sample * inputs + column, fill4(0.0))
+
+
+@inline
+def _scatter_tile(
+    level: np.record,
+    gradients: np.ndarray,
+    count: int,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    slots: np.ndarray,
+    touched: np.ndarray,
+    sums: np.ndarray,
+    used: int,
+) -> int:
+    first_row = level.first_row
+    for sample in range(count):
+        gradient = load4(gradients, sample * FEATURES)
+        for corner in range(8):
+            # Without a branch: the list's next entry is always prepared, and kept only if the row is new.
+            row = np.uint32(read(rows, corner * TILE + sample))
+            touched[np.uint64(used)] = first_row + row
+            store(sums, used * FEATURES, fill4(0.0))
+            slot = min(np.int64(slots[row]), used)
+            slots[row] = slot
+            used += slot == used
+            store(sums, slot * FEATURES, load4(sums, slot * FEATURES) + gradient * read(weights, corner * TILE + sample))
+    return used
+
+
+@kernel
+def scatter(
+    counters: np.ndarray,
+    worker: int,
+    levels: np.ndarray,
+    positions: np.ndarray,
+    gradients: np.ndarray,
+    count: int,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    slots: np.ndarray,
+    touched: np.ndarray,
+    sums: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Sums the encodings' gradients [levels, samples, 4] into one list of touched rows a level.
+
+    One thread takes a whole level, so there are no atomics and the sums are the same on every run.
+    """
+    rows, weights, slots = rows[worker], weights[worker], slots[worker]
+    while True:
+        taken = claim(counters, 0, 1)
+        if taken >= len(levels):
+            return
+        index = len(levels) - 1 - taken  # Fine levels take longest, so they go first.
+        level = levels[index]
+        for row in range(level.rows):
+            slots[row] = 0x7FFFFFFF
+        used = 0
+        for first in range(0, count, TILE):
+            size = min(TILE, count - first)
+            _find_corners(level, positions, first, size, rows, weights, 0)
+            used = _scatter_tile(level, gradients[index, first:], size, rows, weights, slots, touched[index], sums[index], used)
+        counts[index] = used

@@ -1,0 +1,53 @@
+"""How kernels are compiled, and where they are cached."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import platformdirs
+from numba.core.codegen import get_host_cpu_features
+
+# Kernels allocate nothing, so they do without Numba's reference counts, which are atomic and slow in inner loops.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def target_features() -> set[str]:
+    chosen = numba.config.CPU_FEATURES
+    listed = get_host_cpu_features() if chosen is None else chosen
+    return {feature[1:] for feature in listed.split(",") if feature.startswith("+")}
+
+
+@cache
+def cache_folder() -> Path:
+    """A folder for this very source: Numba alone would miss a change in a file that a kernel only calls into."""
+    here = Path(__file__).parent
+    digest = hashlib.sha256()
+    for source in sorted([*here.glob("*.py"), *here.parent.glob("*.py")]):
+        digest.update(source.read_bytes())
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("hardmine-nerf")
+    return Path(root) / f"kernels-{digest.hexdigest()[:16]}"
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """An entry point from Python: it releases the GIL, and is cached on disk."""
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
+    try:
+        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # Numba found no folder that it can write to.
+        return numba.njit(nogil=True, **_OPTIONS)(function)
+    finally:
+        numba.config.CACHE_DIR = previous
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """A part of kernels that works on a whole tile or chunk."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A part of kernels too small to be worth a call."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)

@@ -1,0 +1,105 @@
+"""The MLPs, forward and backward, on a tile of samples that stays in cache.
+
+A network's activations lie in one flat array: a [TILE, inputs] block, a [TILE, width] block for each hidden layer,
+then a [TILE, 16] block of outputs. Their gradients use the same layout.
+"""
+
+import numpy as np
+
+from hardmine_nerf.ops.cpu.jit import inline, kernel, routine, target_features
+from hardmine_nerf.ops.cpu.simd import block_product, load16, store, where
+from hardmine_nerf.ops.layout import MLP_OUTPUTS, Mlp
+
+TILE = 64
+
+
+def _block_rows() -> int:
+    """As many rows of 16 sums as keep the host's multipliers busy and still fit its registers."""
+    features = target_features()
+    return 8 if "avx512f" in features else 4 if features & {"avx", "neon"} else 2
+
+
+_ROWS = _block_rows()
+_product = block_product(_ROWS)
+
+
+@inline
+def outputs_at(mlp: Mlp) -> int:
+    return TILE * (mlp.inputs + mlp.hidden_layers * mlp.width)
+
+
+def activations_size(mlp: Mlp) -> int:
+    return outputs_at.py_func(mlp) + TILE * MLP_OUTPUTS
+
+
+@inline
+def _layer(mlp: Mlp, index: int) -> tuple[int, int, int, int]:
+    """A layer's inputs and outputs, and where its matrix and its input block start."""
+    outputs = MLP_OUTPUTS if index == mlp.hidden_layers else mlp.width
+    if index == 0:
+        return mlp.inputs, outputs, mlp.first_weight, 0
+    before = mlp.inputs + (index - 1) * mlp.width
+    return mlp.width, outputs, mlp.first_weight + before * mlp.width, before * TILE
+
+
+@kernel
+def transpose_weights(mlp: Mlp, weights: np.ndarray, transposed: np.ndarray) -> None:
+    for index in range(mlp.hidden_layers + 1):
+        inputs, outputs, matrix, _ = _layer(mlp, index)
+        for i in range(inputs):
+            for o in range(outputs):
+                transposed[matrix + i * outputs + o] = weights[matrix + o * inputs + i]
+
+
+@routine
+def forward(mlp: Mlp, layers: int, transposed: np.ndarray, activations: np.ndarray, count: int) -> None:
+    """Runs the first `layers` layers on the tile's first `count` samples."""
+    for index in range(layers):
+        inputs, outputs, matrix, source = _layer(mlp, index)
+        target = source + TILE * inputs
+        floor = np.float32(0 if index < mlp.hidden_layers else -np.inf)
+        for column in range(0, outputs, 16):
+            for row in range(0, count, _ROWS):
+                sums = _product(activations, source + row * inputs, inputs, 1, transposed, matrix + column, outputs, inputs)
+                for i in range(_ROWS):
+                    store(activations, target + (row + i) * outputs + column, where(sums[i] < floor, floor, sums[i]))
+
+
+@routine
+def backward(
+    mlp: Mlp, weights: np.ndarray, activations: np.ndarray, gradients: np.ndarray, weight_gradients: np.ndarray
+) -> None:
+    """Takes a whole tile's gradients from the output block to the input block, and adds to the weights' gradients."""
+    for index in range(mlp.hidden_layers, -1, -1):
+        inputs, outputs, matrix, source = _layer(mlp, index)
+        target = source + TILE * inputs
+        for column in range(0, inputs, 16):
+            for row in range(0, outputs, _ROWS):
+                sums = _product(gradients, target + row, 1, outputs, activations, source + column, inputs, TILE)
+                for i in range(_ROWS):
+                    at = matrix + (row + i) * inputs + column
+                    store(weight_gradients, at, load16(weight_gradients, at) + sums[i])
+            for row in range(0, TILE, _ROWS):
+                sums = _product(gradients, target + row * outputs, outputs, 1, weights, matrix + column, inputs, outputs)
+                for i in range(_ROWS):
+                    at = source + (row + i) * inputs + column
+                    store(gradients, at, sums[i] if index == 0 else where(load16(activations, at) > 0.0, sums[i], 0.0))
+
+
+@inline
+def save_sample(mlp: Mlp, blocks: int, activations: np.ndarray, sample: int, tape: np.ndarray, at: int) -> None:
+    """Copies one sample's row of the first `blocks` activation blocks to the tape."""
+    for index in range(blocks):
+        width, _, _, block = _layer(mlp, index)
+        for column in range(0, width, 16):
+            store(tape, at + column, load16(activations, block + sample * width + column))
+        at += width
+
+
+@inline
+def restore_sample(mlp: Mlp, blocks: int, activations: np.ndarray, sample: int, tape: np.ndarray, at: int) -> None:
+    for index in range(blocks):
+        width, _, _, block = _layer(mlp, index)
+        for column in range(0, width, 16):
+            store(activations, block + sample * width + column, load16(tape, at + column))
+        at += width

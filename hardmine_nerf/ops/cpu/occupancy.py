@@ -1,0 +1,51 @@
+"""Scans of the occupancy grid."""
+
+import numpy as np
+
+from hardmine_nerf.ops.cpu.jit import kernel
+from hardmine_nerf.ops.cpu.simd import load8, lowest_bit, mask_bits
+from hardmine_nerf.ops.interface import COARSE_CELLS
+from hardmine_nerf.ops.noise import random_bits, uniform
+
+
+@kernel
+def list_cells(densities: np.ndarray, threshold: float, periods: tuple[int, int], turn: int, cells: np.ndarray) -> int:
+    """Eight cells in a row share their phase. Returns how many cells were listed."""
+    count = 0
+    for group in range(densities.size // 8):
+        phase = random_bits(group, 0) + turn
+        occupied_due, empty_due = phase & (periods[0] - 1) == 0, phase & (periods[1] - 1) == 0
+        if occupied_due or empty_due:
+            values = load8(densities, group * 8)
+            occupied, visible = mask_bits(values >= threshold), mask_bits(values >= 0.0)
+            due = visible & (occupied * occupied_due | ~occupied * empty_due)
+            while due:
+                cells[count] = group * 8 + lowest_bit(due)
+                due &= due - 1
+                count += 1
+    return count
+
+
+@kernel
+def place_probes(cells: np.ndarray, resolution: int, turn: int, positions: np.ndarray) -> None:
+    for index in range(len(cells)):
+        rest = np.uint32(cells[index])
+        for axis in range(3):
+            positions[index, axis] = (rest % np.uint32(resolution) + uniform(cells[index] * 3 + axis, turn)) / resolution
+            rest = np.uint32(rest // np.uint32(resolution))
+
+
+@kernel
+def pack_cells(densities: np.ndarray, threshold: float, bits: np.ndarray, coarse: np.ndarray) -> None:
+    """Sets the bits, and marks the `coarse` cells (zero so far) that hold any."""
+    resolution = len(densities)
+    fine, group = resolution // COARSE_CELLS, 0
+    for z in range(resolution):
+        for y in range(resolution):
+            row = coarse[z // fine, y // fine]
+            for x in range(0, resolution, 8):
+                bits[group] = occupied = mask_bits(load8(densities, group * 8) >= threshold)
+                group += 1
+                while occupied:
+                    row[np.uint32(x + lowest_bit(occupied)) // np.uint32(fine)] = 1
+                    occupied &= occupied - 1

@@ -1,0 +1,72 @@
+"""Draws training pixels and makes their rays."""
+
+import numpy as np
+
+from hardmine_nerf.ops.cpu.jit import inline, kernel
+from hardmine_nerf.ops.cpu.simd import claim, lane, load8, prefetch
+from hardmine_nerf.ops.formulas import stratum_mark
+from hardmine_nerf.ops.interface import PATCH, Batch, PixelTable
+from hardmine_nerf.ops.noise import random_bits, uniform
+
+_RAYS_A_CLAIM = 128
+
+
+@inline
+def _first_above(cumulative: np.ndarray, value: int) -> int:
+    low, size = 0, len(cumulative)
+    while size > 1:
+        half = size >> 1
+        low += half * (cumulative[np.uint64(low + half - 1)] <= value)
+        size -= half
+    return low
+
+
+@inline
+def _make_ray(table: PixelTable, view: int, column: int, row: int, batch: Batch, ray: int) -> None:
+    lens, pose = table.lenses[view], table.poses[view]
+    x, y = column * lens[1] / max(lens[3] - 1, 1), row * lens[2] / max(lens[4] - 1, 1)
+    i, j = min(int(x), lens[1] - 1), min(int(y), lens[2] - 1)
+    above = (lens[0] + j * (lens[1] + 1) + i) * 8
+    below = above + (lens[1] + 1) * 8
+    top = load8(table.lattice, above) * (1 - x + i) + load8(table.lattice, above + 8) * (x - i)
+    bottom = load8(table.lattice, below) * (1 - x + i) + load8(table.lattice, below + 8) * (x - i)
+    local = top * (1 - y + j) + bottom * (y - j)
+    origin, direction, squares = batch.rays.origins[ray], batch.rays.directions[ray], np.float32(0)
+    for axis in range(3):
+        a, b, c = pose[axis, 0], pose[axis, 1], pose[axis, 2]
+        origin[axis] = a * lane(local, 0) + b * lane(local, 1) + c * lane(local, 2) + pose[axis, 3]
+        direction[axis] = a * lane(local, 4) + b * lane(local, 5) + c * lane(local, 6)
+        squares += direction[axis] * direction[axis]
+    shrink = np.float32(1) / np.sqrt(squares)
+    for axis in range(3):
+        direction[axis] *= shrink
+
+
+@kernel
+def draw_rays(counters: np.ndarray, worker: int, table: PixelTable, cumulative: np.ndarray, near: float, seed: int, batch: Batch) -> None:
+    """An empty `cumulative` stands for equal weights."""
+    count = len(batch.patches)
+    total = cumulative[-1] if len(cumulative) else len(table.corners)
+    while True:
+        first = claim(counters, 0, _RAYS_A_CLAIM)
+        if first >= count:
+            return
+        end = min(first + _RAYS_A_CLAIM, count)
+        for ray in range(first, end):
+            mark = stratum_mark(ray, count, total, random_bits(3 * ray, seed))
+            batch.patches[ray] = patch = _first_above(cumulative, mark) if len(cumulative) else mark
+            prefetch(table.pixels, (patch * PATCH * PATCH + (random_bits(3 * ray + 1, seed) & 255)) * 4)
+            prefetch(table.usable, patch * PATCH * PATCH // 8)
+            prefetch(table.corners, patch * 3)
+        for ray in range(first, end):
+            # The lowest byte picks the pixel, and the others are the background.
+            patch, bits = batch.patches[ray], random_bits(3 * ray + 1, seed)
+            pixel, corner = bits & 255, table.corners[patch]
+            usable = table.usable[patch, pixel >> 3] >> (pixel & 7) & 1
+            _make_ray(table, corner[0], corner[1] + pixel % PATCH, corner[2] + pixel // PATCH, batch, ray)
+            batch.rays.nears[ray], batch.rays.fars[ray] = near, np.inf if usable else near
+            batch.rays.offsets[ray], batch.targets.weights[ray] = uniform(3 * ray + 2, seed), usable
+            for channel in range(4):
+                batch.targets.pixels[ray, channel] = table.pixels[patch, pixel, channel]
+            for channel in range(3):
+                batch.targets.backgrounds[ray, channel] = (bits >> 8 * (channel + 1) & 255) / 255

@@ -1,0 +1,89 @@
+"""Where each parameter of a field lies. The layout is tiny-cuda-nn's, and the same on every backend."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+FEATURES = 4
+"""Values in a table row. Few wide levels touch fewer cache lines than many narrow ones."""
+MLP_OUTPUTS = 16
+"""Both networks end in this many outputs, and their inputs are padded to a multiple of it."""
+HARMONICS = 16
+HASH_PRIMES = (1, 2654435761, 805459861)
+
+
+class Level(NamedTuple):
+    scale: float
+    side: int
+    """Vertices along an edge, or 0 if the level is hashed."""
+    rows: int
+    first_row: int
+
+
+class Mlp(NamedTuple):
+    """A ReLU network without biases, whose [out, in] matrices lie back to back from `first_weight`."""
+
+    inputs: int
+    width: int
+    hidden_layers: int
+    first_weight: int
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        widths = [self.inputs, *[self.width] * self.hidden_layers, MLP_OUTPUTS]
+        return [(outputs, inputs) for inputs, outputs in pairwise(widths)]
+
+    @property
+    def size(self) -> int:
+        return sum(outputs * inputs for outputs, inputs in self.shapes)
+
+
+@dataclass(frozen=True)
+class FieldLayout:
+    """The sizes of a hash grid and its two networks."""
+
+    num_levels: int
+    log2_table_size: int
+    coarsest: int
+    finest: int
+    width: int
+    colour_layers: int
+
+    @cached_property
+    def levels(self) -> tuple[Level, ...]:
+        # In float32, as tiny-cuda-nn does it: rounding can move the ceiling below.
+        growth = np.float32((self.finest / self.coarsest) ** (1 / max(self.num_levels - 1, 1)))
+        limit = 1 << self.log2_table_size
+        levels, first_row = [], 0
+        for level in range(self.num_levels):
+            scale = np.exp2(np.float32(level) * np.log2(growth)) * np.float32(self.coarsest) - np.float32(1)
+            side = int(np.ceil(scale)) + 1
+            rows = min(_round_up(side**3, 8), limit)
+            levels.append(Level(float(scale), side if side**3 <= limit else 0, rows, first_row))
+            first_row += rows
+        return tuple(levels)
+
+    @cached_property
+    def density_mlp(self) -> Mlp:
+        """Reads the encoding. Output 0 is the log-density."""
+        return Mlp(_round_up(self.num_levels * FEATURES, MLP_OUTPUTS), self.width, 1, 0)
+
+    @cached_property
+    def colour_mlp(self) -> Mlp:
+        """Reads the density network's outputs, then the direction's harmonics. Outputs 0-2 are the colour logits."""
+        return Mlp(MLP_OUTPUTS + HARMONICS, self.width, self.colour_layers, self.density_mlp.size)
+
+    @property
+    def table_rows(self) -> int:
+        return self.levels[-1].first_row + self.levels[-1].rows
+
+    @property
+    def num_weights(self) -> int:
+        return self.density_mlp.size + self.colour_mlp.size
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple

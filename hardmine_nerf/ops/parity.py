@@ -1,0 +1,152 @@
+"""Compares a backend with the `torch` one, operation by operation, on a small seeded problem."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hardmine_nerf.ops.interface import (
+    PATCH,
+    AdamStep,
+    Backend,
+    FieldParams,
+    Keep,
+    Marching,
+    PixelTable,
+    Rays,
+    Regularisers,
+    Samples,
+    Selection,
+)
+from hardmine_nerf.ops.layout import FEATURES, FieldLayout
+from hardmine_nerf.ops.reference.backend import TorchBackend
+
+SMALL_LAYOUT = FieldLayout(num_levels=5, log2_table_size=10, coarsest=4, finest=32, width=32, colour_layers=2)
+_TWIN = TorchBackend()
+
+
+class Disagreement(RuntimeError):
+    """A backend's result differs from its twin's by more than rounding."""
+
+
+class Problem(NamedTuple):
+    field: FieldParams
+    densities: Tensor
+    """An occupancy grid, to be cut at 1."""
+    table: PixelTable
+    marching: Marching
+    rays: int
+    seed: int
+
+
+def make_problem(contracted: bool, rays: int = 77, layout: FieldLayout = SMALL_LAYOUT, seed: int = 0) -> Problem:
+    """A rough field in a patchy grid, seen by two cameras: some rays turn opaque, some don't, and some are empty."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def spread(*shape: int) -> Tensor:
+        return torch.rand(shape, generator=generator) * 2 - 1
+
+    def random_bytes(*shape: int) -> Tensor:
+        return torch.randint(256, shape, generator=generator, dtype=torch.uint8)
+
+    weights = spread(layout.num_weights) * 2 / layout.width**0.5
+    field = FieldParams(layout, spread(layout.table_rows, FEATURES) * 20, weights, layout.num_levels)
+    blobs = torch.nn.functional.interpolate(spread(1, 1, 4, 4, 4), size=64)[0, 0] > 0
+    lattice = torch.tensor([0, 0, 0, 0, 0, 0, -1, 0]) + spread(12, 8) * torch.tensor([0.1] * 4 + [0.8, 0.8, 0, 0])
+    table = PixelTable(
+        pixels=random_bytes(4, PATCH * PATCH, 4),
+        usable=random_bytes(4, PATCH * PATCH // 8) | 0xEE,
+        corners=torch.tensor([[0, 0, 0], [0, PATCH, 0], [1, 0, 0], [1, 0, PATCH]], dtype=torch.int32),
+        poses=torch.tensor([[[1, 0, 0, 0.1], [0, 1, 0, 0], [0, 0, 1, 2]], [[0, 0, 1, 0.7], [1, 0, 0, 0], [0, 1, 0, 0]]]),
+        lenses=torch.tensor([[0, 2, 1, 2 * PATCH, PATCH], [6, 1, 2, PATCH, 2 * PATCH]]),
+        lattice=lattice,
+    )
+    return Problem(field, spread(64, 64, 64) * 0.9 + 0.7 + blobs * 2 - 1, table, Marching(contracted, 0.017, 0.3, 0.01), rays, seed)
+
+
+def check_all(backend: Backend, problem: Problem) -> None:
+    """Raises `Disagreement`. It runs every kernel, and so also compiles them all."""
+    for check in (check_rays, check_occupancy, check_trace, check_compositing, check_selection, check_learning):
+        check(backend, problem)
+
+
+def check_rays(backend: Backend, problem: Problem) -> None:
+    for cumulative in (None, torch.tensor([5, 5, 900, 1000])):
+        ours, twins = (b.draw_rays(problem.table, cumulative, problem.rays, 0.05, problem.seed) for b in (backend, _TWIN))
+        _agree("drawing rays", (*ours.rays, *ours.targets, ours.patches), (*twins.rays, *twins.targets, twins.patches))
+
+
+def check_occupancy(backend: Backend, problem: Problem) -> None:
+    ours, twins = (b.pack_occupancy(problem.densities, 1.0) for b in (backend, _TWIN))
+    _agree("packing the occupancy grid", ours[1:], twins[1:])
+    probes, twin_probes = (b.probe_cells(problem.densities, 1.0, (128, 512), problem.seed) for b in (backend, _TWIN))
+    _agree("probing cells", probes, twin_probes)
+    _agree("the density", *((b.log_density(problem.field, twin_probes[1]),) for b in (backend, _TWIN)))
+
+
+def check_trace(backend: Backend, problem: Problem) -> None:
+    ours, twins = trace_both(backend, problem, Keep.NOTHING)
+    _agree("marching and the field", ours[:6], twins[:6], tolerance=2e-3)
+
+
+def check_compositing(backend: Backend, problem: Problem) -> None:
+    samples = trace_both(backend, problem, Keep.NOTHING)[0]
+    _agree("compositing", backend.composite(samples), _TWIN.composite(samples))
+    targets = _TWIN.draw_rays(problem.table, None, problem.rays, 0.05, problem.seed).targets
+    inputs = (samples, targets, problem.marching.step, Regularisers(0.05, 1.5))
+    _agree("the loss and its gradient", backend.score(*inputs), _TWIN.score(*inputs), tolerance=1e-3)
+
+
+def check_selection(backend: Backend, problem: Problem) -> None:
+    scores = torch.randn(3 * problem.rays, generator=torch.Generator().manual_seed(problem.seed)).relu() ** 3
+    for keys in (None, torch.arange(len(scores), dtype=torch.int32) // 3):
+        _agree("selection", *(b.select_by_chance(scores, keys, len(scores) / 5, problem.seed) for b in (backend, _TWIN)))
+    _agree("selection", *(b.select_count(scores + 1e-6, len(scores) // 5, problem.seed) for b in (backend, _TWIN)))
+
+
+def check_learning(backend: Backend, problem: Problem) -> None:
+    field, generator = problem.field, torch.Generator().manual_seed(problem.seed)
+    for keep in (Keep.ENCODINGS, Keep.ACTIVATIONS):
+        ours, twins = trace_both(backend, problem, keep)
+        upstream = torch.randn(twins.logits.shape, generator=generator)
+        chosen = (torch.rand(len(upstream), generator=generator) < 0.7).nonzero()[:, 0]
+        selection = Selection(chosen, 1 + torch.rand(len(chosen), generator=generator))
+        by_rows, by_weights = backend.backward(field, ours, upstream, selection)
+        twin_rows, twin_weights = _TWIN.backward(field, twins, upstream, selection)
+        dense, twin_dense = (gradient.to_dense(len(field.table)) for gradient in (by_rows, twin_rows))
+        # A ReLU input that rounds to the other side of zero changes one sample's gradient outright.
+        _agree("the field's gradient", (dense, by_weights), (twin_dense, twin_weights), tolerance=2e-2)
+    moments = torch.rand(len(field.table), 2 * FEATURES, generator=generator)
+    results = [(field.table.clone(), moments.clone()) for _ in range(2)]
+    for each, (values, each_moments) in zip((backend, _TWIN), results, strict=True):
+        each.adam(values, each_moments, by_rows, AdamStep(0.5, 0.9, 0.99, 1e-15))
+    _agree("Adam", *results)
+
+
+def trace_both(backend: Backend, problem: Problem, keep: Keep) -> tuple[Samples, Samples]:
+    """Rounding can put a sample on either side of a cell's wall or a threshold, so the odd ray may be left out."""
+    rays = _TWIN.draw_rays(problem.table, None, problem.rays, 0.05, problem.seed).rays
+    occupancy = _TWIN.pack_occupancy(problem.densities, 1.0)
+
+    def trace(rays: Rays) -> tuple[Samples, Samples]:
+        ours, twins = (b.trace(problem.field, occupancy, problem.marching, rays, keep) for b in (backend, _TWIN))
+        return ours, twins
+
+    ours, twins = trace(rays)
+    differ = ours.packed_info[:, 1] != twins.packed_info[:, 1]
+    if differ.sum() > 1 + problem.rays // 100:
+        raise Disagreement(f"marching gives other sample counts than plain torch on {int(differ.sum())} of {len(differ)} rays")
+    return trace(rays._replace(fars=rays.nears.where(differ, rays.fars))) if differ.any() else (ours, twins)
+
+
+def _agree(what: str, ours: tuple, twins: tuple, tolerance: float = 1e-4) -> None:
+    for index, (result, expected) in enumerate(zip(ours, twins, strict=True)):
+        if result.shape != expected.shape or result.dtype != expected.dtype:
+            raise Disagreement(f"{what}: result {index} is {result.dtype} {list(result.shape)}, and in plain torch {expected.dtype} {list(expected.shape)}")
+        if result.is_floating_point():
+            result, expected = (values.nan_to_num(torch.nan, posinf=-1) for values in (result, expected))
+            same = (result - expected).norm() <= tolerance * expected.norm()
+        else:
+            same = (result == expected).all()
+        if not same:
+            raise Disagreement(f"{what}: result {index} differs from plain torch's by up to {(result - expected).abs().max():.3g}")

@@ -1,0 +1,127 @@
+"""The `torch` backend."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hardmine_nerf.ops.formulas import LAST_POSITION, THRESHOLD_ROUNDS
+from hardmine_nerf.ops.interface import (
+    COARSE_CELLS,
+    AdamStep,
+    FieldParams,
+    Keep,
+    Marching,
+    Occupancy,
+    Rays,
+    RowGradient,
+    Samples,
+    Selection,
+)
+from hardmine_nerf.ops.noise import random_bits, uniform
+from hardmine_nerf.ops.reference import compositing, pixels
+from hardmine_nerf.ops.reference.field import geometry, shade
+from hardmine_nerf.ops.reference.marching import Candidates, march, ranks
+
+_FIRST_WAVE = 8
+_POINTS_A_CHUNK = 1 << 15
+
+
+class _Saved(NamedTuple):
+    positions: Tensor
+    directions: Tensor
+
+
+class TorchBackend:
+    """See `interface.Backend`. It keeps no activations: the gradient pass always runs the field again."""
+
+    name = "torch"
+    draw_rays = staticmethod(pixels.draw_rays)
+    composite = staticmethod(compositing.composite)
+    score = staticmethod(compositing.score)
+
+    @torch.no_grad()
+    def trace(self, field: FieldParams, occupancy: Occupancy, marching: Marching, rays: Rays, keep: Keep) -> Samples:
+        found = march(occupancy, marching, rays)
+        places, owners = ranks(found.ray_indices), found.ray_indices
+        logits, kept = found.deltas.new_zeros(len(owners), 4), torch.zeros_like(owners, dtype=torch.bool)
+        depths = torch.zeros_like(rays.nears)
+        waiting, evaluated, wave_end = torch.arange(len(owners), device=owners.device), 0, _FIRST_WAVE
+        # In waves of doubling length, so that little behind a surface is evaluated.
+        while len(waiting):
+            for wave in waiting[places[waiting] < wave_end].split(_POINTS_A_CHUNK):
+                features = geometry(field, found.positions[wave])
+                densities = compositing.density(features[:, 0])
+                dense = ~(densities < marching.min_density)
+                thickness = densities * found.deltas[wave] * dense
+                in_front = depths[owners[wave]] + compositing.sum_in_front(thickness, owners[wave])
+                seen = dense & ~((-in_front).exp() < marching.min_transmittance)
+                kept[wave] = seen
+                logits[wave[seen]] = shade(field, features[seen], rays.directions[owners[wave[seen]]])
+                depths.index_add_(0, owners[wave], thickness)
+                evaluated += len(wave)
+            alive = (-depths).exp() >= marching.min_transmittance
+            waiting, wave_end = waiting[(places[waiting] >= wave_end) & alive[owners[waiting]]], 2 * wave_end
+        found = Candidates(*(part[kept] for part in found))
+        counts = torch.bincount(found.ray_indices, minlength=len(depths))
+        packed_info = torch.stack([counts.cumsum(0) - counts, counts], 1).int()
+        saved = _Saved(found.positions, rays.directions[found.ray_indices])
+        along = (found.distances, found.spacings, found.deltas)
+        return Samples(packed_info, found.ray_indices.int(), logits[kept], *along, evaluated, saved)
+
+    def select_by_chance(self, scores: Tensor, keys: Tensor | None, expected: float, seed: int) -> Selection:
+        threshold = float("inf")
+        for _ in range(THRESHOLD_ROUNDS):
+            below = scores < threshold
+            total, certain = float(scores[below].sum()), int((~below).sum())
+            if total <= 0 or certain >= expected:
+                break
+            threshold = total / (expected - certain)
+        noise = uniform(torch.arange(len(scores), device=scores.device) if keys is None else keys.long(), seed)
+        indices = (noise * threshold < scores).nonzero()[:, 0]
+        return Selection(indices, (threshold / scores[indices]).clamp(min=1))
+
+    def select_count(self, scores: Tensor, count: int, seed: int) -> Selection:
+        waits = -uniform(torch.arange(len(scores), device=scores.device), seed).log()
+        return Selection((scores / waits).topk(count, sorted=False).indices.sort().values, scores.new_ones(count))
+
+    @torch.enable_grad()
+    def backward(
+        self, field: FieldParams, samples: Samples, gradients: Tensor, selection: Selection
+    ) -> tuple[RowGradient, Tensor]:
+        table, weights = field.table.detach().requires_grad_(), field.weights.detach().requires_grad_()
+        field, chosen = field._replace(table=table, weights=weights), selection.indices
+        logits = shade(field, geometry(field, samples.saved.positions[chosen]), samples.saved.directions[chosen])
+        by_table, by_weights = torch.autograd.grad(logits, (table, weights), gradients[chosen] * selection.factors[:, None])
+        rows = by_table.any(1).nonzero()[:, 0]
+        return RowGradient(rows[None].int(), by_table[rows][None], torch.tensor([len(rows)])), by_weights
+
+    @torch.no_grad()
+    def adam(self, values: Tensor, moments: Tensor, gradient: RowGradient, step: AdamStep) -> None:
+        for listed, sums, count in zip(gradient.rows, gradient.values, gradient.counts.tolist(), strict=True):
+            rows, g = listed[:count].long(), sums[:count]
+            moves = (g != 0) & (g * g).isfinite()
+            old_mean, old_square = moments[rows].chunk(2, 1)
+            mean, square = old_mean.lerp(g, 1 - step.beta1), old_square.lerp(g * g, 1 - step.beta2)
+            moments[rows] = torch.cat([mean.where(moves, old_mean), square.where(moves, old_square)], 1)
+            values[rows] -= (step.rate * mean / (square.sqrt() + step.epsilon)).where(moves, 0)
+
+    @torch.no_grad()
+    def log_density(self, field: FieldParams, positions: Tensor) -> Tensor:
+        chunks = positions.nan_to_num(0).clamp(0, LAST_POSITION).split(_POINTS_A_CHUNK)
+        return torch.cat([geometry(field, chunk)[:, 0] for chunk in chunks])
+
+    def probe_cells(
+        self, densities: Tensor, threshold: float, periods: tuple[int, int], turn: int
+    ) -> tuple[Tensor, Tensor]:
+        groups, side, axes = densities.view(-1, 8), len(densities), torch.arange(3, device=densities.device)
+        phases = random_bits(torch.arange(len(groups), device=densities.device), 0)[:, None] + turn
+        due = (phases % torch.where(groups >= threshold, *periods) == 0) & (groups >= 0)
+        cells = due.flatten().nonzero()
+        return cells[:, 0], (cells // side**axes % side + uniform(cells * 3 + axes, turn)) / side
+
+    def pack_occupancy(self, densities: Tensor, threshold: float) -> Occupancy:
+        occupied = densities >= threshold
+        bits = (occupied.view(-1, 8) << torch.arange(8, device=densities.device)).sum(1).to(torch.uint8)
+        coarse = torch.max_pool3d(occupied[None].float(), len(densities) // COARSE_CELLS)
+        return Occupancy(len(densities), bits, torch.max_pool3d(coarse, 3, 1, 1)[0].to(torch.uint8))
