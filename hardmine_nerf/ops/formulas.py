@@ -2,7 +2,6 @@
 
 from typing import TypeVar
 
-from numba.extending import register_jitable
 from torch import Tensor
 
 Value = TypeVar("Value", float, Tensor)
@@ -18,7 +17,6 @@ THRESHOLD_ROUNDS = 8
 """Newton steps to find the score above which a sample is always kept."""
 
 
-@register_jitable
 def harmonics(x: Value, y: Value, z: Value) -> tuple[Value, ...]:
     """The 16 real spherical harmonics of degree 0 to 3 of a unit vector, with tiny-cuda-nn's order and signs."""
     xx, yy, zz = x * x, y * y, z * z
@@ -42,7 +40,6 @@ def harmonics(x: Value, y: Value, z: Value) -> tuple[Value, ...]:
     )
 
 
-@register_jitable
 def stratum_mark(index: Whole, count: int, total: int, bits: Whole) -> Whole:
     """A whole number below `total`, even within the `index`-th of `count` equal parts, given 32 random bits."""
     within = ((bits >> 16) * total + (((bits & 0xFFFF) * total) >> 16)) >> 16

@@ -87,6 +87,8 @@ class Targets(NamedTuple):
     backgrounds: Float[Tensor, "rays 3"]
     weights: Float[Tensor, " rays"]
     """Each ray's factor in the loss."""
+    gains: Float[Tensor, "rays 3"] | None = None
+    """What the camera multiplied the scene's light by."""
 
 
 class Regularisers(NamedTuple):
@@ -100,10 +102,13 @@ class Scores(NamedTuple):
     losses: Float[Tensor, " rays"]
     """The weighted Huber loss, as a mean over RGB."""
     squared_errors: Float[Tensor, " rays"]
+    """0 for a ray of no weight."""
     gradients: Float[Tensor, "samples 4"]
     """Of the mean over rays of the loss and regularisers, by the logits (the paper's d)."""
     norms: Float[Tensor, " samples"]
     """Of those gradients (the paper's G)."""
+    by_gains: Float[Tensor, "rays 3"]
+    """The same mean's gradient by the targets' gains."""
 
 
 class Rendering(NamedTuple):
@@ -135,6 +140,13 @@ class RowGradient(NamedTuple):
         return dense
 
 
+class FieldGradient(NamedTuple):
+    table: RowGradient
+    """Good until the backend's next gradient pass."""
+    weights: Float[Tensor, " weights"]
+    positions: Float[Tensor, "kept 3"] | None
+
+
 class AdamStep(NamedTuple):
     rate: float
     """The learning rate, bias correction included."""
@@ -163,6 +175,7 @@ class Batch(NamedTuple):
     rays: Rays
     targets: Targets
     patches: Int[Tensor, " rays"]
+    views: Int[Tensor, " rays"]
 
 
 class Backend(Protocol):
@@ -192,12 +205,9 @@ class Backend(Protocol):
         """Draws `count` samples in proportion to their scores, without replacement and without reweighting."""
 
     def backward(
-        self, field: FieldParams, samples: Samples, gradients: Tensor, selection: Selection
-    ) -> tuple[RowGradient, Tensor]:
-        """Backpropagates the selected logits' gradients to the table and the weights.
-
-        The row gradient is good until the next call.
-        """
+        self, field: FieldParams, samples: Samples, gradients: Tensor, selection: Selection, to_positions: bool
+    ) -> FieldGradient:
+        """Backpropagates the selected logits' gradients to the table, the weights and, if asked, the positions."""
 
     def adam(self, values: Tensor, moments: Tensor, gradient: RowGradient, step: AdamStep) -> None:
         """Updates listed rows of `values` [rows, 4] and `moments` [rows, 8], except at zero or non-finite gradients."""

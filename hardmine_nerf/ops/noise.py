@@ -6,14 +6,12 @@ The arithmetic works alike on Python integers, int64 tensors and inside kernels.
 
 from typing import TypeVar
 
-from numba.extending import register_jitable
 from torch import Tensor
 
 Key = TypeVar("Key", int, Tensor)
 
 
-@register_jitable
-def _scramble(bits: Key) -> Key:
+def scramble(bits: Key) -> Key:
     # The multipliers are those of the public-domain "lowbias32" integer hash.
     bits = bits & 0xFFFFFFFF
     bits = ((bits ^ (bits >> 16)) * 0x7FEB352D) & 0xFFFFFFFF
@@ -21,13 +19,11 @@ def _scramble(bits: Key) -> Key:
     return bits ^ (bits >> 16)
 
 
-@register_jitable
 def random_bits(key: Key, seed: int) -> Key:
     """32 random bits. They also serve as the seed of another stream."""
-    return _scramble(_scramble(key) + _scramble(seed + 0x9E3779B9))
+    return scramble(scramble(key) + scramble(seed + 0x9E3779B9))
 
 
-@register_jitable
 def uniform(key, seed):  # type: ignore[no-untyped-def]  # int gives float, and Tensor gives Tensor
     """A number strictly between 0 and 1, exact in float32."""
     return ((random_bits(key, seed) >> 9) + 0.5) * 2.0**-23

@@ -57,11 +57,15 @@ def make_problem(contracted: bool, rays: int = 77, layout: FieldLayout = SMALL_L
         pixels=random_bytes(4, PATCH * PATCH, 4),
         usable=random_bytes(4, PATCH * PATCH // 8) | 0xEE,
         corners=torch.tensor([[0, 0, 0], [0, PATCH, 0], [1, 0, 0], [1, 0, PATCH]], dtype=torch.int32),
-        poses=torch.tensor([[[1, 0, 0, 0.1], [0, 1, 0, 0], [0, 0, 1, 2]], [[0, 0, 1, 0.7], [1, 0, 0, 0], [0, 1, 0, 0]]]),
+        poses=torch.tensor(
+            [[[1, 0, 0, 0.1], [0, 1, 0, 0], [0, 0, 1, 2]], [[0, 0, 1, 0.7], [1, 0, 0, 0], [0, 1, 0, 0]]]
+        ),
         lenses=torch.tensor([[0, 2, 1, 2 * PATCH, PATCH], [6, 1, 2, PATCH, 2 * PATCH]]),
         lattice=lattice,
     )
-    return Problem(field, spread(64, 64, 64) * 0.9 + 0.7 + blobs * 2 - 1, table, Marching(contracted, 0.017, 0.3, 0.01), rays, seed)
+    return Problem(
+        field, spread(64, 64, 64) * 0.9 + 0.7 + blobs * 2 - 1, table, Marching(contracted, 0.017, 0.3, 0.01), rays, seed
+    )
 
 
 def check_all(backend: Backend, problem: Problem) -> None:
@@ -72,8 +76,10 @@ def check_all(backend: Backend, problem: Problem) -> None:
 
 def check_rays(backend: Backend, problem: Problem) -> None:
     for cumulative in (None, torch.tensor([5, 5, 900, 1000])):
-        ours, twins = (b.draw_rays(problem.table, cumulative, problem.rays, 0.05, problem.seed) for b in (backend, _TWIN))
-        _agree("drawing rays", (*ours.rays, *ours.targets, ours.patches), (*twins.rays, *twins.targets, twins.patches))
+        ours, twins = (
+            b.draw_rays(problem.table, cumulative, problem.rays, 0.05, problem.seed) for b in (backend, _TWIN)
+        )
+        _agree("drawing rays", *((*batch.rays, *batch.targets[:3], *batch[2:]) for batch in (ours, twins)))
 
 
 def check_occupancy(backend: Backend, problem: Problem) -> None:
@@ -93,14 +99,17 @@ def check_compositing(backend: Backend, problem: Problem) -> None:
     samples = trace_both(backend, problem, Keep.NOTHING)[0]
     _agree("compositing", backend.composite(samples), _TWIN.composite(samples))
     targets = _TWIN.draw_rays(problem.table, None, problem.rays, 0.05, problem.seed).targets
-    inputs = (samples, targets, problem.marching.step, Regularisers(0.05, 1.5))
-    _agree("the loss and its gradient", backend.score(*inputs), _TWIN.score(*inputs), tolerance=1e-3)
+    for gains in (None, 0.5 + targets.backgrounds.flip(0)):
+        inputs = (samples, targets._replace(gains=gains), problem.marching.step, Regularisers(0.05, 1.5))
+        _agree("the loss and its gradient", backend.score(*inputs), _TWIN.score(*inputs), tolerance=1e-3)
 
 
 def check_selection(backend: Backend, problem: Problem) -> None:
     scores = torch.randn(3 * problem.rays, generator=torch.Generator().manual_seed(problem.seed)).relu() ** 3
     for keys in (None, torch.arange(len(scores), dtype=torch.int32) // 3):
-        _agree("selection", *(b.select_by_chance(scores, keys, len(scores) / 5, problem.seed) for b in (backend, _TWIN)))
+        _agree(
+            "selection", *(b.select_by_chance(scores, keys, len(scores) / 5, problem.seed) for b in (backend, _TWIN))
+        )
     _agree("selection", *(b.select_count(scores + 1e-6, len(scores) // 5, problem.seed) for b in (backend, _TWIN)))
 
 
@@ -111,15 +120,15 @@ def check_learning(backend: Backend, problem: Problem) -> None:
         upstream = torch.randn(twins.logits.shape, generator=generator)
         chosen = (torch.rand(len(upstream), generator=generator) < 0.7).nonzero()[:, 0]
         selection = Selection(chosen, 1 + torch.rand(len(chosen), generator=generator))
-        by_rows, by_weights = backend.backward(field, ours, upstream, selection)
-        twin_rows, twin_weights = _TWIN.backward(field, twins, upstream, selection)
-        dense, twin_dense = (gradient.to_dense(len(field.table)) for gradient in (by_rows, twin_rows))
+        gradient = backend.backward(field, ours, upstream, selection, True)
+        twin_gradient = _TWIN.backward(field, twins, upstream, selection, True)
+        dense = ((each.table.to_dense(len(field.table)), *each[1:]) for each in (gradient, twin_gradient))
         # A ReLU input that rounds to the other side of zero changes one sample's gradient outright.
-        _agree("the field's gradient", (dense, by_weights), (twin_dense, twin_weights), tolerance=2e-2)
+        _agree("the field's gradient", *dense, tolerance=2e-2)
     moments = torch.rand(len(field.table), 2 * FEATURES, generator=generator)
     results = [(field.table.clone(), moments.clone()) for _ in range(2)]
     for each, (values, each_moments) in zip((backend, _TWIN), results, strict=True):
-        each.adam(values, each_moments, by_rows, AdamStep(0.5, 0.9, 0.99, 1e-15))
+        each.adam(values, each_moments, gradient.table, AdamStep(0.5, 0.9, 0.99, 1e-15))
     _agree("Adam", *results)
 
 
@@ -135,18 +144,24 @@ def trace_both(backend: Backend, problem: Problem, keep: Keep) -> tuple[Samples,
     ours, twins = trace(rays)
     differ = ours.packed_info[:, 1] != twins.packed_info[:, 1]
     if differ.sum() > 1 + problem.rays // 100:
-        raise Disagreement(f"marching gives other sample counts than plain torch on {int(differ.sum())} of {len(differ)} rays")
+        raise Disagreement(
+            f"marching gives other sample counts than plain torch on {int(differ.sum())} of {len(differ)} rays"
+        )
     return trace(rays._replace(fars=rays.nears.where(differ, rays.fars))) if differ.any() else (ours, twins)
 
 
 def _agree(what: str, ours: tuple, twins: tuple, tolerance: float = 1e-4) -> None:
     for index, (result, expected) in enumerate(zip(ours, twins, strict=True)):
         if result.shape != expected.shape or result.dtype != expected.dtype:
-            raise Disagreement(f"{what}: result {index} is {result.dtype} {list(result.shape)}, and in plain torch {expected.dtype} {list(expected.shape)}")
+            raise Disagreement(
+                f"{what}: result {index} is {result.dtype} {list(result.shape)}, and in plain torch {expected.dtype} {list(expected.shape)}"
+            )
         if result.is_floating_point():
             result, expected = (values.nan_to_num(torch.nan, posinf=-1) for values in (result, expected))
             same = (result - expected).norm() <= tolerance * expected.norm()
         else:
             same = (result == expected).all()
         if not same:
-            raise Disagreement(f"{what}: result {index} differs from plain torch's by up to {(result - expected).abs().max():.3g}")
+            raise Disagreement(
+                f"{what}: result {index} differs from plain torch's by up to {(result - expected).abs().max():.3g}"
+            )

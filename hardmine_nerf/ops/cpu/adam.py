@@ -11,7 +11,9 @@ _PREFETCH_AHEAD = 32
 
 
 @kernel
-def adam(counters: np.ndarray, worker: int, values: np.ndarray, moments: np.ndarray, gradient: RowGradient, step: AdamStep) -> None:
+def adam(
+    counters: np.ndarray, worker: int, values: np.ndarray, moments: np.ndarray, gradient: RowGradient, step: AdamStep
+) -> None:
     lists, capacity = gradient.rows.shape
     claims_a_list = -(-capacity // _ROWS_A_CLAIM)
     while True:
@@ -19,7 +21,11 @@ def adam(counters: np.ndarray, worker: int, values: np.ndarray, moments: np.ndar
         if taken >= lists * claims_a_list:
             return
         which, first = taken // claims_a_list, taken % claims_a_list * _ROWS_A_CLAIM
-        rows, sums, end = gradient.rows[which], gradient.values[which], min(first + _ROWS_A_CLAIM, gradient.counts[which])
+        rows, sums, end = (
+            gradient.rows[which],
+            gradient.values[which],
+            min(first + _ROWS_A_CLAIM, gradient.counts[which]),
+        )
         for index in range(first, end):
             upcoming = np.int64(read(rows, min(index + _PREFETCH_AHEAD, end - 1)))
             prefetch(values, upcoming * 4)

@@ -15,6 +15,7 @@ from hardmine_nerf.ops.interface import (
     COARSE_CELLS,
     AdamStep,
     Batch,
+    FieldGradient,
     FieldParams,
     Keep,
     Marching,
@@ -66,10 +67,10 @@ class CpuBackend:
     def draw_rays(self, table: PixelTable, cumulative: Tensor | None, count: int, near: float, seed: int) -> Batch:
         rays = Rays(_empty(count, 3), _empty(count, 3), _empty(count), _empty(count), _empty(count))
         targets = Targets(_empty(count, 4, dtype=np.uint8), _empty(count, 3), _empty(count))
-        batch = Batch(rays, targets, _empty(count, dtype=np.int64))
+        batch = Batch(rays, targets, *_empty(2, count, dtype=np.int64))
         weights = _empty(0, dtype=np.int64) if cumulative is None else as_array(cumulative)
         threads.run(self.threads, pixels.draw_rays, _arrays(table), weights, near, seed, batch)
-        return Batch(_tensors(rays), _tensors(targets), torch.from_numpy(batch.patches))
+        return Batch(_tensors(rays), _tensors(targets), *map(torch.from_numpy, batch[2:]))
 
     def trace(self, field: FieldParams, occupancy: Occupancy, marching: Marching, rays: Rays, keep: Keep) -> Samples:
         take, count = self._workspace.take, len(rays.origins)
@@ -102,7 +103,11 @@ class CpuBackend:
         if keep != Keep.ACTIVATIONS:
             density_widths, colour_widths = density_widths[: int(keep == Keep.ENCODINGS)], []
         # Rendering has a tape of its own, so that it can run between a scoring pass and its gradient pass.
-        take, capacity, use = self._workspace.take, self._capacities[keep], "render" if keep == Keep.NOTHING else "train"
+        take, capacity, use = (
+            self._workspace.take,
+            self._capacities[keep],
+            "render" if keep == Keep.NOTHING else "train",
+        )
         return tracing.Tape(
             take(f"{use} records", capacity, tracing.RECORD),
             take("previous", capacity, dtype=np.int32),
@@ -123,7 +128,9 @@ class CpuBackend:
 
     def score(self, samples: Samples, targets: Targets, step: float, regularisers: Regularisers) -> Scores:
         rays, count = len(samples.packed_info), len(samples.logits)
-        scores = Scores(_empty(rays), _empty(rays), _empty(count, 4), _empty(count))
+        scores = Scores(_empty(rays), _empty(rays), _empty(count, 4), _empty(count), _empty(rays, 3))
+        if targets.gains is None:
+            targets = targets._replace(gains=_empty(0, 3))
         inputs = (_arrays(samples._replace(saved=None)), _arrays(targets), step, regularisers)
         threads.run(self.threads, compositing.score, *inputs, scores, self._workspace.take("compositing", count, 2))
         return _tensors(scores)
@@ -144,8 +151,8 @@ class CpuBackend:
         return Selection(torch.from_numpy(np.flatnonzero(chosen)), torch.ones(count))
 
     def backward(
-        self, field: FieldParams, samples: Samples, gradients: Tensor, selection: Selection
-    ) -> tuple[RowGradient, Tensor]:
+        self, field: FieldParams, samples: Samples, gradients: Tensor, selection: Selection, to_positions: bool
+    ) -> FieldGradient:
         if samples.saved is None or samples.saved is not self._latest:
             raise ValueError("backward needs the samples of this backend's latest trace that kept something")
         take, prepared, kept = self._workspace.take, prepare(field, self._workspace), len(selection.indices)
@@ -170,9 +177,15 @@ class CpuBackend:
         rows: Any = take("touched rows", levels, capacity, dtype=np.int32)
         sums: Any = take("row gradients", levels, capacity, FEATURES)
         by_rows = RowGradient(rows, sums, _empty(levels, dtype=np.int64))
-        scratch = (prepared.corner_rows, prepared.corner_weights, take("slots", self.threads, largest, dtype=np.int32))
-        threads.run(self.threads, encoding.scatter, prepared.levels, positions, by_encoding, kept, *scratch, *by_rows)
-        return _tensors(by_rows), torch.from_numpy(by_weights.sum(0))
+        inputs = (prepared.levels, positions, by_encoding, kept, prepared.corner_rows, prepared.corner_weights)
+        threads.run(
+            self.threads, encoding.scatter, *inputs, take("slots", self.threads, largest, dtype=np.int32), *by_rows
+        )
+        by_positions: Any = None
+        if to_positions:
+            by_positions = np.zeros((kept, 3), np.float32)
+            threads.run(self.threads, encoding.position_gradients, *inputs, prepared.table, by_positions)
+        return _tensors(FieldGradient(_tensors(by_rows), by_weights.sum(0), by_positions))
 
     def adam(self, values: Tensor, moments: Tensor, gradient: RowGradient, step: AdamStep) -> None:
         workers = self.threads if gradient.rows.numel() > 1 << 13 else 1

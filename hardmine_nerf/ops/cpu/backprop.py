@@ -12,12 +12,18 @@ from hardmine_nerf.ops.layout import FEATURES, MLP_OUTPUTS
 
 
 @routine
-def _restore_tile(field: Field, worker: int, tape: Tape, entries: np.ndarray, ray_indices: np.ndarray, chosen: np.ndarray) -> None:
+def _restore_tile(
+    field: Field, worker: int, tape: Tape, entries: np.ndarray, ray_indices: np.ndarray, chosen: np.ndarray
+) -> None:
     """Brings back a tile's activations, from the tape as far as it has them.
 
     A short tile repeats its last sample, as stale values might not be finite.
     """
-    density, colour, stride = field.density_activations[worker], field.colour_activations[worker], tape.activations.shape[1]
+    density, colour, stride = (
+        field.density_activations[worker],
+        field.colour_activations[worker],
+        tape.activations.shape[1],
+    )
     for index in chosen:
         prefetch(tape.records, entries[index] * RECORD + POSITION)
         prefetch(tape.activations, entries[index] * stride)

@@ -4,7 +4,7 @@ import numpy as np
 
 from hardmine_nerf.ops.cpu.jit import inline, kernel
 from hardmine_nerf.ops.cpu.simd import absolute, claim, fill4, lane, load4, store, with_lane
-from hardmine_nerf.ops.cpu.vector_math import Vec, exp, maximum, minimum, sum3
+from hardmine_nerf.ops.cpu.vector_math import Vec, exp, maximum, minimum, sum3, sum4
 from hardmine_nerf.ops.formulas import HUBER_DELTA, MAX_LOG_DENSITY
 from hardmine_nerf.ops.interface import Regularisers, Rendering, Samples, Scores, Targets
 
@@ -62,7 +62,10 @@ def score(
     scores: Scores,
     scratch: np.ndarray,
 ) -> None:
-    """One sweep to the back for the pixel, and one to the front for the gradients. `scratch` is [samples, 2]."""
+    """One sweep to the back for the pixel, and one to the front for the gradients.
+
+    Empty gains stand for ones. `scratch` is [samples, 2].
+    """
     rays = len(samples.packed_info)
     distortion, own_spread = np.float32(2 * regularisers.distortion / rays), np.float32(step / 3)
     damping = np.float32(1 / max(regularisers.damping_distance, 1e-12))
@@ -83,26 +86,39 @@ def score(
                 scratch[sample, 0], scratch[sample, 1] = weight, transmittance
 
             background, alpha = _load_rgb(targets.backgrounds, ray), targets.pixels[ray, 3] * np.float32(1 / 255)
-            error = light + background * (transmittance - _ONE + alpha) - _load_rgb(targets.pixels, ray) * (alpha / 255)
+            gain = _load_rgb(targets.gains, ray) if len(targets.gains) else fill4(1.0)
+            error = (
+                gain * light
+                + background * (transmittance - _ONE + alpha)
+                - _load_rgb(targets.pixels, ray) * (alpha / 255)
+            )
             clipped = minimum(maximum(error, -HUBER_DELTA), HUBER_DELTA)
-            scores.losses[ray] = sum3(absolute(clipped) * (absolute(error) - 0.5 * absolute(clipped))) * targets.weights[ray] / 3
-            scores.squared_errors[ray] = sum3(error * error) / 3
+            scores.losses[ray] = (
+                sum3(absolute(clipped) * (absolute(error) - 0.5 * absolute(clipped))) * targets.weights[ray] / 3
+            )
+            scores.squared_errors[ray] = sum3(error * error) / 3 if targets.weights[ray] > 0 else 0
             by_pixel = clipped * (targets.weights[ray] / (3 * rays))
+            by_light = by_pixel * gain
+            for channel in range(3):
+                scores.by_gains[ray, channel] = lane(by_pixel * light, channel)
 
             # `behind` is the sum of weight * dL/dweight over all that lies behind a sample, background included.
             behind = transmittance * sum3(by_pixel * background)
             # These count what lies behind a sample as positive and what lies in front as negative.
             signed_weight, signed_moment = transmittance - _ONE, -moment
             for sample in range(start + count - 1, start - 1, -1):
-                colour, weight, spacing = load4(scores.gradients, sample * 4), scratch[sample, 0], samples.spacings[sample]
+                colour, weight, spacing = (
+                    load4(scores.gradients, sample * 4),
+                    scratch[sample, 0],
+                    samples.spacings[sample],
+                )
                 spread = signed_moment - spacing * signed_weight + weight * own_spread
-                by_weight = sum3(by_pixel * colour) + distortion * spread
+                by_weight = sum3(by_light * colour) + distortion * spread
                 by_density = lane(colour, 3) * (scratch[sample, 1] * by_weight - behind)
                 behind += weight * by_weight
                 signed_weight += weight + weight
                 signed_moment += (weight + weight) * spacing
                 nearness = min(samples.distances[sample] * damping, _ONE)
-                gradient = with_lane(by_pixel * colour * (1.0 - colour) * weight, 3, by_density) * (nearness * nearness)
+                gradient = with_lane(by_light * colour * (1.0 - colour) * weight, 3, by_density) * (nearness * nearness)
                 store(scores.gradients, sample * 4, gradient)
-                squares = gradient * gradient
-                scores.norms[sample] = np.sqrt(sum3(squares) + lane(squares, 3))
+                scores.norms[sample] = np.sqrt(sum4(gradient * gradient))

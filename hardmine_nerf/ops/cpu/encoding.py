@@ -1,10 +1,11 @@
-"""The hash encoding of a tile of positions, and its gradient by the table."""
+"""The hash encoding of a tile of positions, and its gradients by the table and the positions."""
 
 import numpy as np
 
 from hardmine_nerf.ops.cpu.jit import inline, kernel, routine
 from hardmine_nerf.ops.cpu.network import TILE
 from hardmine_nerf.ops.cpu.simd import claim, fill4, load4, load8, prefetch, read, store, to_float, truncate, where
+from hardmine_nerf.ops.cpu.vector_math import sum4
 from hardmine_nerf.ops.layout import FEATURES, HASH_PRIMES, FieldLayout
 
 CORNERS = 8 * TILE
@@ -103,7 +104,9 @@ def _scatter_tile(
             slot = min(np.int64(slots[row]), used)
             slots[row] = slot
             used += slot == used
-            store(sums, slot * FEATURES, load4(sums, slot * FEATURES) + gradient * read(weights, corner * TILE + sample))
+            store(
+                sums, slot * FEATURES, load4(sums, slot * FEATURES) + gradient * read(weights, corner * TILE + sample)
+            )
     return used
 
 
@@ -139,5 +142,48 @@ def scatter(
         for first in range(0, count, TILE):
             size = min(TILE, count - first)
             _find_corners(level, positions, first, size, rows, weights, 0)
-            used = _scatter_tile(level, gradients[index, first:], size, rows, weights, slots, touched[index], sums[index], used)
+            used = _scatter_tile(
+                level, gradients[index, first:], size, rows, weights, slots, touched[index], sums[index], used
+            )
         counts[index] = used
+
+
+@kernel
+def position_gradients(
+    counters: np.ndarray,
+    worker: int,
+    levels: np.ndarray,
+    positions: np.ndarray,
+    gradients: np.ndarray,
+    count: int,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    table: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """Adds to `result` [samples, 3]."""
+    rows, weights = rows[worker], weights[worker]
+    while True:
+        first = claim(counters, 0, TILE)
+        if first >= count:
+            return
+        size = min(TILE, count - first)
+        for index in range(len(levels)):
+            part = table[levels[index].first_row :]
+            _find_corners(levels[index], positions, first, size, rows, weights, 0)
+            for sample in range(size):
+                for corner in range(8):
+                    prefetch(part, np.int64(read(rows, corner * TILE + sample)) * FEATURES)
+            for sample in range(size):
+                gradient = load4(gradients[index], (first + sample) * FEATURES) * levels[index].scale
+                for axis in range(3):
+                    slope = fill4(0.0)
+                    for corner in range(8):
+                        if corner >> axis & 1:
+                            # The weights at the two ends of an edge add up to the edge's bilinear weight.
+                            high, low = corner * TILE + sample, (corner - (1 << axis)) * TILE + sample
+                            rise = load4(part, np.int64(read(rows, high)) * FEATURES) - load4(
+                                part, np.int64(read(rows, low)) * FEATURES
+                            )
+                            slope = slope + rise * (read(weights, high) + read(weights, low))
+                    result[first + sample, axis] += sum4(slope * gradient)

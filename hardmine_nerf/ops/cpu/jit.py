@@ -10,9 +10,17 @@ from typing import Any
 import numba
 import platformdirs
 from numba.core.codegen import get_host_cpu_features
+from numba.extending import register_jitable
+
+from hardmine_nerf.ops import formulas, noise
 
 # Kernels allocate nothing, so they do without Numba's reference counts, which are atomic and slow in inner loops.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_SHARED_SOURCES = ("formulas", "interface", "layout", "noise")
+
+# Registered here and not where they stand, so that the torch backend works without Numba.
+for _shared in (formulas.harmonics, formulas.stratum_mark, noise.scramble, noise.random_bits, noise.uniform):
+    register_jitable(_shared)
 
 
 def target_features() -> set[str]:
@@ -26,7 +34,7 @@ def cache_folder() -> Path:
     """A folder for this very source: Numba alone would miss a change in a file that a kernel only calls into."""
     here = Path(__file__).parent
     digest = hashlib.sha256()
-    for source in sorted([*here.glob("*.py"), *here.parent.glob("*.py")]):
+    for source in sorted([*here.glob("*.py"), *(here.parent / f"{name}.py" for name in _SHARED_SOURCES)]):
         digest.update(source.read_bytes())
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("hardmine-nerf")
     return Path(root) / f"kernels-{digest.hexdigest()[:16]}"

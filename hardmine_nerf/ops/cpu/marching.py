@@ -7,13 +7,35 @@ import numpy as np
 
 from hardmine_nerf.ops.cpu.jit import inline, routine
 from hardmine_nerf.ops.cpu.network import TILE
-from hardmine_nerf.ops.cpu.simd import absolute, fill8, gather_bytes, load8, lowest_bit, mask_bits, sqrt, store, truncate, where
+from hardmine_nerf.ops.cpu.simd import (
+    absolute,
+    fill8,
+    gather_bytes,
+    load8,
+    lowest_bit,
+    mask_bits,
+    sqrt,
+    store,
+    truncate,
+    where,
+)
 from hardmine_nerf.ops.cpu.vector_math import LANE_NUMBERS, Vec, maximum, minimum
 from hardmine_nerf.ops.formulas import LAST_POSITION, LAST_SPACING
 from hardmine_nerf.ops.interface import COARSE_CELLS, Marching, Occupancy, Rays
 
 # The ray is PIVOT + y * AXIS, at distance PIVOT_DISTANCE + y * REACH, where y is the unwarped spacing.
-PIVOT, AXIS, PIVOT_DISTANCE, REACH, FIRST_SPACING, TRANSMITTANCE, SPACING, DISTANCE, DELTA, LINE_ROWS = 0, 3, 6, 7, 8, 9, 10, 11, 12, 13
+PIVOT, AXIS, PIVOT_DISTANCE, REACH, FIRST_SPACING, TRANSMITTANCE, SPACING, DISTANCE, DELTA, LINE_ROWS = (
+    0,
+    3,
+    6,
+    7,
+    8,
+    9,
+    10,
+    11,
+    12,
+    13,
+)
 # A block is 8 steps and a stretch is 8 blocks. The masks hold those not yet visited that may be, or are, occupied.
 RAY, STEPS, STRETCH, BLOCK_MASK, BLOCK, STEP_MASK, KEPT, CURSOR_ROWS = range(8)
 

@@ -60,7 +60,9 @@ def forward(mlp: Mlp, layers: int, transposed: np.ndarray, activations: np.ndarr
         floor = np.float32(0 if index < mlp.hidden_layers else -np.inf)
         for column in range(0, outputs, 16):
             for row in range(0, count, _ROWS):
-                sums = _product(activations, source + row * inputs, inputs, 1, transposed, matrix + column, outputs, inputs)
+                sums = _product(
+                    activations, source + row * inputs, inputs, 1, transposed, matrix + column, outputs, inputs
+                )
                 for i in range(_ROWS):
                     store(activations, target + (row + i) * outputs + column, where(sums[i] < floor, floor, sums[i]))
 
@@ -80,7 +82,9 @@ def backward(
                     at = matrix + (row + i) * inputs + column
                     store(weight_gradients, at, load16(weight_gradients, at) + sums[i])
             for row in range(0, TILE, _ROWS):
-                sums = _product(gradients, target + row * outputs, outputs, 1, weights, matrix + column, inputs, outputs)
+                sums = _product(
+                    gradients, target + row * outputs, outputs, 1, weights, matrix + column, inputs, outputs
+                )
                 for i in range(_ROWS):
                     at = source + (row + i) * inputs + column
                     store(gradients, at, sums[i] if index == 0 else where(load16(activations, at) > 0.0, sums[i], 0.0))

@@ -31,7 +31,9 @@ def place_probes(cells: np.ndarray, resolution: int, turn: int, positions: np.nd
     for index in range(len(cells)):
         rest = np.uint32(cells[index])
         for axis in range(3):
-            positions[index, axis] = (rest % np.uint32(resolution) + uniform(cells[index] * 3 + axis, turn)) / resolution
+            positions[index, axis] = (
+                rest % np.uint32(resolution) + uniform(cells[index] * 3 + axis, turn)
+            ) / resolution
             rest = np.uint32(rest // np.uint32(resolution))
 
 

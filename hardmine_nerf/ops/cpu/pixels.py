@@ -3,7 +3,7 @@
 import numpy as np
 
 from hardmine_nerf.ops.cpu.jit import inline, kernel
-from hardmine_nerf.ops.cpu.simd import claim, lane, load8, prefetch
+from hardmine_nerf.ops.cpu.simd import claim, lane, load8, prefetch, read
 from hardmine_nerf.ops.formulas import stratum_mark
 from hardmine_nerf.ops.interface import PATCH, Batch, PixelTable
 from hardmine_nerf.ops.noise import random_bits, uniform
@@ -12,13 +12,16 @@ _RAYS_A_CLAIM = 128
 
 
 @inline
-def _first_above(cumulative: np.ndarray, value: int) -> int:
-    low, size = 0, len(cumulative)
+def _find_patches(cumulative: np.ndarray, marks: np.ndarray, patches: np.ndarray) -> None:
+    """Binary searches side by side, so that their cache misses overlap."""
+    for ray in range(len(marks)):
+        patches[ray] = 0
+    size = len(cumulative)
     while size > 1:
         half = size >> 1
-        low += half * (cumulative[np.uint64(low + half - 1)] <= value)
+        for ray in range(len(marks)):
+            patches[ray] += half * (read(cumulative, patches[ray] + half - 1) <= marks[ray])
         size -= half
-    return low
 
 
 @inline
@@ -43,8 +46,10 @@ def _make_ray(table: PixelTable, view: int, column: int, row: int, batch: Batch,
 
 
 @kernel
-def draw_rays(counters: np.ndarray, worker: int, table: PixelTable, cumulative: np.ndarray, near: float, seed: int, batch: Batch) -> None:
-    """An empty `cumulative` stands for equal weights."""
+def draw_rays(
+    counters: np.ndarray, worker: int, table: PixelTable, cumulative: np.ndarray, near: float, seed: int, batch: Batch
+) -> None:
+    """An empty `cumulative` stands for equal weights. `batch.views` holds the search's marks in between."""
     count = len(batch.patches)
     total = cumulative[-1] if len(cumulative) else len(table.corners)
     while True:
@@ -53,8 +58,11 @@ def draw_rays(counters: np.ndarray, worker: int, table: PixelTable, cumulative: 
             return
         end = min(first + _RAYS_A_CLAIM, count)
         for ray in range(first, end):
-            mark = stratum_mark(ray, count, total, random_bits(3 * ray, seed))
-            batch.patches[ray] = patch = _first_above(cumulative, mark) if len(cumulative) else mark
+            batch.patches[ray] = batch.views[ray] = stratum_mark(ray, count, total, random_bits(3 * ray, seed))
+        if len(cumulative):
+            _find_patches(cumulative, batch.views[first:end], batch.patches[first:end])
+        for ray in range(first, end):
+            patch = batch.patches[ray]
             prefetch(table.pixels, (patch * PATCH * PATCH + (random_bits(3 * ray + 1, seed) & 255)) * 4)
             prefetch(table.usable, patch * PATCH * PATCH // 8)
             prefetch(table.corners, patch * 3)
@@ -63,6 +71,7 @@ def draw_rays(counters: np.ndarray, worker: int, table: PixelTable, cumulative: 
             patch, bits = batch.patches[ray], random_bits(3 * ray + 1, seed)
             pixel, corner = bits & 255, table.corners[patch]
             usable = table.usable[patch, pixel >> 3] >> (pixel & 7) & 1
+            batch.views[ray] = corner[0]
             _make_ray(table, corner[0], corner[1] + pixel % PATCH, corner[2] + pixel // PATCH, batch, ray)
             batch.rays.nears[ray], batch.rays.fars[ray] = near, np.inf if usable else near
             batch.rays.offsets[ray], batch.targets.weights[ray] = uniform(3 * ray + 2, seed), usable

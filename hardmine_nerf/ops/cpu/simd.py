@@ -56,14 +56,20 @@ class Operand:
         return self.context.cast(self.builder, self.value, self.kind, kind)
 
     def like(self, vector: Vector) -> Any:
-        return self.value if isinstance(self.kind, Vector) else _spread(self.builder, self.cast(vector.dtype), vector.lanes)
+        return (
+            self.value
+            if isinstance(self.kind, Vector)
+            else _spread(self.builder, self.cast(vector.dtype), vector.lanes)
+        )
 
     def pointer(self, offset: Any, lanes: int | None = None) -> Any:
         data = self.context.make_array(self.kind)(self.context, self.builder, self.value).data
         element = self.builder.gep(data, [offset], inbounds=True)
         if lanes is None:
             return element
-        return self.builder.bitcast(element, ir.VectorType(self.context.get_data_type(self.kind.dtype), lanes).as_pointer())
+        return self.builder.bitcast(
+            element, ir.VectorType(self.context.get_data_type(self.kind.dtype), lanes).as_pointer()
+        )
 
 
 def _spread(builder: Any, scalar: Any, lanes: int) -> Any:
@@ -75,7 +81,9 @@ def _spread(builder: Any, scalar: Any, lanes: int) -> Any:
 def _call(builder: Any, name: str, *values: Any) -> Any:
     kind = values[0].type
     signature = ir.FunctionType(kind, [kind] * len(values))
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{kind.count}f32"), values)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{kind.count}f32"), values
+    )
 
 
 def _first_vector(*kinds: Any) -> Any:
@@ -95,9 +103,15 @@ def _define_operator(symbol: Any, on_floats: str, on_integers: str) -> None:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = _first_vector(*signature.args)
-        left, right = (Operand(context, builder, *pair).like(vector) for pair in zip(values, signature.args, strict=True))
+        left, right = (
+            Operand(context, builder, *pair).like(vector) for pair in zip(values, signature.args, strict=True)
+        )
         if vector.dtype != types.float32:
-            return builder.icmp_signed(on_integers, left, right) if comparison else getattr(builder, on_integers)(left, right)
+            return (
+                builder.icmp_signed(on_integers, left, right)
+                if comparison
+                else getattr(builder, on_integers)(left, right)
+            )
         if comparison:
             return builder.fcmp_ordered(on_floats, left, right)
         return getattr(builder, on_floats)(left, right, flags=["contract"])

@@ -59,7 +59,9 @@ def _fill_slots(
     slot, total = 0, len(counts)
     while slot < TILE:
         if slot < live:
-            if lines[m.TRANSMITTANCE, slot] >= marching.min_transmittance and m.advance(marching, occupancy, lines, cursors, slot):
+            if lines[m.TRANSMITTANCE, slot] >= marching.min_transmittance and m.advance(
+                marching, occupancy, lines, cursors, slot
+            ):
                 slot += 1
                 continue
             counts[cursors[m.RAY, slot]] = cursors[m.KEPT, slot]
@@ -93,20 +95,32 @@ def _shade_queue(field: Field, worker: int, tape: Tape, first: int, count: int) 
 
 
 @inline
-def _record(field: Field, worker: int, rays: Rays, tape: Tape, lines: np.ndarray, cursors: np.ndarray, slot: int, entry: int) -> None:
+def _record(
+    field: Field, worker: int, rays: Rays, tape: Tape, lines: np.ndarray, cursors: np.ndarray, slot: int, entry: int
+) -> None:
     ray, activations = cursors[m.RAY, slot], field.density_activations[worker]
     if cursors[m.KEPT, slot] == 0:
-        basis = harmonics(np.float64(rays.directions[ray, 0]), np.float64(rays.directions[ray, 1]), np.float64(rays.directions[ray, 2]))
+        basis = harmonics(
+            np.float64(rays.directions[ray, 0]),
+            np.float64(rays.directions[ray, 1]),
+            np.float64(rays.directions[ray, 2]),
+        )
         for index in range(HARMONICS):
             tape.harmonics[ray, index] = basis[index]
     cursors[m.KEPT, slot] += 1
     tape.previous[entry], tape.last[ray] = tape.last[ray], entry
     record = tape.records[entry]
     record[LOG_DENSITY] = activations[outputs_at(field.density_mlp) + slot * MLP_OUTPUTS]
-    record[DISTANCE], record[SPACING], record[DELTA] = lines[m.DISTANCE, slot], lines[m.SPACING, slot], lines[m.DELTA, slot]
+    record[DISTANCE], record[SPACING], record[DELTA] = (
+        lines[m.DISTANCE, slot],
+        lines[m.SPACING, slot],
+        lines[m.DELTA, slot],
+    )
     for axis in range(3):
         record[POSITION + axis] = field.positions[worker, axis, slot]
-    save_sample(field.density_mlp, tape.density_blocks, activations, slot, tape.activations, entry * tape.activations.shape[1])
+    save_sample(
+        field.density_mlp, tape.density_blocks, activations, slot, tape.activations, entry * tape.activations.shape[1]
+    )
     feed_colour(field, worker, slot, entry % TILE, tape.harmonics, ray)
 
 

@@ -31,6 +31,11 @@ def sum3(v: Vec) -> np.float32:
 
 
 @inline
+def sum4(v: Vec) -> np.float32:
+    return sum3(v) + lane(v, 3)
+
+
+@inline
 def exp(x: Vec) -> Vec:
     """Within a few float32 roundings between -60 and 60, and constant beyond. NaN stays NaN."""
     x = where(x < -60.0, -60.0, where(x > 60.0, 60.0, x))

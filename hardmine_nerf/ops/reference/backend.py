@@ -9,6 +9,7 @@ from hardmine_nerf.ops.formulas import LAST_POSITION, THRESHOLD_ROUNDS
 from hardmine_nerf.ops.interface import (
     COARSE_CELLS,
     AdamStep,
+    FieldGradient,
     FieldParams,
     Keep,
     Marching,
@@ -87,14 +88,17 @@ class TorchBackend:
 
     @torch.enable_grad()
     def backward(
-        self, field: FieldParams, samples: Samples, gradients: Tensor, selection: Selection
-    ) -> tuple[RowGradient, Tensor]:
+        self, field: FieldParams, samples: Samples, gradients: Tensor, selection: Selection, to_positions: bool
+    ) -> FieldGradient:
         table, weights = field.table.detach().requires_grad_(), field.weights.detach().requires_grad_()
         field, chosen = field._replace(table=table, weights=weights), selection.indices
-        logits = shade(field, geometry(field, samples.saved.positions[chosen]), samples.saved.directions[chosen])
-        by_table, by_weights = torch.autograd.grad(logits, (table, weights), gradients[chosen] * selection.factors[:, None])
-        rows = by_table.any(1).nonzero()[:, 0]
-        return RowGradient(rows[None].int(), by_table[rows][None], torch.tensor([len(rows)])), by_weights
+        positions = samples.saved.positions[chosen].requires_grad_(to_positions)
+        logits = shade(field, geometry(field, positions), samples.saved.directions[chosen])
+        logits.backward(gradients[chosen] * selection.factors[:, None])
+        assert table.grad is not None and weights.grad is not None
+        rows = table.grad.any(1).nonzero()[:, 0]
+        by_rows = RowGradient(rows[None].int(), table.grad[rows][None], torch.tensor([len(rows)]))
+        return FieldGradient(by_rows, weights.grad, positions.grad)
 
     @torch.no_grad()
     def adam(self, values: Tensor, moments: Tensor, gradient: RowGradient, step: AdamStep) -> None:

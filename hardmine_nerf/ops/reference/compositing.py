@@ -60,11 +60,15 @@ def score(samples: Samples, targets: Targets, step: float, regularisers: Regular
     weights = sample_weights(samples)
     colours, opacities = _light(samples, weights)
     rgb, alpha = (targets.pixels / 255).split([3, 1], 1)
-    rendered = colours + (1 - opacities[:, None]) * targets.backgrounds
+    gains = (torch.ones_like(colours) if targets.gains is None else targets.gains).detach().requires_grad_()
+    rendered = gains * colours + (1 - opacities[:, None]) * targets.backgrounds
     truth = rgb * alpha + (1 - alpha) * targets.backgrounds
-    losses = torch.nn.functional.huber_loss(rendered, truth, reduction="none", delta=HUBER_DELTA).mean(1) * targets.weights
+    losses = (
+        torch.nn.functional.huber_loss(rendered, truth, reduction="none", delta=HUBER_DELTA).mean(1) * targets.weights
+    )
     total = losses + regularisers.distortion * distortion(samples, weights, step) if regularisers.distortion else losses
-    (gradients,) = torch.autograd.grad(total.mean(), samples.logits)
+    gradients, by_gains = torch.autograd.grad(total.mean(), (samples.logits, gains))
     if regularisers.damping_distance:
         gradients = gradients * (samples.distances[:, None] / regularisers.damping_distance).clamp(max=1) ** 2
-    return Scores(losses.detach(), (rendered.detach() - truth).square().mean(1), gradients, gradients.norm(dim=1))
+    squared_errors = (rendered.detach() - truth).square().mean(1) * (targets.weights > 0)
+    return Scores(losses.detach(), squared_errors, gradients, gradients.norm(dim=1), by_gains)

@@ -14,7 +14,9 @@ def pixel_rays(table: PixelTable, views: Tensor, columns: Tensor, rows: Tensor) 
     x, y = columns * across / (width - 1).clamp(min=1), rows * down / (height - 1).clamp(min=1)
     i, j = x.long().minimum(across - 1), y.long().minimum(down - 1)
     above = first + j * (across + 1) + i
-    top, bottom = (table.lattice[at].lerp(table.lattice[at + 1], (x - i)[:, None]) for at in (above, above + across + 1))
+    top, bottom = (
+        table.lattice[at].lerp(table.lattice[at + 1], (x - i)[:, None]) for at in (above, above + across + 1)
+    )
     local, poses = top.lerp(bottom, (y - j)[:, None]), table.poses[views]
     origins, directions = ((poses[..., :3] * local[:, None, at : at + 3]).sum(2) for at in (0, 4))
     return origins + poses[..., 3], torch.nn.functional.normalize(directions, dim=1)
@@ -35,4 +37,5 @@ def draw_rays(table: PixelTable, cumulative: Tensor | None, count: int, near: fl
         Rays(origins, directions, nears, torch.where(usable, torch.inf, nears), uniform(3 * rays + 2, seed)),
         Targets(table.pixels[patches, pixels], torch.stack(background, 1) / 255, usable.float()),
         patches,
+        views,
     )

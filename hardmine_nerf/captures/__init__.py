@@ -1,0 +1,1 @@
+"""Reads and checks the files of a capture as people really save them. Nothing here imports Nerfstudio."""

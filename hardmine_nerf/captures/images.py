@@ -1,0 +1,77 @@
+"""Decodes any ordinary image as 8-bit RGBA, and any ordinary mask as booleans."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, UInt8
+from PIL import ExifTags, Image, ImageOps
+
+from hardmine_nerf.settings import InputError
+
+Size = tuple[int, int]
+"""Width and height."""
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            yield image
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is listed in the capture, but does not exist") from error
+    except InputError:
+        raise
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path} can't be read as an image: {error}") from error
+
+
+def is_rescale(size: Size, stated: Size) -> bool:
+    """Whether one factor takes the larger size to the smaller, each side being rounded either way."""
+    small, large = sorted((size, stated))
+    return max((s - 1) / big for s, big in zip(small, large, strict=True)) < min(
+        (s + 1) / big for s, big in zip(small, large, strict=True)
+    )
+
+
+def _needs_turning(image: Image.Image, path: Path, stated: Size) -> bool:
+    """Poses usually describe the pixels as stored, so a photo's orientation tag counts only if the size demands it."""
+    if is_rescale(image.size, stated):
+        return False
+    if image.getexif().get(ExifTags.Base.Orientation, 1) > 4 and is_rescale((image.height, image.width), stated):
+        return True
+    raise InputError(
+        f"{path} is {image.width} x {image.height}, which is no uniform rescale of its camera's {stated[0]} x "
+        f"{stated[1]}. Was it cropped or turned after the poses were found?"
+    )
+
+
+def checked_size(path: Path, stated: Size) -> Size:
+    """Reads only the header."""
+    with _opened(path) as image:
+        return (image.height, image.width) if _needs_turning(image, path, stated) else image.size
+
+
+def _decode(path: Path, stated: Size) -> Image.Image:
+    with _opened(path) as image:
+        turned = ImageOps.exif_transpose(image) if _needs_turning(image, path, stated) else image
+        if turned.mode == "F":
+            turned = Image.fromarray(np.rint(np.clip(np.asarray(turned), 0, 1) * 255).astype(np.uint8))
+        elif turned.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them.
+            turned = Image.fromarray(np.rint(np.clip(np.asarray(turned), 0, 65535) / 257).astype(np.uint8))
+        return turned.convert("RGBA")
+
+
+def read_image(path: Path, stated: Size, size: Size) -> UInt8[np.ndarray, "height width 4"]:
+    image = _decode(path, stated)
+    return np.array(image if image.size == size else image.resize(size, Image.Resampling.BILINEAR))
+
+
+def read_mask(path: Path, stated: Size, size: Size) -> Bool[np.ndarray, "height width"]:
+    """True where the mask is bright and opaque."""
+    rgba = np.asarray(_decode(path, stated))
+    levels = np.minimum(np.maximum(np.maximum(rgba[..., 0], rgba[..., 1]), rgba[..., 2]), rgba[..., 3])
+    if levels.max() < 128 and path.suffix.lower() not in (".jpg", ".jpeg"):  # Small labels, as 0 and 1.
+        levels = np.where(levels > 0, np.uint8(255), np.uint8(0))
+    return np.asarray(Image.fromarray(levels).resize(size, Image.Resampling.BILINEAR)) > 127

@@ -1,0 +1,193 @@
+"""Checks a capture's transforms files, and mends what the stock parsers would trip over."""
+
+import json
+import os
+import tempfile
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from hardmine_nerf.settings import InputError
+
+Layout = Literal["nerfstudio-data", "instant-ngp-data", "blender-data", "colmap"]
+
+_BLENDER_FILES = tuple(f"transforms_{split}.json" for split in ("train", "val", "test"))
+_COLMAP_FOLDERS = ("colmap/sparse/0", "sparse/0", "sparse")
+_POSITIVE = ("fl_x", "fl_y", "w", "h", "camera_angle_x", "camera_angle_y")
+_FINITE = ("cx", "cy", "k1", "k2", "k3", "k4", "p1", "p2")
+
+
+def colmap_folder(capture: Path) -> Path | None:
+    """Relative to the capture."""
+    found = (
+        name for name in _COLMAP_FOLDERS if any((capture / name / f"cameras.{end}").exists() for end in ("bin", "txt"))
+    )
+    return next(map(Path, found), None)
+
+
+def detect_layout(capture: Path) -> Layout:
+    """The name of the parser that reads this folder, or this transforms file."""
+    if not capture.exists():
+        raise InputError(f"--data {capture} does not exist")
+    file = capture if capture.is_file() else capture / "transforms.json"
+    if file.exists():
+        meta = _read(file)[0]
+        states_focal = "fl_x" in meta or "fl_x" in meta["frames"][0]
+        is_ngp = "aabb_scale" in meta and "camera_model" not in meta and "fl_x" not in meta["frames"][0]
+        return "instant-ngp-data" if is_ngp or not states_focal else "nerfstudio-data"
+    if (capture / _BLENDER_FILES[0]).exists():
+        return "blender-data"
+    if colmap_folder(capture):
+        return "colmap"
+    raise InputError(
+        f"--data {capture} holds no transforms.json, transforms_train.json or COLMAP model. "
+        "To get poses for plain photos or a video, run ns-process-data first."
+    )
+
+
+@contextmanager
+def mended(capture: Path, layout: Layout) -> Iterator[Path]:
+    """Gives the capture itself or, if anything needed mending, a stand-in folder of links that lasts for the block.
+
+    The user's files are never written to.
+    """
+    folder = capture.parent if capture.is_file() else capture
+    names = {"colmap": (), "blender-data": _BLENDER_FILES}.get(
+        layout, (capture.name if capture.is_file() else "transforms.json",)
+    )
+    changed: dict[str, Any] = {}
+    for name in names:
+        # A Blender scene without a split of its own stands in the other one.
+        source = folder / name
+        if layout == "blender-data" and not source.exists() and name != names[0]:
+            source = next((folder / other for other in names[:0:-1] if (folder / other).exists()), source)
+        meta, plain = _read(source)
+        before = json.dumps(meta)
+        _check(source, meta)
+        _mend(folder, meta, layout)
+        if not plain or source.name != name or json.dumps(meta) != before:
+            changed[name] = meta
+    _listing.cache_clear()
+    if not changed:
+        yield capture
+        return
+    with tempfile.TemporaryDirectory(prefix="hardmine-") as scratch:
+        for name, meta in changed.items():
+            (Path(scratch) / name).write_text(json.dumps(meta))
+        for entry in folder.iterdir():
+            if entry.name not in changed:
+                (Path(scratch) / entry.name).symlink_to(entry.absolute())
+        yield Path(scratch) / capture.name if capture.is_file() else Path(scratch)
+
+
+def _read(file: Path) -> tuple[dict[str, Any], bool]:
+    """The file's contents, and whether they were plain UTF-8."""
+    try:
+        raw = file.read_bytes()
+        encoding = json.detect_encoding(raw)
+        try:
+            text = raw.decode(encoding)
+        except UnicodeDecodeError:
+            encoding = "cp1252"  # What Windows editors save accents in.
+            text = raw.decode(encoding)
+        meta = json.loads(text)
+    except OSError as error:
+        raise InputError(f"{file} can't be read: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{file} is not valid JSON: {error}") from error
+    frames = meta.get("frames") if isinstance(meta, dict) else None
+    if not (isinstance(frames, list) and frames and all(isinstance(frame, dict) for frame in frames)):
+        raise InputError(f'{file} has no list of "frames"')
+    return meta, encoding == "utf-8"
+
+
+def _check(file: Path, meta: dict[str, Any]) -> None:
+    """Before the parser, whose centring would spread one bad pose to all."""
+    _check_numbers(str(file), meta)
+    masked = any("mask_path" in frame for frame in meta["frames"])
+    for index, frame in enumerate(meta["frames"]):
+        if not isinstance(frame.get("file_path"), str):
+            raise InputError(f'{file}: frame {index} has no "file_path"')
+        where = f"{file}: frame {index} ({frame['file_path']})"
+        _check_numbers(where, frame)
+        try:
+            pose = np.array(frame["transform_matrix"], np.float32)
+        except (KeyError, TypeError, ValueError):
+            pose = np.zeros(0)
+        if pose.shape not in ((3, 4), (4, 4)):
+            raise InputError(f'{where} has no "transform_matrix" of 4 x 4 numbers')
+        check_pose(where, pose)
+        if masked and not isinstance(frame.get("mask_path"), str):
+            raise InputError(f'{where} has no "mask_path", but other frames do. Give every frame a mask, or none')
+
+
+def check_pose(where: str, pose: np.ndarray) -> None:
+    if not np.isfinite(pose).all():
+        raise InputError(f"{where} has a pose that is not finite. Remove the frame, or find its pose again")
+    if abs(np.linalg.det(pose[:3, :3].astype(np.float64))) < 1e-12:
+        raise InputError(f"{where} has a pose whose rotation is degenerate. Remove the frame, or find its pose again")
+
+
+def _check_numbers(where: str, record: dict[str, Any]) -> None:
+    for key in (*_POSITIVE, *_FINITE):
+        try:
+            value = float(record.get(key, 1))
+        except (TypeError, ValueError):
+            value = np.nan
+        if not np.isfinite(value) or (key in _POSITIVE and value <= 0):
+            raise InputError(
+                f'{where}: "{key}" must be a {"positive" if key in _POSITIVE else "finite"} number, not {record[key]!r}'
+            )
+        if isinstance(record.get(key), str):
+            record[key] = value
+
+
+def _mend(folder: Path, meta: dict[str, Any], layout: Layout) -> None:
+    for frame in meta["frames"]:
+        if len(frame["transform_matrix"]) == 3:
+            frame["transform_matrix"].append([0, 0, 0, 1])
+        frame["file_path"] = _find(folder, frame["file_path"])
+        if layout == "blender-data":  # Its parser adds the ending itself.
+            frame["file_path"] = frame["file_path"].removesuffix(".png")
+        if "mask_path" in frame:
+            frame["mask_path"] = _find(folder, frame["mask_path"])
+    for key in ("train_filenames", "val_filenames", "test_filenames"):
+        if key in meta:
+            meta[key] = [_find(folder, name) for name in meta[key]]
+
+
+def _find(folder: Path, written: str) -> str:
+    """The path as it is on disk, whatever its slashes, letter case or encoding of accents. `.png` may be implied."""
+    for ending in ("", ".png"):
+        if (folder / (written + ending)).is_file():
+            return written
+    for ending in ("", ".png"):
+        found = Path()
+        for part in Path(written.strip().replace("\\", "/") + ending).parts:
+            matches = [part] if (folder / found / part).exists() else _listing(folder / found).get(_folded(part), [])
+            if len(matches) > 1:
+                raise InputError(f"{written} could be any of {', '.join(sorted(matches))} in {folder / found}")
+            if not matches:
+                break
+            found /= matches[0]
+        else:
+            if (folder / found).is_file():
+                return found.as_posix()
+    return written
+
+
+@cache
+def _listing(folder: Path) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for name in os.listdir(folder) if folder.is_dir() else ():
+        names.setdefault(_folded(name), []).append(name)
+    return names
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

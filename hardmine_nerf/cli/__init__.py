@@ -1,0 +1,1 @@
+"""The `hardmine-nerf` command."""

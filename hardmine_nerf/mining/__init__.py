@@ -1,0 +1,1 @@
+"""Choosing which rays to draw and which samples to learn from."""

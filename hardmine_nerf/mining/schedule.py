@@ -1,0 +1,51 @@
+"""How training changes from its start (progress 0) to its end (progress 1)."""
+
+from typing import NamedTuple
+
+from hardmine_nerf.radiance.settings import Recipe
+
+
+class Phase(NamedTuple):
+    rate_share: float
+    batch_share: float
+    step: float
+    active_levels: int
+    distortion: float
+    empty_density: float
+
+
+def phase_at(progress: float, recipe: Recipe) -> Phase:
+    """Coarse and cheap first. Pruning and distortion come late, as they would fix a young field's mistakes for good."""
+
+    def ramp(end: float) -> float:
+        return min(progress / end, 1.0)
+
+    first_levels = (recipe.num_levels + 1) // 2
+    return Phase(
+        rate_share=0.02 + 0.98 * min(1.0, max(0.0, 2 * (1 - progress))),
+        batch_share=0.5 ** (1 - ramp(1.0)),
+        step=2 / recipe.march_steps * 3 ** (1 - ramp(0.6)),
+        active_levels=first_levels + int((recipe.num_levels - first_levels) * ramp(0.2)),
+        distortion=recipe.distortion * ramp(0.5),
+        empty_density=recipe.empty_density * 0.05 ** (1 - ramp(0.5)),
+    )
+
+
+class GridUpdate(NamedTuple):
+    resolution: int
+    periods: tuple[int, int]
+    """One in this many occupied cells is probed, and one in this many empty ones."""
+    turn: int
+    decay: float
+
+
+_YOUNG_STEPS, _YOUNG_INTERVAL, _INTERVAL = 192, 16, 64
+
+
+def grid_update_at(step: int) -> GridUpdate | None:
+    """Counted in steps, because it is steps that change the field. A young field changes fast, and has no detail."""
+    if step < _YOUNG_STEPS:
+        turn, rest = divmod(step, _YOUNG_INTERVAL)
+        return None if rest or turn < 2 else GridUpdate(64, (1, 1 if turn == 2 else 4), turn, 0.5)
+    turn, rest = divmod(step, _INTERVAL)
+    return None if rest else GridUpdate(128, (4, 32), turn, 0.8)

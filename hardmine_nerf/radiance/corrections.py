@@ -1,0 +1,108 @@
+"""Learns what was wrong with each training view: its pose, and its exposure and white balance."""
+
+from typing import Literal
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from hardmine_nerf.ops.interface import Backend, Batch, Samples
+from hardmine_nerf.radiance.optimizer import adam_step, all_rows
+
+PoseMode = Literal["off", "SO3xR3", "SE3"]
+
+STEPS_AN_UPDATE = 8
+"""A view gets only a few rays a step, so its gradient is summed over several."""
+_SHIFT, _TURN, _LOG_GAIN = range(3)
+_RATES = (1e-3, 5e-4, 3e-3)
+
+
+class ViewCorrections(nn.Module):
+    """A shift (in scene radii) and a turn about the camera's own centre, both along the world's axes, and RGB gains.
+
+    What all views have in common belongs to the scene, and is taken out after each update. So the field stays in
+    the capture's frame and at its mean exposure, where views that were never corrected expect it.
+    """
+
+    values: Float[Tensor, "3 views 4"]
+    gradients: Float[Tensor, "3 views 4"]
+    moments: Float[Tensor, "3 views 8"]
+
+    def __init__(self, views: int, pose_mode: PoseMode, exposure: bool) -> None:
+        super().__init__()
+        self.pose_mode, self.exposure = pose_mode, exposure
+        # Rows have a fourth, unused column, to suit the Adam kernel.
+        for name, columns in (("values", 4), ("gradients", 4), ("moments", 8)):
+            self.register_buffer(name, torch.zeros(3, views, columns))
+
+    def motions(self) -> Float[Tensor, "views 3 4"]:
+        """Each view's rotation and shift."""
+        shifts, turns = self.values[_SHIFT, :, :3], self.values[_TURN, :, :3]
+        twists = shifts.new_zeros(len(shifts), 4, 4)
+        twists[:, :3, :3], twists[:, :3, 3] = _cross_matrices(turns), shifts
+        motions = torch.linalg.matrix_exp(twists.cpu()).to(twists.device)[:, :3]
+        return motions if self.pose_mode == "SE3" else torch.cat([motions[..., :3], shifts[..., None]], 2)
+
+    def corrected(self, poses: Float[Tensor, "views 3 4"]) -> Float[Tensor, "views 3 4"]:
+        motions = self.motions()
+        return torch.cat([motions[..., :3] @ poses[..., :3], poses[..., 3:] + motions[..., 3:]], 2)
+
+    def with_gains(self, batch: Batch) -> Batch:
+        if not self.exposure:
+            return batch
+        gains = self.values[_LOG_GAIN, :, :3].exp().index_select(0, batch.views)
+        return batch._replace(targets=batch.targets._replace(gains=gains))
+
+    def add_gain_gradients(self, batch: Batch, by_gains: Float[Tensor, "rays 3"]) -> None:
+        if batch.targets.gains is not None:
+            self._add(_LOG_GAIN, batch.views, by_gains * batch.targets.gains)
+
+    def add_pose_gradients(
+        self, batch: Batch, samples: Samples, kept: Tensor, by_positions: Float[Tensor, "kept 3"], contracted: bool
+    ) -> None:
+        """Exact for uncorrected poses, and off by the size of the turn after that."""
+        rays = samples.ray_indices.index_select(0, kept)
+        arms = batch.rays.directions.index_select(0, rays) * samples.distances.index_select(0, kept)[:, None]
+        by_points = by_positions / 2
+        if contracted:
+            by_points = _through_contraction(batch.rays.origins.index_select(0, rays) + arms, by_positions / 4)
+        views = batch.views.index_select(0, rays)
+        self._add(_SHIFT, views, by_points)
+        self._add(_TURN, views, torch.linalg.cross(arms, by_points))
+
+    def _add(self, part: int, views: Tensor, gradients: Float[Tensor, "any 3"]) -> None:
+        for column in range(3):  # Torch adds single columns several times faster than short rows.
+            self.gradients[part, :, column].index_add_(0, views, gradients[:, column])
+
+    def update(self, backend: Backend, poses: Float[Tensor, "views 3 4"], rate_share: float, updates: int) -> None:
+        for values, moments, gradients, rate in zip(self.values, self.moments, self.gradients, _RATES, strict=True):
+            backend.adam(values, moments, all_rows(gradients), adam_step(rate * rate_share, updates))
+        self.gradients.zero_()
+        self.values[_LOG_GAIN] -= self.values[_LOG_GAIN].mean(0)
+        if self.pose_mode != "off":
+            self.values[:_LOG_GAIN, :, :3] -= _common_motion(self.values[:_LOG_GAIN, :, :3], poses[..., 3])
+
+
+def _cross_matrices(vectors: Float[Tensor, "views 3"]) -> Float[Tensor, "views 3 3"]:
+    """M such that M @ x is vector x x."""
+    return torch.linalg.cross(torch.eye(3, device=vectors.device)[None], vectors[:, None])
+
+
+def _through_contraction(points: Float[Tensor, "kept 3"], by_contracted: Tensor) -> Float[Tensor, "kept 3"]:
+    """The gradient by x, given the one by x * f(m), where m = max |x| and f(m) = 2 / m - 1 / m^2."""
+    largest = points.abs().amax(1, keepdim=True)
+    inverse = largest.clamp(min=1).reciprocal()
+    by_size = (by_contracted * points).sum(1, keepdim=True) * 2 * (inverse - 1) * inverse**2
+    return by_contracted * (2 - inverse) * inverse + by_size * points.sign() * (points.abs() == largest)
+
+
+def _common_motion(motions: Float[Tensor, "2 views 3"], positions: Float[Tensor, "views 3"]) -> Tensor:
+    """The part of the shifts and turns that one shift, turn and scaling of all cameras together explains."""
+    modes = torch.zeros(2, len(positions), 3, 7, dtype=torch.float64)
+    modes[_SHIFT] = torch.cat(
+        [torch.eye(3).expand(len(positions), 3, 3), -_cross_matrices(positions.cpu()), positions.cpu()[..., None]], 2
+    )
+    modes[_TURN, :, :, 3:6] = torch.eye(3)
+    modes = modes.view(-1, 7)
+    amounts = torch.linalg.solve(modes.T @ modes + 1e-9 * torch.eye(7), modes.T @ motions.flatten().cpu().double())
+    return (modes @ amounts).view(motions.shape).to(motions)

@@ -1,0 +1,58 @@
+"""The grid that tells marching which cells may hold something."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hardmine_nerf.ops.formulas import MAX_LOG_DENSITY
+from hardmine_nerf.ops.interface import Backend, FieldParams, Occupancy
+
+FIRST_RESOLUTION = 64
+UNSEEN = -1.0
+"""The density of a cell that no camera sees. It is never probed, and so stays empty."""
+
+
+class OccupancyGrid(nn.Module):
+    """Each cell holds a decaying maximum of the densities probed in it, indexed [z, y, x]."""
+
+    densities: Tensor
+    threshold: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("densities", torch.zeros((FIRST_RESOLUTION,) * 3))
+        self.register_buffer("threshold", torch.zeros(()))
+        self._packed: Occupancy | None = None
+
+    def packed(self, backend: Backend) -> Occupancy:
+        if self._packed is None:
+            self._packed = backend.pack_occupancy(self.densities, float(self.threshold))
+        return self._packed
+
+    def restrict_to(self, seen: Tensor) -> None:
+        self.densities.masked_fill_(~seen.to(self.densities.device), UNSEEN)
+        self._packed = None
+
+    def subdivide(self) -> None:
+        side = len(self.densities)
+        self.densities = self.densities[:, None, :, None, :, None].expand((side, 2) * 3).reshape((2 * side,) * 3)
+        self._packed = None
+
+    def update(
+        self, backend: Backend, field: FieldParams, periods: tuple[int, int], turn: int, decay: float, limit: float
+    ) -> None:
+        """Cells below `limit` are emptied, but never those above the mean, so that a faint young field survives."""
+        cells, positions = backend.probe_cells(self.densities, float(self.threshold), periods, turn)
+        probed = backend.log_density(field, positions).nan_to_num_(0).clamp_(-MAX_LOG_DENSITY, MAX_LOG_DENSITY).exp_()
+        flat = self.densities.view(-1)
+        flat[cells] = probed.maximum(flat[cells] * decay)
+        if self.threshold < limit:
+            self.threshold.fill_(min(limit, float(flat[flat >= 0].mean().nan_to_num())))
+        self._packed = None
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        if (saved := state_dict.get(f"{prefix}densities")) is not None:
+            self.densities = self.densities.new_empty(saved.shape)
+        self._packed = None
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

@@ -1,0 +1,61 @@
+"""Adam that visits only the table rows that a step touched."""
+
+import math
+from typing import Any
+
+import torch
+
+from hardmine_nerf.ops.interface import AdamStep, Backend, RowGradient
+from hardmine_nerf.ops.layout import FEATURES
+from hardmine_nerf.ops.memory import table_zeros
+from hardmine_nerf.radiance.field import HashField
+
+BETAS = (0.9, 0.99)
+EPSILON = 1e-15
+
+
+def adam_step(rate: float, steps: int) -> AdamStep:
+    return AdamStep(rate * math.sqrt(1 - BETAS[1] ** steps) / (1 - BETAS[0] ** steps), *BETAS, EPSILON)
+
+
+def all_rows(gradient: torch.Tensor) -> RowGradient:
+    """A dense gradient as a list of every row."""
+    values = gradient.view(1, -1, FEATURES)
+    rows = torch.arange(values.shape[1], dtype=torch.int32, device=values.device)
+    return RowGradient(rows[None], values, torch.tensor([len(rows)]))
+
+
+class SparseAdam(torch.optim.Optimizer):
+    """A value whose gradient is zero or not finite is skipped, moments too.
+
+    Bias correction counts the optimizer's steps, where tiny-cuda-nn counts each value's own: a count a value would
+    make the moments, which are most of a step's memory traffic, half as large again.
+    """
+
+    def __init__(self, field: HashField, backend: Backend, lr: float) -> None:
+        super().__init__([field.table, field.weights], {"lr": lr, "steps": 0})
+        self._field, self._backend = field, backend
+        self._reset()
+
+    def _reset(self) -> None:
+        for values in self.param_groups[0]["params"]:
+            self.state[values]["moments"] = table_zeros(values.numel() // FEATURES, 2 * FEATURES, values.device)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self._field.table_gradient = self._field.weights.grad = None
+
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        field, group = self._field, self.param_groups[0]
+        if field.table_gradient is None or field.weights.grad is None:
+            return
+        group["steps"] += 1
+        step, by_weights = adam_step(group["lr"], group["steps"]), all_rows(field.weights.grad)
+        for values, gradient in ((field.table, field.table_gradient), (field.weights, by_weights)):
+            self._backend.adam(values.detach().view(-1, FEATURES), self.state[values]["moments"], gradient, step)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Copies the moments, so that they lie in huge pages."""
+        self._reset()
+        for index, values in enumerate(self.param_groups[0]["params"]):
+            self.state[values]["moments"].copy_(state_dict["state"][index]["moments"])
+        self.param_groups[0]["steps"] = state_dict["param_groups"][0]["steps"]

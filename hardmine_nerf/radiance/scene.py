@@ -1,0 +1,56 @@
+"""A radiance field with its space and occupancy grid: all that rendering needs."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from hardmine_nerf.ops.interface import Backend, FieldParams, Keep, Marching, Rays, Samples
+from hardmine_nerf.radiance.field import HashField
+from hardmine_nerf.radiance.occupancy import OccupancyGrid
+from hardmine_nerf.radiance.settings import Recipe, SceneSettings, field_layout
+from hardmine_nerf.radiance.space import SceneSpace
+from hardmine_nerf.settings import InputError
+
+MIN_TRANSMITTANCE = 1e-2
+_FAINT_SHARE = 0.1
+"""A sample is dropped if its density is below this share of the one that keeps a cell occupied."""
+_LAYOUT_SETTINGS = ("num_levels", "log2_table_size", "finest", "width", "colour_layers")
+
+
+class Scene(nn.Module):
+    """A checkpoint brings its own space and recipe, so that it outlives a change of defaults."""
+
+    def __init__(self, settings: SceneSettings, space: SceneSpace, backend: Backend, seed: int) -> None:
+        super().__init__()
+        self.settings, self.space, self.backend = settings, space, backend
+        self.recipe = settings.recipe(space.contracted)
+        self.field = HashField(field_layout(self.recipe), torch.Generator().manual_seed(seed))
+        self.grid = OccupancyGrid()
+        # Training starts coarser than this.
+        self.active_levels, self.step = self.recipe.num_levels, 2 / self.recipe.march_steps
+
+    def field_params(self) -> FieldParams:
+        return self.field.params(self.active_levels)
+
+    def trace(self, rays: Rays, keep: Keep, step: float) -> Samples:
+        marching = Marching(self.space.contracted, step, _FAINT_SHARE * float(self.grid.threshold), MIN_TRANSMITTANCE)
+        return self.backend.trace(self.field_params(), self.grid.packed(self.backend), marching, rays, keep)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        state = {"space": self.space._asdict(), "recipe": self.recipe._asdict()}
+        return {**state, "active_levels": self.active_levels, "step": self.step}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        """Torch calls this before it loads the field."""
+        saved, overrides = Recipe(**state["recipe"]), self.settings.overrides()
+        for name in _LAYOUT_SETTINGS:
+            if overrides.get(name, getattr(saved, name)) != getattr(saved, name):
+                flag = f"--pipeline.model.{name.replace('_', '-')}"
+                raise InputError(
+                    f"The checkpoint was trained with {flag} {getattr(saved, name)}, not {overrides[name]}"
+                )
+        self.space, self.recipe = SceneSpace(**state["space"]), saved._replace(**overrides)  # type: ignore[arg-type]
+        self.active_levels, self.step = state["active_levels"], state["step"]
+        if field_layout(self.recipe) != self.field.layout:
+            self.field.resize(field_layout(self.recipe))

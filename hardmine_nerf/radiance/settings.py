@@ -1,0 +1,88 @@
+"""What a user can set about the field, and the recipes that fill in the rest."""
+
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+from hardmine_nerf.ops.backends import BackendName
+from hardmine_nerf.ops.layout import FieldLayout
+from hardmine_nerf.radiance.space import SpaceKind
+from hardmine_nerf.settings import require, require_ranges
+
+_FLAG = "pipeline.model."
+
+
+class Recipe(NamedTuple):
+    """Tuned for a kind of scene. Lengths are in scene radii, and densities per scene radius."""
+
+    num_levels: int
+    log2_table_size: int
+    finest: int
+    width: int
+    colour_layers: int
+    march_steps: int
+    near: float
+    distortion: float
+    damping_distance: float
+    empty_density: float
+    """Cells that stay below this are pruned."""
+
+
+BOUNDED = Recipe(8, 18, 1024, 64, 1, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=3.0)
+UNBOUNDED = Recipe(8, 18, 2048, 64, 1, 128, near=0.2, distortion=2e-3, damping_distance=2.0, empty_density=1.0)
+COARSEST = 16
+
+
+@dataclass
+class SceneSettings:
+    """A setting left at None takes the value tuned for the kind of scene."""
+
+    backend: BackendName = "auto"
+    """Which kernels to use. auto takes the fastest that passes a check against torch."""
+    space: SpaceKind = "auto"
+    """bounded is a lone object, unbounded a capture with surroundings. auto looks at the images' alpha."""
+    num_levels: int | None = None
+    """Levels of the hash grid, each of four features."""
+    log2_table_size: int | None = None
+    """A level has at most 2 to this power rows."""
+    finest: int | None = None
+    """Resolution of the finest level."""
+    width: int | None = None
+    """Neurons in a hidden layer: a multiple of 16."""
+    colour_layers: int | None = None
+    """Hidden layers of the colour network."""
+    march_steps: int | None = None
+    """Samples across the scene's cube, at the end of training."""
+    near: float | None = None
+    """Nothing is placed nearer to a camera than this many scene radii."""
+    distortion: float | None = None
+    """Weight of the loss that pulls each ray's samples together."""
+
+    def __post_init__(self) -> None:
+        require_ranges(
+            self,
+            _FLAG,
+            num_levels=(1, 32),
+            log2_table_size=(8, 24),
+            finest=(COARSEST, 1 << 16),
+            width=(16, 256),
+            colour_layers=(1, 8),
+            march_steps=(16, 4096),
+            near=(0, 1),
+            distortion=(0, 1),
+        )
+        require(self, _FLAG, "width", (self.width or 0) % 16 == 0, "a multiple of 16")
+
+    def overrides(self) -> dict[str, float]:
+        chosen = {
+            field.name: getattr(self, field.name) for field in fields(SceneSettings) if field.name in Recipe._fields
+        }
+        return {name: value for name, value in chosen.items() if value is not None}
+
+    def recipe(self, contracted: bool) -> Recipe:
+        return (UNBOUNDED if contracted else BOUNDED)._replace(**self.overrides())  # type: ignore[arg-type]
+
+
+def field_layout(recipe: Recipe) -> FieldLayout:
+    return FieldLayout(
+        recipe.num_levels, recipe.log2_table_size, COARSEST, recipe.finest, recipe.width, recipe.colour_layers
+    )

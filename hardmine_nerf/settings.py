@@ -1,0 +1,21 @@
+"""Checks of settings that name the flag a user would have typed."""
+
+import math
+from typing import Any
+
+
+class InputError(ValueError):
+    """Something that the user gave us can't be used. The message names the file or flag, and the cause."""
+
+
+def require(settings: Any, prefix: str, name: str, holds: bool, requirement: str) -> None:
+    if not holds:
+        raise InputError(f"--{prefix}{name.replace('_', '-')} must be {requirement}, not {getattr(settings, name)}")
+
+
+def require_ranges(settings: Any, prefix: str, **ranges: tuple[float, float]) -> None:
+    """Bounds are inclusive. A setting that is None is left to its default, and passes."""
+    for name, (low, high) in ranges.items():
+        value = getattr(settings, name)
+        holds = value is None or (low <= value <= high and math.isfinite(value))
+        require(settings, prefix, name, holds, f"at least {low}" if high == math.inf else f"between {low} and {high}")

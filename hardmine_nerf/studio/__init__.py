@@ -1,0 +1,1 @@
+"""The adapters to Nerfstudio. No other package of ours imports it."""

@@ -1,0 +1,139 @@
+"""Loads a capture as bytes, and only when rays are wanted."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import psutil
+import torch
+from nerfstudio.cameras.rays import RayBundle
+from nerfstudio.configs.dataparser_configs import AnnotatedDataParserUnion
+from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManager, VanillaDataManagerConfig
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
+from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIndicesEvalDataloader
+
+from hardmine_nerf.ops.interface import PixelTable
+from hardmine_nerf.ops.reference.pixels import draw_rays
+from hardmine_nerf.radiance.views import build_pixel_table, table_bytes
+from hardmine_nerf.settings import InputError, require_ranges
+from hardmine_nerf.studio.dataset import CaptureDataset, MaskMeaning
+from hardmine_nerf.studio.parsing import parsing
+
+_MIN_VIEWS = 2
+_SPARE_BYTES = 1 << 30
+"""For the field, its optimizer, and a checkpoint on its way to disk."""
+
+
+@dataclass
+class HardmineDataManagerConfig(VanillaDataManagerConfig):
+    """How the capture is read."""
+
+    _target: type = field(default_factory=lambda: HardmineDataManager)
+    dataparser: AnnotatedDataParserUnion = field(default_factory=NerfstudioDataParserConfig)
+    """Left out, it is chosen from the capture's files."""
+    masks: MaskMeaning = "ignore"
+    """What the black part of a mask is: pixels to ignore, or empty space around an object."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_ranges(self, "pipeline.datamanager.", camera_res_scale_factor=(0.001, 1))
+
+
+class HardmineDataManager(VanillaDataManager):
+    config: HardmineDataManagerConfig
+    train_dataset: CaptureDataset
+    eval_dataset: CaptureDataset
+
+    def __init__(self, config: HardmineDataManagerConfig, **kwargs: Any) -> None:
+        self._capture = config.data = config.dataparser.data = Path(config.data or config.dataparser.data)
+        with parsing(config.dataparser, self._capture) as self._parsed:
+            pointed = dataclasses.replace(config, data=self._parsed, dataparser=dataclasses.replace(config.dataparser))
+            super().__init__(pointed, **kwargs)
+        self.config = config
+        # ns-export sets this count; while training, it follows the learner.
+        self.train_pixel_sampler = SimpleNamespace(num_rays_per_batch=config.train_num_rays_per_batch)
+
+    def create_train_dataset(self) -> CaptureDataset:
+        views = len(self.train_dataparser_outputs.image_filenames)
+        if views < _MIN_VIEWS:
+            raise InputError(
+                f"{self._capture} has too few views: {views} for training, and depth needs at least {_MIN_VIEWS}"
+            )
+        return self._dataset(self.train_dataparser_outputs)
+
+    def create_eval_dataset(self) -> CaptureDataset:
+        return self._dataset(self.dataparser.get_dataparser_outputs(split=self.test_split))
+
+    def _dataset(self, outputs: DataparserOutputs) -> CaptureDataset:
+        if self._parsed != self._capture:  # The stand-in folder is about to go.
+            stand_in, real = (path.parent if path.is_file() else path for path in (self._parsed, self._capture))
+            for paths in (outputs.image_filenames, outputs.mask_filenames or []):
+                paths[:] = [
+                    real / path.relative_to(stand_in) if path.is_relative_to(stand_in) else path for path in paths
+                ]
+        return CaptureDataset(
+            outputs, self.config.camera_res_scale_factor, self.config.masks, self.test_mode != "inference"
+        )
+
+    def setup_train(self) -> None:
+        """Nothing: most tools never draw a training ray. See `pixel_table`."""
+
+    def setup_eval(self) -> None:
+        self.fixed_indices_eval_dataloader = FixedIndicesEvalDataloader(self.eval_dataset, device=self.device)
+        self.eval_dataloader = RandIndicesEvalDataloader(self.eval_dataset, device=self.device)
+
+    @cached_property
+    def pixel_table(self) -> PixelTable:
+        """In world coordinates."""
+        dataset = self.train_dataset
+        lenses = dataset.lenses()
+        self._check_memory(table_bytes(lenses))
+        table = build_pixel_table(dataset.cameras.camera_to_worlds, lenses, dataset.photos())
+        if len(table.corners) == 0 or not any(part[..., 3].any() for part in table.pixels.split(4096)):
+            masks = self.train_dataparser_outputs.mask_filenames
+            if masks:
+                raise InputError(f"The masks hide everything, starting with {masks[0]}. White marks the pixels to use")
+            raise InputError(f"Every training image is wholly transparent, starting with {dataset.image_filenames[0]}")
+        return PixelTable(*(part.to(self.device) for part in table))
+
+    def _check_memory(self, needed: int) -> None:
+        free = available_memory() - _SPARE_BYTES
+        if needed > free:
+            factor = self.config.camera_res_scale_factor * (max(free, 0) / needed) ** 0.5
+            raise InputError(
+                f"The images of {self._capture} need {needed / 1e9:.1f} GB, and {max(free, 0) / 1e9:.1f} GB is free for them. "
+                f"Downscale them with --pipeline.datamanager.camera-res-scale-factor {max(0.9 * factor, 0.05):.2f}"
+            )
+
+    def next_train(self, step: int) -> tuple[RayBundle, dict[str, torch.Tensor]]:
+        """Even rays for other tools, as ns-export. Training draws its own."""
+        self.train_count += 1
+        batch = draw_rays(self.pixel_table, None, self.get_train_rays_per_batch(), 0.0, self.train_count)
+        usable = batch.targets.weights > 0
+        origins, views = batch.rays.origins[usable], batch.views[usable, None]
+        bundle = RayBundle(origins, batch.rays.directions[usable], torch.zeros_like(origins[:, :1]), views)
+        rgb, alpha = (batch.targets.pixels[usable] / 255).split([3, 1], 1)
+        return bundle, {"image": self.train_dataset.background().to(rgb).lerp(rgb, alpha)}
+
+    def next_eval(self, step: int) -> tuple[RayBundle, dict[str, torch.Tensor]]:
+        """Random pixels of one eval image."""
+        camera, batch = self.next_eval_image(step)
+        usable = (
+            batch["mask"][..., 0].cpu() if "mask" in batch else torch.ones(batch["image"].shape[:2], dtype=torch.bool)
+        )
+        pixels = usable.nonzero()
+        pixels = pixels[torch.randperm(len(pixels))[: self.get_eval_rays_per_batch()]]
+        return camera.generate_rays(0, coords=pixels + 0.5), {"image": batch["image"][tuple(pixels.T)]}
+
+
+def available_memory() -> int:
+    """In bytes, within a container's limit if there is one."""
+    available = psutil.virtual_memory().available
+    try:
+        return min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss)
+    except (OSError, ValueError):
+        return available

@@ -1,0 +1,107 @@
+"""A split of a capture, with its images decoded alike and its cameras fitted to the files."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from nerfstudio.cameras.cameras import Cameras, CameraType
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from nerfstudio.data.datasets.base_dataset import InputDataset
+
+from hardmine_nerf.captures.images import Size, checked_size, read_image, read_mask
+from hardmine_nerf.captures.transforms import check_pose
+from hardmine_nerf.radiance.views import Lens, Photo, lattice_pixels
+
+MaskMeaning = Literal["ignore", "empty"]
+
+
+class CaptureDataset(InputDataset):
+    """Without `open_files`, the cameras are taken at their word, and no image need exist."""
+
+    def __init__(self, outputs: DataparserOutputs, scale_factor: float, masks: MaskMeaning, open_files: bool) -> None:
+        super().__init__(outputs)
+        self.scale_factor, self.masks = scale_factor, masks
+        cameras = self.cameras
+        self._stated = _sizes(cameras)
+        for path, pose in zip(self.image_filenames, cameras.camera_to_worlds, strict=True):
+            check_pose(str(path), pose.numpy())
+        found = self._stated
+        if open_files:
+            found = [checked_size(*pair) for pair in zip(self.image_filenames, self._stated, strict=True)]
+            for pair in zip(outputs.mask_filenames or (), self._stated, strict=False):
+                checked_size(*pair)
+        sizes = (torch.tensor(found).view(-1, 2) * scale_factor).long().clamp(min=1)
+        across, down = (sizes / torch.tensor(self._stated).view(-1, 2)).split(1, 1)
+        # Blender's focal lengths come as float64, which ns-render can't mix with the poses.
+        cameras.fx, cameras.cx = (cameras.fx * across).float(), (cameras.cx * across).float()
+        cameras.fy, cameras.cy = (cameras.fy * down).float(), (cameras.cy * down).float()
+        cameras.width, cameras.height = sizes[:, :1].contiguous(), sizes[:, 1:].contiguous()
+        cameras.metadata = dict(cameras.metadata or {})  # ns-export notes each camera's index there.
+        self._sizes = _sizes(cameras)
+
+    def photo(self, index: int) -> Photo:
+        stated, size = self._stated[index], self._sizes[index]
+        rgba, usable = read_image(self.image_filenames[index], stated, size), None
+        if mask_files := self._dataparser_outputs.mask_filenames:
+            usable = read_mask(mask_files[index], stated, size)
+            if self.masks == "empty":
+                rgba[..., 3] *= usable
+                usable = None
+            elif self.mask_color:
+                rgba[~usable] = [*(round(255 * channel) for channel in self.mask_color), 255]
+        if radius := self.cameras.metadata.get("fisheye_crop_radius"):
+            y, x = np.ogrid[: size[1], : size[0]]
+            lit = np.hypot(x + 0.5 - size[0] / 2, y + 0.5 - size[1] / 2) <= float(radius) * size[0] / stated[0]
+            usable = lit if usable is None else usable & lit
+        return Photo(rgba, usable)
+
+    def photos(self) -> Iterator[Photo]:
+        return map(self.photo, range(len(self)))
+
+    def get_numpy_image(self, image_idx: int) -> np.ndarray:
+        return self.photo(image_idx).rgba
+
+    def get_data(self, image_idx: int, image_type: str = "float32") -> dict[str, Any]:
+        """`image` is RGB over the background that renders get."""
+        rgba, usable = self.photo(image_idx)
+        image = torch.from_numpy(rgba)[..., :3] / 255
+        if rgba[..., 3].min() < 255:
+            image = self.background().lerp(image, torch.from_numpy(rgba)[..., 3:] / 255)
+        data = {"image_idx": image_idx, "image": (image * 255).round().byte() if image_type == "uint8" else image}
+        return data if usable is None else {**data, "mask": torch.from_numpy(usable)[..., None]}
+
+    def background(self) -> torch.Tensor:
+        colour = self._dataparser_outputs.alpha_color
+        return torch.ones(3) if colour is None else colour.float()
+
+    def lenses(self) -> list[Lens]:
+        """Cameras with the same intrinsics share one object."""
+        cameras = self.cameras
+        columns = [cameras.fx, cameras.fy, cameras.cx, cameras.cy, cameras.width, cameras.height, cameras.camera_type]
+        if cameras.distortion_params is not None:
+            columns.append(cameras.distortion_params)
+        keys = [tuple(row) for row in torch.cat([column.double() for column in columns], 1).tolist()]
+        made = {
+            key: _lens(cameras[index : index + 1])
+            for key, index in {key: index for index, key in enumerate(keys)}.items()
+        }
+        return [made[key] for key in keys]
+
+
+def _sizes(cameras: Cameras) -> list[Size]:
+    return list(zip(cameras.width[:, 0].tolist(), cameras.height[:, 0].tolist(), strict=True))
+
+
+def _lens(camera: Cameras) -> Lens:
+    """Nerfstudio makes the lattice's rays, so that every camera model it has works here."""
+    width, height = _sizes(camera)[0]
+    at_origin = dataclasses.replace(camera, camera_to_worlds=torch.eye(4)[None, :3])
+    pixels = lattice_pixels(width, height)
+    rays = at_origin.generate_rays(camera_indices=0, coords=pixels.view(-1, 2))
+    origins, directions = (part.float().view(*pixels.shape[:2], 3) for part in (rays.origins, rays.directions))
+    if int(camera.camera_type) == CameraType.PERSPECTIVE.value:  # On the image plane, interpolation is exact.
+        directions = directions / -directions[..., 2:]
+    # A fisheye model gives no direction on its axis.
+    return Lens(width, height, origins, directions.where(directions.isfinite(), torch.tensor([0.0, 0.0, -1.0])))

@@ -1,0 +1,112 @@
+"""The figures of a running training, and their display in the terminal and the viewer."""
+
+import sys
+import time
+from collections import Counter
+from typing import Any
+
+import psutil
+from nerfstudio.utils import writer
+from nerfstudio.viewer.viewer_elements import ViewerText
+from torch import nn
+
+from hardmine_nerf.mining.budget import Budget
+from hardmine_nerf.mining.learner import Scored
+from hardmine_nerf.ops.interface import Selection
+from hardmine_nerf.studio.metrics import psnr
+
+_STEPS_A_READING = 50
+_SECONDS_A_LINE, _SECONDS_A_LOGGED_LINE = 0.5, 10
+_CAPTIONS = {
+    "psnr": ("Batch PSNR", "{:.1f} dB"),
+    "share_kept": ("Share kept", "kept {:.0%}"),
+    "tau": ("Tau", "tau {:.2f}"),
+    "samples_per_second": ("Samples", "{:,.0f} samples/s"),
+    "peak_memory_mb": ("Peak memory", "peak {:,.0f} MB"),
+}
+
+
+def peak_memory_mb() -> float:
+    """Resident, of the whole process."""
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 1e6
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+class Figures:
+    """Means over the last few dozen steps."""
+
+    def __init__(self) -> None:
+        self.latest: dict[str, float] = {}
+        self.total_samples = 0
+        self._sums: Counter = Counter()
+        self._start = Budget()
+
+    def add(self, scored: Scored, selection: Selection | None, tau: float, budget: Budget) -> None:
+        """`budget` does not yet count this step."""
+        sums, start = self._sums, self._start
+        if sums and (budget.steps % _STEPS_A_READING == 0 or not self.latest):
+            seconds, gained = budget.seconds - start.seconds, budget.progress - start.progress
+            self.latest = {
+                "psnr": psnr(sums["error"] / max(sums["rays"], 1)),
+                "share_kept": sums["kept"] / max(sums["samples"], 1),
+                "tau": tau,
+                "samples_per_second": sums["samples"] / seconds,
+                "samples_per_ray": sums["samples"] / max(sums["rays"], 1),
+                "peak_memory_mb": peak_memory_mb(),
+                "progress": budget.progress,
+                "seconds_left": (1 - budget.progress) * seconds / max(gained, 1e-12),
+            }
+            sums.clear()
+        if not sums:
+            self._start = Budget(**vars(budget))
+        scores = scored.scores
+        self.total_samples += len(scores.norms)
+        sums.update(samples=len(scores.norms), rays=len(scores.losses))
+        if selection is not None:
+            sums.update(kept=len(selection.indices), error=float(scores.squared_errors.sum()))
+
+
+class ProgressLine(writer.LocalWriter):
+    """One line, rewritten in a terminal and repeated now and then in a log. The stock table counts only steps."""
+
+    def __init__(self, config: Any, banner_messages: list[str] | None = None) -> None:
+        super().__init__(config, banner_messages)
+        self._printed_at = 0.0
+        for message in banner_messages or ():
+            print(message, flush=True)
+
+    def write_stats_log(self, step: int) -> None:
+        figures = next(
+            (event["event"] for event in writer.EVENT_STORAGE if event["name"] == "Train Metrics Dict"), None
+        )
+        in_terminal = sys.stdout.isatty()
+        if not figures or time.monotonic() - self._printed_at < (
+            _SECONDS_A_LINE if in_terminal else _SECONDS_A_LOGGED_LINE
+        ):
+            return
+        self._printed_at = time.monotonic()
+        minutes, seconds = divmod(round(figures["seconds_left"]), 60)
+        parts = [f"{figures['progress']:.0%}", f"{minutes}:{seconds:02d} left"]
+        parts += [form.format(figures[name]) for name, (_, form) in _CAPTIONS.items() if name in figures]
+        line = " | ".join(parts)
+        # Without wrapping, so that a narrow terminal still holds it on one row.
+        print(f"\x1b[?7l{line}\x1b[K\x1b[?7h\r" if in_terminal else f"step {step} | {line}\n", end="", flush=True)
+
+
+class FiguresPanel(nn.Module):
+    """The viewer looks through a pipeline's modules for elements to show."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: dict[str, float] | None = None
+        for name, (caption, _) in _CAPTIONS.items():
+            setattr(self, name, ViewerText(caption, "", disabled=True))
+
+    def show(self, figures: dict[str, float]) -> None:
+        if figures and figures is not self._shown:
+            self._shown = figures
+            for name, (_, form) in _CAPTIONS.items():
+                getattr(self, name).value = form[form.index("{") :].format(figures[name])

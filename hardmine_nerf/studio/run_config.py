@@ -1,0 +1,146 @@
+"""The configuration of a run: the flags of ns-train, and what config.yml holds."""
+
+import math
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, ViewerConfig
+from nerfstudio.engine.trainer import TrainerConfig
+
+from hardmine_nerf.settings import InputError, require, require_ranges
+from hardmine_nerf.studio import checkpoints
+from hardmine_nerf.studio.errors import explained
+from hardmine_nerf.studio.parsing import suited_parser
+from hardmine_nerf.studio.pipeline import HardminePipelineConfig
+from hardmine_nerf.studio.progress import ProgressLine
+from hardmine_nerf.studio.trainer import HardmineTrainer
+
+
+def _logging() -> LoggingConfig:
+    return LoggingConfig(steps_per_log=50, profiler="none", local_writer=LocalWriterConfig(ProgressLine, enable=True))
+
+
+@dataclass
+class CarefulRunConfig(TrainerConfig):
+    """What all our methods share: it finds the parser, keeps the viewer on loopback, and overwrites no run."""
+
+    viewer: ViewerConfig = field(default_factory=lambda: ViewerConfig(websocket_host="127.0.0.1"))
+
+    def __post_init__(self) -> None:
+        require_ranges(self, "", max_num_iterations=(1, math.inf), steps_per_save=(0, math.inf))
+        require_ranges(self.logging, "logging.", steps_per_log=(1, math.inf))
+        require_ranges(self.machine, "machine.", seed=(0, 2**32 - 1))
+        for name in ("num_devices", "num_machines"):
+            require(
+                self.machine, "machine.", name, getattr(self.machine, name) == 1, "1, as training runs in one process"
+            )
+        # ns-train replaces every flag by the file's. Its run then resumes from its own folder.
+        if (
+            self.load_config
+            and self.load_dir
+            and self.load_config.resolve().parent not in (self.load_dir.resolve(), self.load_dir.resolve().parent)
+        ):
+            raise InputError(
+                "--load-config ignores --load-dir and every other flag. Repeat the first command, and add --load-dir"
+            )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Runs when config.yml is read. A setting that is newer than the file takes its default."""
+        vars(self).update(vars(type(self)()), **state, _from_file=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_from_file"}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # ns-viewer puts in its own settings, whose default is to listen on every address.
+        if name == "viewer" and self._read_by_tool() and value.websocket_host == ViewerConfig.websocket_host:
+            typed = any("websocket-host" in word.replace("_", "-") for word in sys.argv)
+            value.websocket_host = value.websocket_host if typed else "127.0.0.1"
+        super().__setattr__(name, value)
+
+    def _read_by_tool(self) -> bool:
+        return vars(self).get("_from_file", False)
+
+    def set_timestamp(self) -> None:
+        """ns-train calls this first, so here the capture is looked at."""
+        super().set_timestamp()
+        resumes_itself = vars(self).pop("_from_file", False) and self.load_config is None
+        manager = self.pipeline.datamanager
+        with explained():
+            capture = Path(manager.data or manager.dataparser.data)
+            if capture == Path() and manager.data is None:
+                raise InputError("--data is missing: it names the capture's folder")
+            # Absolute, so that the other tools work from any folder.
+            manager.data, self.output_dir = capture.absolute(), self.output_dir.absolute()
+            if not resumes_itself:
+                manager.dataparser = suited_parser(manager.dataparser, manager.data)
+            self._find_checkpoint(resumes_itself)
+
+    def _find_checkpoint(self, resumes_itself: bool) -> None:
+        own = self.get_checkpoint_dir()
+        if resumes_itself and checkpoints.saved_steps(own):
+            self.load_dir, self.load_step, self.load_checkpoint = own, None, None
+        if self.load_dir is not None:
+            if (self.load_dir / self.relative_model_dir).is_dir():  # The run's folder serves as well.
+                self.load_dir = self.load_dir / self.relative_model_dir
+            self.load_checkpoint = checkpoints.path_of(
+                self.load_dir, checkpoints.find_step(self.load_dir, self.load_step)
+            )
+        if checkpoints.saved_steps(own) and (
+            self.load_checkpoint is None or self.load_checkpoint.resolve().parent != own.resolve()
+        ):
+            raise InputError(f"{own} already holds a run. Resume it with --load-dir, or choose another --timestamp")
+
+    def print_to_terminal(self) -> None:
+        """Nothing: it is two hundred lines, and config.yml has them all."""
+
+    def save_config(self) -> None:
+        """Left to `write_config`, so that a run that can't start overwrites and leaves nothing."""
+
+    def write_config(self) -> None:
+        stored = type(self).__new__(type(self))
+        # ns-eval would otherwise look for the step that this run started from.
+        vars(stored).update(self.__getstate__(), load_dir=None, load_step=None, load_checkpoint=None, load_config=None)
+        partial = self.get_base_dir() / "config.partial"
+        partial.write_text(yaml.dump(stored), "utf8")
+        partial.replace(partial.with_name("config.yml"))
+
+    def get_checkpoint_dir(self) -> Path:
+        """For ns-eval and its like, also checks the checkpoint that they are about to load."""
+        folder = super().get_checkpoint_dir()
+        if self._read_by_tool():
+            with explained():
+                if not self.get_base_dir().exists():
+                    raise InputError(
+                        f"The run is no longer at {self.get_base_dir()}. Move it back, or correct `output_dir`, `experiment_name` and `timestamp` in its config.yml"
+                    )
+                self.load_step = checkpoints.find_step(folder, self.load_step)
+                checkpoints.load(checkpoints.path_of(folder, self.load_step))
+        return folder
+
+
+@dataclass
+class HardmineTrainerConfig(CarefulRunConfig):
+    """Instant-NGP that backpropagates only the hard samples."""
+
+    _target: type = field(default_factory=lambda: HardmineTrainer)
+    pipeline: HardminePipelineConfig = field(default_factory=HardminePipelineConfig)
+    logging: LoggingConfig = field(default_factory=_logging)
+    max_seconds: float | None = None
+    """Train for this long, then save and exit. Loading, compiling, evaluating, saving and the viewer don't count."""
+    max_num_iterations: int | None = None
+    """Train for this many steps. With neither limit, a run takes about five minutes on two cores."""
+    steps_per_save: int = 3000
+    """Steps between checkpoints."""
+    steps_per_eval_image: int = 2000
+    """Steps between eval images, with --vis tensorboard and its like."""
+    optimizers: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self, "", "max_seconds", self.max_seconds is None or 0 < self.max_seconds < math.inf, "a positive number"
+        )

@@ -1,0 +1,1 @@
+"""One Nerfstudio MethodSpecification a file, named by the entry points. Installed as `hardmine_nerf_methods`."""
