@@ -1,0 +1,117 @@
+"""Nerfstudio's nerfacto model, with its final samples mined."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import torch
+from nerfstudio.cameras.rays import Frustums, RaySamples
+from nerfstudio.field_components.field_heads import FieldHeadNames
+from nerfstudio.fields.nerfacto_field import NerfactoField
+from nerfstudio.models.nerfacto import NerfactoModel, NerfactoModelConfig
+from torch import Tensor, nn
+
+from hardmine_nerf.mining.wrapper import SampleMiner, Tensors, gradient_norm, in_chunks
+from hardmine_nerf.settings import require
+from hardmine_nerf.studio.lpips import LazyLpips
+from hardmine_nerf.studio.metrics import image_scores
+from hardmine_nerf.studio.model import say
+
+_FIELD_CHUNK = 4096
+_PROPOSAL_CHUNK = 16384
+"""Samples whose temporaries fit in a CPU's cache. A proposal grid has a third of the field's levels."""
+
+
+@dataclass
+class MinedNerfactoModelConfig(NerfactoModelConfig):
+    """Nerfacto, with its final samples mined."""
+
+    _target: type = field(default_factory=lambda: MinedNerfactoModel)
+    mining_share: float | None = None
+    """Backpropagate this share of the final samples, reweighted to be unbiased. None follows the paper's rule."""
+    chunk_proposals: bool = False
+    """On a CPU, also train with the proposal networks run in chunks where they need no graph. This is not mining."""
+
+    def __post_init__(self) -> None:
+        prefix, share = "pipeline.model.", self.mining_share
+        require(self, prefix, "mining_share", share is None or 0 < share <= 1, "above 0 and at most 1")
+        require(self, prefix, "predict_normals", not self.predict_normals, "False (normals need every sample's graph)")
+
+
+def logit_gradient_norm(outputs: Tensors, gradients: Tensors) -> Tensor:
+    """The stock field applies its sigmoid and exponential itself, so the chain rule leads back to the logits."""
+    (rgb, density), (by_rgb, by_density) = outputs, gradients
+    return gradient_norm(outputs, (by_rgb * rgb * (1 - rgb), by_density * density))
+
+
+class MinedField(nn.Module):
+    """Takes the stock field's place in the stock model."""
+
+    def __init__(self, stock: NerfactoField, share: float | None) -> None:
+        super().__init__()
+        self.stock = stock
+        # ns-train has set torch's seed from --machine.seed.
+        self.miner = SampleMiner(share, logit_gradient_norm, seed=torch.initial_seed() & 0xFFFFFFFF)
+
+    def forward(self, ray_samples: RaySamples, compute_normals: bool = False) -> dict[FieldHeadNames, Tensor]:
+        frustums = ray_samples.frustums
+        parts = (frustums.get_positions(), frustums.directions, ray_samples.camera_indices)
+        inputs = tuple(part.reshape(-1, part.shape[-1]) for part in parts)
+        self.miner.chunk_size = _FIELD_CHUNK if inputs[0].is_cpu else None
+        if self.training and torch.is_grad_enabled():
+            rgb, density = self.miner(self._at_points, *inputs)
+        else:
+            rgb, density = in_chunks(self._at_points, inputs, self.miner.chunk_size)
+        return {
+            FieldHeadNames.RGB: rgb.view(*frustums.shape, 3),
+            FieldHeadNames.DENSITY: density.view(*frustums.shape, 1),
+        }
+
+    def _at_points(self, positions: Tensor, directions: Tensor, camera_indices: Tensor) -> tuple[Tensor, Tensor]:
+        zeros = torch.zeros_like(positions[:, :1])
+        outputs = self.stock(RaySamples(Frustums(positions, directions, zeros, zeros, zeros), camera_indices))
+        return outputs[FieldHeadNames.RGB], outputs[FieldHeadNames.DENSITY]
+
+
+def _no_score(*_: Any) -> float:
+    return math.nan
+
+
+class MinedNerfactoModel(NerfactoModel):
+    config: MinedNerfactoModelConfig
+    field: MinedField
+    density_fns: list[Callable[[Tensor], Tensor]]
+
+    def populate_modules(self) -> None:
+        # The parent builds this metric, which downloads AlexNet, and has no hook to prevent it.
+        with mock.patch("torchmetrics.image.lpip.LearnedPerceptualImagePatchSimilarity", return_value=_no_score):
+            super().populate_modules()
+        self.ssim = _no_score  # `image_scores` replaces both.
+        self._lpips, self._explained_lpips = LazyLpips(), False
+        self.field = MinedField(self.field, self.config.mining_share)
+        self.density_fns = [partial(self._proposal_density, stock) for stock in self.density_fns]
+
+    def _proposal_density(self, stock: Callable[[Tensor], Tensor], positions: Tensor) -> Tensor:
+        """Renders are always chunked: at the stock 32,768 rays a time, the temporaries take gigabytes."""
+        if torch.is_grad_enabled() or not positions.is_cpu or (self.training and not self.config.chunk_proposals):
+            return stock(positions)
+        return in_chunks(stock, (positions.reshape(-1, 3),), _PROPOSAL_CHUNK).view(*positions.shape[:-1], 1)
+
+    def get_metrics_dict(self, outputs: dict[str, Any], batch: dict[str, Tensor]) -> dict[str, Any]:
+        metrics = super().get_metrics_dict(outputs, batch)
+        miner = self.field.miner
+        return {**metrics, "mined_share": miner.last_share, "tau": miner.rule.tau} if self.training else metrics
+
+    def get_image_metrics_and_images(
+        self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
+    ) -> tuple[dict[str, float], dict[str, Tensor]]:
+        _, images = super().get_image_metrics_and_images(outputs, batch)
+        mask = batch["mask"].cpu() if "mask" in batch else None
+        scores = image_scores(batch["image"].cpu(), outputs["rgb"].cpu(), mask, self._lpips)
+        if self._lpips.missing_because and not self._explained_lpips:
+            self._explained_lpips = True
+            say(self._lpips.missing_because)
+        return scores, {name: image.cpu() for name, image in images.items()}
