@@ -21,22 +21,13 @@ import torch
 from nerfstudio.configs.method_configs import all_methods
 from nerfstudio.engine.callbacks import TrainingCallbackLocation
 from nerfstudio.engine.optimizers import Optimizers
-from torchvision.models import AlexNet, AlexNet_Weights
+from stand_in_lpips import write_stand_in_alexnet
 
 from hardmine_nerf.studio.errors import explained
 from hardmine_nerf.studio.nerfacto_run import MinedNerfactoPipelineConfig
 from hardmine_nerf.studio.parsing import suited_parser
 
 STOCK, MINED = "nerfacto", "hardmine-nerfacto"
-
-
-def write_stand_in_alexnet(torch_home: Path) -> None:
-    """The stock model loads AlexNet when it is built, but training never runs it."""
-    with torch.device("meta"):
-        shapes = {name: value.shape for name, value in AlexNet().state_dict().items()}
-    path = torch_home / "hub" / "checkpoints" / AlexNet_Weights.DEFAULT.url.rpartition("/")[2]
-    path.parent.mkdir(parents=True)
-    torch.save({name: torch.zeros(1).expand(shape) for name, shape in shapes.items()}, path)
 
 
 class Run:

@@ -16,6 +16,7 @@ from hardmine_nerf.settings import InputError
 
 Layout = Literal["nerfstudio-data", "instant-ngp-data", "blender-data", "colmap"]
 
+MIN_VIEWS = 2
 _BLENDER_FILES = tuple(f"transforms_{split}.json" for split in ("train", "val", "test"))
 _COLMAP_FOLDERS = ("colmap/sparse/0", "sparse/0", "sparse")
 _POSITIVE = ("fl_x", "fl_y", "w", "h", "camera_angle_x", "camera_angle_y")
@@ -89,7 +90,7 @@ def _read(file: Path) -> tuple[dict[str, Any], bool]:
     """The file's contents, and whether they were plain UTF-8."""
     try:
         raw = file.read_bytes()
-        encoding = json.detect_encoding(raw)
+        encoding: str = json.detect_encoding(raw)
         try:
             text = raw.decode(encoding)
         except UnicodeDecodeError:
@@ -109,6 +110,8 @@ def _read(file: Path) -> tuple[dict[str, Any], bool]:
 def _check(file: Path, meta: dict[str, Any]) -> None:
     """Before the parser, whose centring would spread one bad pose to all."""
     _check_numbers(str(file), meta)
+    if len(meta["frames"]) < MIN_VIEWS and not file.stem.endswith(("_val", "_test")):
+        raise too_few_views(file, len(meta["frames"]))
     masked = any("mask_path" in frame for frame in meta["frames"])
     for index, frame in enumerate(meta["frames"]):
         if not isinstance(frame.get("file_path"), str):
@@ -118,12 +121,16 @@ def _check(file: Path, meta: dict[str, Any]) -> None:
         try:
             pose = np.array(frame["transform_matrix"], np.float32)
         except (KeyError, TypeError, ValueError):
-            pose = np.zeros(0)
+            pose = np.zeros(0, np.float32)
         if pose.shape not in ((3, 4), (4, 4)):
             raise InputError(f'{where} has no "transform_matrix" of 4 x 4 numbers')
         check_pose(where, pose)
         if masked and not isinstance(frame.get("mask_path"), str):
             raise InputError(f'{where} has no "mask_path", but other frames do. Give every frame a mask, or none')
+
+
+def too_few_views(where: Path, views: int) -> InputError:
+    return InputError(f"{where} has too few views: {views} for training, and depth needs at least {MIN_VIEWS}")
 
 
 def check_pose(where: str, pose: np.ndarray) -> None:

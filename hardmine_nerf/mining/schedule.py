@@ -20,7 +20,7 @@ def phase_at(progress: float, recipe: Recipe) -> Phase:
     def ramp(end: float) -> float:
         return min(progress / end, 1.0)
 
-    first_levels = (recipe.num_levels + 1) // 2
+    first_levels = recipe.num_levels // 3 + 1
     return Phase(
         rate_share=0.02 + 0.98 * min(1.0, max(0.0, 2 * (1 - progress))),
         batch_share=0.5 ** (1 - ramp(1.0)),

@@ -13,7 +13,7 @@ class MiningSettings:
     mode: Literal["off", "paper", "rays", "combined"] = "combined"
     """off: plain Instant-NGP. paper: hard point samples, as published. rays: whole rays, by their loss.
     combined: rays where the error is high, then the hard samples within them."""
-    share: float = 0.35
+    share: float = 0.3
     """The part of the scored samples that rays and combined keep. paper finds its own."""
     reweight: bool = True
     """In rays and combined, scale a kept sample by 1 / its chance. Without that, the gradient is biased."""
@@ -29,4 +29,4 @@ class MiningSettings:
 
     @property
     def final_samples(self) -> int:
-        return self.samples_per_step or (12_000 if self.mode == "off" else 24_000)
+        return self.samples_per_step or (10_000 if self.mode == "off" else 20_000)

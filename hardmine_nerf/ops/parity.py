@@ -150,11 +150,12 @@ def trace_both(backend: Backend, problem: Problem, keep: Keep) -> tuple[Samples,
     return trace(rays._replace(fars=rays.nears.where(differ, rays.fars))) if differ.any() else (ours, twins)
 
 
-def _agree(what: str, ours: tuple, twins: tuple, tolerance: float = 1e-4) -> None:
-    for index, (result, expected) in enumerate(zip(ours, twins, strict=True)):
+def _agree(what: str, *ours_and_twins: tuple, tolerance: float = 1e-4) -> None:
+    for index, (result, expected) in enumerate(zip(*ours_and_twins, strict=True)):
         if result.shape != expected.shape or result.dtype != expected.dtype:
             raise Disagreement(
-                f"{what}: result {index} is {result.dtype} {list(result.shape)}, and in plain torch {expected.dtype} {list(expected.shape)}"
+                f"{what}: result {index} is {result.dtype} {list(result.shape)}, "
+                f"and in plain torch {expected.dtype} {list(expected.shape)}"
             )
         if result.is_floating_point():
             result, expected = (values.nan_to_num(torch.nan, posinf=-1) for values in (result, expected))

@@ -10,7 +10,8 @@ from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.ops.memory import table_zeros
 from hardmine_nerf.radiance.field import HashField
 
-BETAS = (0.9, 0.99)
+BETAS = (0.7, 0.9)
+"""Shorter memories than Instant-NGP's: a row is seldom touched, so its moments are older than their count says."""
 EPSILON = 1e-15
 
 

@@ -27,9 +27,9 @@ class Recipe(NamedTuple):
     """Cells that stay below this are pruned."""
 
 
-BOUNDED = Recipe(8, 18, 1024, 64, 1, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=3.0)
-UNBOUNDED = Recipe(8, 18, 2048, 64, 1, 128, near=0.2, distortion=2e-3, damping_distance=2.0, empty_density=1.0)
-COARSEST = 16
+BOUNDED = Recipe(8, 19, 1024, 64, 2, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=3.0)
+UNBOUNDED = Recipe(8, 19, 2048, 64, 2, 128, near=0.2, distortion=2e-3, damping_distance=2.0, empty_density=1.0)
+COARSEST = 32
 
 
 @dataclass

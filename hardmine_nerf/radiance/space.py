@@ -57,13 +57,13 @@ def _focus(poses: Float[Tensor, "views 3 4"]) -> tuple[Tensor, float]:
     middle, heading = positions.mean(0), forwards.mean(0)
     spread = float((positions - middle).norm(dim=1).max()) or 1.0
     across = torch.eye(3) - forwards[:, :, None] * forwards[:, None, :]
-    # Parallel axes have no nearest point, so it is pulled weakly to one ahead.
-    pull, ahead = 1e-3, middle + 4 * spread * heading
+    # Parallel axes have no nearest point, so it is pulled weakly to one ahead: the farther, the more they agree.
+    pull, ahead = 1e-3, middle + 4 * spread * heading * heading.norm() ** 6
     focus = torch.linalg.solve(
         across.mean(0) + pull * torch.eye(3), (across @ positions[..., None]).mean(0)[:, 0] + pull * ahead
     )
-    fans_out = heading.norm() > 0.5 and (focus - middle) @ heading < spread / 4
-    return ahead if fans_out else focus, spread
+    in_front = ((focus - positions) * forwards).sum(1).median() > spread / 4
+    return focus if in_front else ahead, spread
 
 
 def _clear_border(table: PixelTable) -> float:

@@ -77,8 +77,8 @@ def _silhouette(table: PixelTable, view: int) -> _Silhouette | None:
     if slopes is None:
         return None
     width, height = table.lenses[view, 3:].tolist()
-    per_patch, own = PATCH // _BLOCK, (table.corners[:, 0] == view).nonzero()[:, 0]
-    own = slice(int(own[0]), int(own[-1]) + 1) if len(own) else slice(0)
+    per_patch, patches = PATCH // _BLOCK, (table.corners[:, 0] == view).nonzero()[:, 0]
+    own = slice(int(patches[0]), int(patches[-1]) + 1) if len(patches) else slice(0)
     usable = (table.usable[own, :, None] >> torch.arange(8, dtype=torch.uint8, device=slopes.device)).flatten(1) & 1
     covered = (table.pixels[own, :, 3] | usable ^ 1).view(-1, per_patch, _BLOCK, per_patch, _BLOCK).amax(2).amax(3)
     blocks = covered.new_ones(-(-height // PATCH), per_patch, -(-width // PATCH), per_patch)

@@ -77,7 +77,8 @@ def load(path: Path) -> dict[str, Any]:
         raise InputError(f"The checkpoint {path} was not written by hardmine-nerf")
     if version > FORMAT_VERSION:
         raise InputError(
-            f"The checkpoint {path} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade hardmine-nerf"
+            f"The checkpoint {path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade hardmine-nerf"
         )
     return state
 

@@ -1,6 +1,6 @@
 """Loads a capture as bytes, and only when rays are wanted."""
 
-import dataclasses
+import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,14 +16,15 @@ from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIndicesEvalDataloader
 
+from hardmine_nerf.captures.transforms import MIN_VIEWS, too_few_views
 from hardmine_nerf.ops.interface import PixelTable
+from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.ops.reference.pixels import draw_rays
 from hardmine_nerf.radiance.views import build_pixel_table, table_bytes
 from hardmine_nerf.settings import InputError, require_ranges
 from hardmine_nerf.studio.dataset import CaptureDataset, MaskMeaning
 from hardmine_nerf.studio.parsing import parsing
 
-_MIN_VIEWS = 2
 _SPARE_BYTES = 1 << 30
 """For the field, its optimizer, and a checkpoint on its way to disk."""
 
@@ -51,7 +52,8 @@ class HardmineDataManager(VanillaDataManager):
     def __init__(self, config: HardmineDataManagerConfig, **kwargs: Any) -> None:
         self._capture = config.data = config.dataparser.data = Path(config.data or config.dataparser.data)
         with parsing(config.dataparser, self._capture) as self._parsed:
-            pointed = dataclasses.replace(config, data=self._parsed, dataparser=dataclasses.replace(config.dataparser))
+            pointed = copy.copy(config)
+            pointed.data, pointed.dataparser = self._parsed, copy.copy(config.dataparser)
             super().__init__(pointed, **kwargs)
         self.config = config
         # ns-export sets this count; while training, it follows the learner.
@@ -59,14 +61,18 @@ class HardmineDataManager(VanillaDataManager):
 
     def create_train_dataset(self) -> CaptureDataset:
         views = len(self.train_dataparser_outputs.image_filenames)
-        if views < _MIN_VIEWS:
-            raise InputError(
-                f"{self._capture} has too few views: {views} for training, and depth needs at least {_MIN_VIEWS}"
-            )
+        if views < MIN_VIEWS:
+            raise too_few_views(self._capture, views)
         return self._dataset(self.train_dataparser_outputs)
 
     def create_eval_dataset(self) -> CaptureDataset:
         return self._dataset(self.dataparser.get_dataparser_outputs(split=self.test_split))
+
+    def no_eval_images(self) -> InputError:
+        return InputError(
+            f"{self._capture} has no eval images: all {len(self.train_dataset)} views went to training. "
+            "Train with `nerfstudio-data --eval-mode interval` to hold some back"
+        )
 
     def _dataset(self, outputs: DataparserOutputs) -> CaptureDataset:
         if self._parsed != self._capture:  # The stand-in folder is about to go.
@@ -105,14 +111,16 @@ class HardmineDataManager(VanillaDataManager):
         if needed > free:
             factor = self.config.camera_res_scale_factor * (max(free, 0) / needed) ** 0.5
             raise InputError(
-                f"The images of {self._capture} need {needed / 1e9:.1f} GB, and {max(free, 0) / 1e9:.1f} GB is free for them. "
+                f"The images of {self._capture} need {needed / 1e9:.1f} GB, "
+                f"and {max(free, 0) / 1e9:.1f} GB is free for them. "
                 f"Downscale them with --pipeline.datamanager.camera-res-scale-factor {max(0.9 * factor, 0.05):.2f}"
             )
 
     def next_train(self, step: int) -> tuple[RayBundle, dict[str, torch.Tensor]]:
-        """Even rays for other tools, as ns-export. Training draws its own."""
+        """Even rays, for ns-export and for stock models. Our learner draws its own."""
         self.train_count += 1
-        batch = draw_rays(self.pixel_table, None, self.get_train_rays_per_batch(), 0.0, self.train_count)
+        seed = random_bits(self.train_count, run_seed())
+        batch = draw_rays(self.pixel_table, None, self.get_train_rays_per_batch(), 0.0, seed)
         usable = batch.targets.weights > 0
         origins, views = batch.rays.origins[usable], batch.views[usable, None]
         bundle = RayBundle(origins, batch.rays.directions[usable], torch.zeros_like(origins[:, :1]), views)
@@ -128,6 +136,11 @@ class HardmineDataManager(VanillaDataManager):
         pixels = usable.nonzero()
         pixels = pixels[torch.randperm(len(pixels))[: self.get_eval_rays_per_batch()]]
         return camera.generate_rays(0, coords=pixels + 0.5), {"image": batch["image"][tuple(pixels.T)]}
+
+
+def run_seed() -> int:
+    """--machine.seed, which ns-train hands to torch and to nothing of ours."""
+    return torch.initial_seed() & 0xFFFFFFFF
 
 
 def available_memory() -> int:

@@ -99,8 +99,8 @@ def _lens(camera: Cameras) -> Lens:
     width, height = _sizes(camera)[0]
     at_origin = dataclasses.replace(camera, camera_to_worlds=torch.eye(4)[None, :3])
     pixels = lattice_pixels(width, height)
-    rays = at_origin.generate_rays(camera_indices=0, coords=pixels.view(-1, 2))
-    origins, directions = (part.float().view(*pixels.shape[:2], 3) for part in (rays.origins, rays.directions))
+    rays = at_origin.generate_rays(camera_indices=0, coords=pixels)
+    origins, directions = rays.origins.float(), rays.directions.float()
     if int(camera.camera_type) == CameraType.PERSPECTIVE.value:  # On the image plane, interpolation is exact.
         directions = directions / -directions[..., 2:]
     # A fisheye model gives no direction on its axis.

@@ -1,10 +1,16 @@
-"""What Nerfstudio's commands show of errors and warnings."""
+"""What Nerfstudio's commands show of our messages, errors and warnings."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from nerfstudio.utils.rich_utils import CONSOLE
+
 from hardmine_nerf.settings import InputError
+
+
+def say(message: str) -> None:
+    CONSOLE.print(message, markup=False, highlight=False, soft_wrap=True)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from hardmine_nerf.studio.errors import say
 from hardmine_nerf.studio.lpips import LazyLpips
 
 Image = Float[Tensor, "height width 3"]
@@ -14,6 +15,21 @@ _SSIM_WINDOW = 11
 
 def psnr(squared_error: float) -> float:
     return -10 * math.log10(max(squared_error, 1e-10))
+
+
+class ImageScorer:
+    """Scores a render against an eval batch, and says once why LPIPS is missing, if it is."""
+
+    def __init__(self) -> None:
+        self._lpips, self._explained = LazyLpips(), False
+
+    def __call__(self, render: Image, batch: dict[str, Tensor]) -> dict[str, float]:
+        mask = batch["mask"].cpu() if "mask" in batch else None
+        scores = image_scores(batch["image"].cpu(), render.cpu(), mask, self._lpips)
+        if self._lpips.missing_because and not self._explained:
+            self._explained = True
+            say(self._lpips.missing_because)
+        return scores
 
 
 def image_scores(

@@ -12,7 +12,6 @@ from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.model_components import renderers
 from nerfstudio.models.base_model import Model, ModelConfig
 from nerfstudio.utils import colormaps
-from nerfstudio.utils.rich_utils import CONSOLE
 from torch import Tensor
 
 from hardmine_nerf.mining.hardness import HardnessMap
@@ -24,8 +23,8 @@ from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.radiance.space import SceneSpace
 from hardmine_nerf.settings import require_ranges
-from hardmine_nerf.studio.lpips import LazyLpips
-from hardmine_nerf.studio.metrics import image_scores, psnr
+from hardmine_nerf.studio.errors import say
+from hardmine_nerf.studio.metrics import ImageScorer, psnr
 
 
 @dataclass
@@ -55,10 +54,6 @@ class HardmineModelConfig(SceneSettings, ModelConfig):
         require_ranges(self, "pipeline.model.", eval_num_rays_per_chunk=(1, 1 << 24))
 
 
-def say(message: str) -> None:
-    CONSOLE.print(message, markup=False, highlight=False, soft_wrap=True)
-
-
 class _CorrectedCameras(CameraOptimizer):
     """Shows our corrections to the viewer and ns-export, which look for Nerfstudio's class."""
 
@@ -78,8 +73,7 @@ class HardmineModel(Model):
     def populate_modules(self) -> None:
         super().populate_modules()
         self.background = torch.ones(3)
-        self._lpips, self._lock = LazyLpips(), threading.Lock()
-        self._explained_lpips = False
+        self._scorer, self._lock = ImageScorer(), threading.Lock()
 
     def build(self, space: SceneSpace, background: Tensor, seed: int) -> None:
         """The pipeline calls this once it has seen the capture, which Nerfstudio doesn't show to a model."""
@@ -146,13 +140,8 @@ class HardmineModel(Model):
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
     ) -> tuple[dict[str, float], dict[str, Tensor]]:
         outputs = {name: values.cpu() for name, values in outputs.items()}
-        truth, mask = batch["image"].cpu(), batch["mask"].cpu() if "mask" in batch else None
-        scores = image_scores(truth, outputs["rgb"], mask, self._lpips)
-        if self._lpips.missing_because and not self._explained_lpips:
-            self._explained_lpips = True
-            say(self._lpips.missing_because)
-        return scores, {
-            "img": torch.cat([truth, outputs["rgb"]], 1),
+        return self._scorer(outputs["rgb"], batch), {
+            "img": torch.cat([batch["image"].cpu(), outputs["rgb"]], 1),
             "accumulation": colormaps.apply_colormap(outputs["accumulation"]),
             "depth": _depth_picture(outputs["depth"], outputs["accumulation"]),
             "normals": outputs["normals"],

@@ -16,9 +16,8 @@ from torch import Tensor, nn
 
 from hardmine_nerf.mining.wrapper import SampleMiner, Tensors, gradient_norm, in_chunks
 from hardmine_nerf.settings import require
-from hardmine_nerf.studio.lpips import LazyLpips
-from hardmine_nerf.studio.metrics import image_scores
-from hardmine_nerf.studio.model import say
+from hardmine_nerf.studio.datamanager import run_seed
+from hardmine_nerf.studio.metrics import ImageScorer
 
 _FIELD_CHUNK = 4096
 _PROPOSAL_CHUNK = 16384
@@ -32,7 +31,7 @@ class MinedNerfactoModelConfig(NerfactoModelConfig):
     _target: type = field(default_factory=lambda: MinedNerfactoModel)
     mining_share: float | None = None
     """Backpropagate this share of the final samples, reweighted to be unbiased. None follows the paper's rule."""
-    chunk_proposals: bool = False
+    chunk_proposals: bool = True
     """On a CPU, also train with the proposal networks run in chunks where they need no graph. This is not mining."""
 
     def __post_init__(self) -> None:
@@ -53,8 +52,7 @@ class MinedField(nn.Module):
     def __init__(self, stock: NerfactoField, share: float | None) -> None:
         super().__init__()
         self.stock = stock
-        # ns-train has set torch's seed from --machine.seed.
-        self.miner = SampleMiner(share, logit_gradient_norm, seed=torch.initial_seed() & 0xFFFFFFFF)
+        self.miner = SampleMiner(share, logit_gradient_norm, seed=run_seed())
 
     def forward(self, ray_samples: RaySamples, compute_normals: bool = False) -> dict[FieldHeadNames, Tensor]:
         frustums = ray_samples.frustums
@@ -89,8 +87,8 @@ class MinedNerfactoModel(NerfactoModel):
         # The parent builds this metric, which downloads AlexNet, and has no hook to prevent it.
         with mock.patch("torchmetrics.image.lpip.LearnedPerceptualImagePatchSimilarity", return_value=_no_score):
             super().populate_modules()
-        self.ssim = _no_score  # `image_scores` replaces both.
-        self._lpips, self._explained_lpips = LazyLpips(), False
+        self.ssim = _no_score  # Our scorer replaces both.
+        self._scorer = ImageScorer()
         self.field = MinedField(self.field, self.config.mining_share)
         self.density_fns = [partial(self._proposal_density, stock) for stock in self.density_fns]
 
@@ -109,9 +107,4 @@ class MinedNerfactoModel(NerfactoModel):
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
     ) -> tuple[dict[str, float], dict[str, Tensor]]:
         _, images = super().get_image_metrics_and_images(outputs, batch)
-        mask = batch["mask"].cpu() if "mask" in batch else None
-        scores = image_scores(batch["image"].cpu(), outputs["rgb"].cpu(), mask, self._lpips)
-        if self._lpips.missing_because and not self._explained_lpips:
-            self._explained_lpips = True
-            say(self._lpips.missing_because)
-        return scores, {name: image.cpu() for name, image in images.items()}
+        return self._scorer(outputs["rgb"], batch), {name: image.cpu() for name, image in images.items()}

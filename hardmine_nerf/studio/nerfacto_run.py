@@ -1,30 +1,25 @@
 """The pipeline, trainer and flags of hardmine-nerfacto. The defaults are those of `ns-train nerfacto`."""
 
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-import torch
 from nerfstudio.configs.base_config import ViewerConfig
 from nerfstudio.engine.optimizers import AdamOptimizerConfig
 from nerfstudio.engine.schedulers import ExponentialDecaySchedulerConfig
-from nerfstudio.pipelines.base_pipeline import VanillaPipeline, VanillaPipelineConfig
 
-from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio import checkpoints
+from hardmine_nerf.studio.base_pipeline import CarefulPipeline, CarefulPipelineConfig
 from hardmine_nerf.studio.datamanager import HardmineDataManagerConfig
-from hardmine_nerf.studio.errors import explained, quiet_known_warnings
-from hardmine_nerf.studio.ffmpeg import ensure_ffmpeg
+from hardmine_nerf.studio.errors import explained
 from hardmine_nerf.studio.nerfacto import MinedNerfactoModelConfig
-from hardmine_nerf.studio.pipeline import HardminePipeline
 from hardmine_nerf.studio.run_config import CarefulRunConfig
 from hardmine_nerf.studio.trainer import CarefulTrainer
 
 
 @dataclass
-class MinedNerfactoPipelineConfig(VanillaPipelineConfig):
+class MinedNerfactoPipelineConfig(CarefulPipelineConfig):
     """The capture and the model."""
 
     _target: type = field(default_factory=lambda: MinedNerfactoPipeline)
@@ -35,36 +30,8 @@ class MinedNerfactoPipelineConfig(VanillaPipelineConfig):
         default_factory=lambda: MinedNerfactoModelConfig(eval_num_rays_per_chunk=1 << 15, average_init_density=0.01)
     )
 
-    def setup(self, **kwargs: Any) -> Any:
-        quiet_known_warnings()
-        ensure_ffmpeg()
-        with explained():
-            return super().setup(**kwargs)
 
-
-class MinedNerfactoPipeline(VanillaPipeline):
-    def __init__(self, config: MinedNerfactoPipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
-        super().__init__(config, device, **kwargs)
-        if self.test_mode == "val":
-            _ = self.datamanager.pixel_table  # Now, so that a bad image is explained before training starts.
-
-    def get_average_image_metrics(self, data_loader: Iterable, *args: Any, **kwargs: Any) -> dict[str, float]:
-        """As hardmine-ngp averages them: the stock way fails on a missing score, and gives NaN for one image."""
-        if len(self.datamanager.eval_dataset) == 0:
-            with explained():
-                raise InputError(
-                    f"{self.datamanager.get_datapath()} has no eval images. "
-                    "Train with `nerfstudio-data --eval-mode interval` to hold some back"
-                )
-        training = self.training
-        self.eval()
-        try:
-            return HardminePipeline.get_average_image_metrics(
-                cast(HardminePipeline, self), data_loader, *args, **kwargs
-            )
-        finally:
-            self.train(training)
-
+class MinedNerfactoPipeline(CarefulPipeline):
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         try:
             super().load_pipeline(loaded_state, step)

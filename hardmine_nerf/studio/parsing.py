@@ -63,5 +63,6 @@ def parsing(config: DataParserConfig, capture: Path) -> Iterator[Path]:
             else f"The files look like {suited}: leave out the parser's name and flags"
         )
         raise InputError(
-            f"The {layout or type(config).__name__} parser can't read {capture} ({type(error).__name__}: {str(error).strip()}). {advice}"
+            f"The {layout or type(config).__name__} parser can't read {capture} "
+            f"({type(error).__name__}: {str(error).strip()}). {advice}"
         ) from error

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 import psutil
@@ -41,7 +41,7 @@ class Figures:
     def __init__(self) -> None:
         self.latest: dict[str, float] = {}
         self.total_samples = 0
-        self._sums: Counter = Counter()
+        self._sums: dict[str, float] = defaultdict(float)
         self._start = Budget()
 
     def add(self, scored: Scored, selection: Selection | None, tau: float, budget: Budget) -> None:
@@ -64,9 +64,11 @@ class Figures:
             self._start = Budget(**vars(budget))
         scores = scored.scores
         self.total_samples += len(scores.norms)
-        sums.update(samples=len(scores.norms), rays=len(scores.losses))
+        sums["samples"] += len(scores.norms)
+        sums["rays"] += len(scores.losses)
         if selection is not None:
-            sums.update(kept=len(selection.indices), error=float(scores.squared_errors.sum()))
+            sums["kept"] += len(selection.indices)
+            sums["error"] += float(scores.squared_errors.sum())
 
 
 class ProgressLine(writer.LocalWriter):

@@ -4,7 +4,7 @@ import math
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, ViewerConfig
@@ -26,6 +26,10 @@ def _logging() -> LoggingConfig:
 @dataclass
 class CarefulRunConfig(TrainerConfig):
     """What all our methods share: it finds the parser, keeps the viewer on loopback, and overwrites no run."""
+
+    if TYPE_CHECKING:
+        output_dir: Path
+        load_step: int | None
 
     viewer: ViewerConfig = field(default_factory=lambda: ViewerConfig(websocket_host="127.0.0.1"))
 
@@ -49,7 +53,7 @@ class CarefulRunConfig(TrainerConfig):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Runs when config.yml is read. A setting that is newer than the file takes its default."""
-        vars(self).update(vars(type(self)()), **state, _from_file=True)
+        self.__dict__.update(vars(type(self)()), **state, _from_file=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_from_file"}
@@ -67,7 +71,7 @@ class CarefulRunConfig(TrainerConfig):
     def set_timestamp(self) -> None:
         """ns-train calls this first, so here the capture is looked at."""
         super().set_timestamp()
-        resumes_itself = vars(self).pop("_from_file", False) and self.load_config is None
+        resumes_itself = self.__dict__.pop("_from_file", False)
         manager = self.pipeline.datamanager
         with explained():
             capture = Path(manager.data or manager.dataparser.data)
@@ -103,7 +107,9 @@ class CarefulRunConfig(TrainerConfig):
     def write_config(self) -> None:
         stored = type(self).__new__(type(self))
         # ns-eval would otherwise look for the step that this run started from.
-        vars(stored).update(self.__getstate__(), load_dir=None, load_step=None, load_checkpoint=None, load_config=None)
+        stored.__dict__.update(
+            self.__getstate__(), load_dir=None, load_step=None, load_checkpoint=None, load_config=None
+        )
         partial = self.get_base_dir() / "config.partial"
         partial.write_text(yaml.dump(stored), "utf8")
         partial.replace(partial.with_name("config.yml"))
@@ -115,7 +121,8 @@ class CarefulRunConfig(TrainerConfig):
             with explained():
                 if not self.get_base_dir().exists():
                     raise InputError(
-                        f"The run is no longer at {self.get_base_dir()}. Move it back, or correct `output_dir`, `experiment_name` and `timestamp` in its config.yml"
+                        f"The run is no longer at {self.get_base_dir()}. Move it back, or "
+                        "correct `output_dir`, `experiment_name` and `timestamp` in its config.yml"
                     )
                 self.load_step = checkpoints.find_step(folder, self.load_step)
                 checkpoints.load(checkpoints.path_of(folder, self.load_step))

@@ -13,8 +13,7 @@ from nerfstudio.utils import writer
 from hardmine_nerf.mining.budget import Budget
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio import checkpoints
-from hardmine_nerf.studio.errors import explained, quiet_known_warnings
-from hardmine_nerf.studio.model import say
+from hardmine_nerf.studio.errors import explained, quiet_known_warnings, say
 from hardmine_nerf.studio.pipeline import HardminePipeline
 
 if TYPE_CHECKING:
@@ -27,6 +26,7 @@ class CarefulTrainer(Trainer):
     """What all our methods share: it needs no device flag, saves safely and on a signal, and resumes to one total."""
 
     config: "CarefulRunConfig"
+    stop_training: bool
 
     def __init__(self, config: "CarefulRunConfig", local_rank: int = 0, world_size: int = 1) -> None:
         if config.machine.device_type == "cuda" and not torch.cuda.is_available():

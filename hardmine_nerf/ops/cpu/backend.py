@@ -153,7 +153,8 @@ class CpuBackend:
     def backward(
         self, field: FieldParams, samples: Samples, gradients: Tensor, selection: Selection, to_positions: bool
     ) -> FieldGradient:
-        if samples.saved is None or samples.saved is not self._latest:
+        saved = self._latest
+        if saved is None or samples.saved is not saved:
             raise ValueError("backward needs the samples of this backend's latest trace that kept something")
         take, prepared, kept = self._workspace.take, prepare(field, self._workspace), len(selection.indices)
         levels, largest = len(prepared.levels), field.layout.levels[-1].rows
@@ -163,7 +164,8 @@ class CpuBackend:
             self.threads,
             backprop.backpropagate,
             prepared,
-            *samples.saved,
+            saved.tape,
+            saved.entries,
             as_array(samples.ray_indices),
             as_array(gradients),
             _arrays(selection),

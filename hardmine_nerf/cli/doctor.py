@@ -1,0 +1,57 @@
+"""`hardmine-nerf doctor`: what will run on this machine, what is missing, and what is wrong with a capture."""
+
+import ctypes
+import sys
+from pathlib import Path
+
+import tyro
+
+_OPEN3D_LIBRARIES = {
+    "libGL.so.1": "libgl1",
+    "libX11.so.6": "libx11-6",
+    "libudev.so.1": "libudev1",
+    "libgomp.so.1": "libgomp1",
+}
+
+
+def doctor(capture: tyro.conf.Positional[Path | None] = None) -> int:
+    """Checks this machine and, if one is given, a capture. Fails only if the capture can't be trained.
+
+    Args:
+        capture: A capture's folder, as for ns-train --data.
+    """
+    import torch
+
+    from hardmine_nerf.ops.backends import choose_backend
+    from hardmine_nerf.settings import InputError
+    from hardmine_nerf.studio.ffmpeg import ensure_ffmpeg
+    from hardmine_nerf.studio.lpips import LazyLpips
+
+    print(f"Python {sys.version.split()[0]}, torch {torch.__version__}.")
+    choose_backend("auto")
+    if torch.cuda.is_available():
+        print(f"GPU: {torch.cuda.get_device_name()}, which only --pipeline.model.backend torch would use.")
+    print(f"ffmpeg: {ensure_ffmpeg() or 'missing, so ns-render will not start. Install it from your package manager'}.")
+    if sys.platform == "linux":
+        missing = [package for library, package in _OPEN3D_LIBRARIES.items() if not _loads(library)]
+        remedy = f"missing some, so ns-export will not start. On Debian or Ubuntu: apt-get install {' '.join(missing)}"
+        print(f"libGL and the other libraries of open3d: {remedy if missing else 'found'}.")
+    lpips, grey = LazyLpips(), torch.full((64, 64, 3), 0.5)
+    print(lpips.missing_because if lpips.score(grey, grey) is None else "LPIPS weights: found.")
+    if capture is not None:
+        from hardmine_nerf.studio.inspection import describe_capture
+
+        try:
+            print(*describe_capture(capture), sep="\n")
+        except InputError as error:
+            print(f"The capture can't be trained: {error}")
+            return 1
+    return 0
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True

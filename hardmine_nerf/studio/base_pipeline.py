@@ -1,0 +1,108 @@
+"""What the pipelines of all our methods share: clear errors, and what the other tools need of them."""
+
+import statistics
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import torch
+from nerfstudio.pipelines.base_pipeline import VanillaPipeline, VanillaPipelineConfig
+from PIL import Image
+from rich.progress import track
+
+from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
+from hardmine_nerf.studio.errors import explained, quiet_known_warnings
+from hardmine_nerf.studio.ffmpeg import ensure_ffmpeg
+
+_EMPTY_BATCHES = 32
+
+
+@dataclass
+class CarefulPipelineConfig(VanillaPipelineConfig):
+    datamanager: HardmineDataManagerConfig = field(default_factory=HardmineDataManagerConfig)
+
+    def setup(self, **kwargs: Any) -> Any:
+        quiet_known_warnings()
+        with explained():
+            return super().setup(**kwargs)
+
+
+class CarefulPipeline(VanillaPipeline):
+    datamanager: HardmineDataManager
+
+    def __init__(self, config: CarefulPipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
+        super().__init__(config, device, **kwargs)
+        ensure_ffmpeg()
+        if self.test_mode == "val":
+            _ = self.datamanager.pixel_table  # Now, so that a bad image is explained before training starts.
+        elif self.test_mode == "test":
+            self._empty_batches = 0
+            self.model.register_forward_hook(self._refuse_endless_export)
+        elif len(self.datamanager.eval_dataset) == 0 and _renders_eval_split():
+            raise self.datamanager.no_eval_images()
+
+    def _refuse_endless_export(self, model: Any, inputs: Any, outputs: dict[str, torch.Tensor]) -> None:
+        """ns-export draws training rays until enough of them hit something."""
+        if self.datamanager.train_count:
+            self._empty_batches = 0 if (outputs["accumulation"] > 0.5).any() else self._empty_batches + 1
+            if self._empty_batches == _EMPTY_BATCHES:
+                with explained():
+                    raise InputError(
+                        "There is nothing to export: no training ray meets anything opaque. Train for longer"
+                    )
+
+    def get_average_eval_image_metrics(
+        self, step: int | None = None, output_path: Path | None = None, get_std: bool = False
+    ) -> dict[str, float]:
+        if len(self.datamanager.eval_dataset) == 0:
+            with explained():
+                raise self.datamanager.no_eval_images()
+        training = self.training
+        self.eval()
+        try:
+            return super().get_average_eval_image_metrics(step, output_path, get_std)
+        finally:
+            self.train(training)
+
+    def get_average_image_metrics(
+        self,
+        data_loader: Iterable,
+        image_prefix: str,
+        step: int | None = None,
+        output_path: Path | None = None,
+        get_std: bool = False,
+    ) -> dict[str, float]:
+        """Unlike the stock one, it allows a score that some images lack, and a single image."""
+        columns = defaultdict(list)
+        for index, (camera, batch) in enumerate(track(data_loader, "Evaluating", transient=True)):
+            start = perf_counter()
+            outputs = self.model.get_outputs_for_camera(camera)
+            fps = 1 / (perf_counter() - start)
+            scores, images = self.model.get_image_metrics_and_images(outputs, batch)
+            for name, value in {
+                **scores,
+                "num_rays_per_sec": fps * int(camera.width * camera.height),
+                "fps": fps,
+            }.items():
+                columns[name].append(value)
+            if output_path is not None:
+                output_path.mkdir(parents=True, exist_ok=True)
+                for name, image in images.items():
+                    pixels = (image * 255).round().clamp(0, 255).byte().numpy()
+                    Image.fromarray(pixels).save(output_path / f"{image_prefix}_{name}_{index:04d}.png")
+        averages = {}
+        for name, values in columns.items():
+            averages[name] = statistics.fmean(values)
+            if get_std:
+                averages[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else 0.0
+        return averages
+
+
+def _renders_eval_split() -> bool:
+    """`ns-render dataset` tells a pipeline nothing of its split, and fails obscurely on an empty one."""
+    return sys.argv[1:2] == ["dataset"] and not {"train", "--split=train"} & set(sys.argv)

@@ -1,0 +1,153 @@
+"""The training step, without Nerfstudio."""
+
+import io
+import subprocess
+import sys
+
+import bare
+import pytest
+import torch
+
+from hardmine_nerf.mining.budget import DEFAULT_STEPS, Budget
+from hardmine_nerf.mining.error_map import ErrorMap
+from hardmine_nerf.ops.cpu.backend import CpuBackend
+from hardmine_nerf.ops.reference import compositing
+from hardmine_nerf.ops.reference.backend import TorchBackend
+from hardmine_nerf.ops.reference.field import geometry, shade
+from hardmine_nerf.radiance.renderer import render
+
+MODES = ["off", "paper", "rays", "combined"]
+
+
+@pytest.fixture(scope="module")
+def table(object_scene):
+    return bare.table_of(*bare.load(object_scene))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_every_mode_learns_an_object(cpu, object_scene, table, mode):
+    learner = bare.train(bare.make_learner(table, cpu, mode=mode), 400)
+    assert bare.psnr_on_test_views(learner.parts.scene, object_scene) > 20.5
+
+
+def test_an_unbounded_scene_is_learned(cpu, open_scene):
+    scene = bare.train(bare.make_learner(bare.table_of(*bare.load(open_scene)), cpu), 600).parts.scene
+    assert scene.space.contracted
+    assert bare.psnr_on_test_views(scene, open_scene) > 17.5
+
+
+def test_the_backends_train_alike(cpu, table):
+    learners = [bare.make_learner(table, backend, mode="off") for backend in (cpu, TorchBackend())]
+    for step in range(12):
+        ours, twins = (bare.take_step(learner, step / 100)[0].loss for learner in learners)
+        assert ours == pytest.approx(twins, rel=0.02)
+
+
+@pytest.mark.parametrize("mode", ["off", "rays", "combined"])
+def test_keeping_every_sample_gives_the_unmined_gradient(cpu, table, mode):
+    learner = bare.train(bare.make_learner(table, cpu, mode=mode, share=1), 1000, until=20)
+    scene, field = learner.parts.scene, learner.parts.scene.field
+    scored = learner.score(learner.draw(0.5))
+    mined = learner.learn(scored, learner.select(scored))
+    (3 * mined).backward()
+
+    # One graph from the table to the loss.
+    (rays, targets, *_), samples = scored.batch, scored.samples
+    directions = rays.directions[samples.ray_indices]
+    points = rays.origins[samples.ray_indices] + samples.distances[:, None] * directions
+    logits = shade(scene.field_params(), geometry(scene.field_params(), points / 2 + 0.5), directions)
+    colours, opacities, _ = compositing.composite(samples._replace(logits=logits))
+    rgb, alpha = (targets.pixels / 255).split([3, 1], 1)
+    errors = colours - rgb * alpha + (alpha - opacities[:, None]) * targets.backgrounds
+    losses = torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=0.1)
+    loss = (losses * targets.weights[:, None]).mean()
+    expected = torch.autograd.grad(3 * loss, (field.table, field.weights))
+
+    assert mined.item() == pytest.approx(loss.item(), rel=1e-3)
+    for ours, twin in zip((field.table_gradient.to_dense(len(field.table)), field.weights.grad), expected, strict=True):
+        assert (ours - twin).norm() < 0.01 * twin.norm()
+
+
+def test_rays_mode_keeps_whole_rays(cpu, table):
+    scored, selection = bare.take_step(bare.train(bare.make_learner(table, cpu, mode="rays"), 100, until=30), 0.3)
+    counts = scored.samples.packed_info[:, 1]
+    kept = torch.bincount(scored.samples.ray_indices[selection.indices], minlength=len(counts))
+    assert ((kept == 0) | (kept == counts)).all() and 0 < kept.sum() < counts.sum()
+
+
+@pytest.mark.parametrize(("settings", "scaled"), [({}, True), ({"reweight": False}, False), ({"mode": "paper"}, False)])
+def test_which_rules_reweight(cpu, table, settings, scaled):
+    selection = bare.take_step(bare.make_learner(table, cpu, **settings), 0)[1]
+    assert bool((selection.factors > 1).any()) == scaled
+
+
+def test_rays_go_where_the_error_is(cpu, table):
+    errors = ErrorMap(len(table.corners))
+    for seed in range(20):
+        batch = cpu.draw_rays(table, errors.cumulative, 4000, 0.0, seed)
+        errors.record(batch, torch.where(batch.views == 3, 0.1, 1e-5) * batch.targets.weights)
+        errors.refresh()
+    by_view = batch.views.bincount()
+    assert by_view[3] > 4 * by_view.median() and by_view.min() > 0
+
+
+def test_one_seed_gives_one_result_and_a_resumed_run_the_same(cpu, table):
+    def fresh(seed=1):
+        return bare.make_learner(table, CpuBackend(2), seed=seed, poses="SE3", exposure=True)
+
+    def savable(learner):
+        return (*learner.parts, learner, learner.optimizer)
+
+    whole = bare.whole_state(bare.train(fresh(), 300))
+    file = io.BytesIO()
+    torch.save([each.state_dict() for each in savable(bare.train(fresh(), 300, until=205))], file)
+    file.seek(0)
+    resumed = fresh(seed=2)
+    for each, state in zip(savable(resumed), torch.load(file, weights_only=True), strict=True):
+        each.load_state_dict(state)
+    assert bare.differing(whole, bare.whole_state(bare.train(resumed, 300))) == []
+    assert "0.field.table" in bare.differing(whole, bare.whole_state(bare.train(fresh(seed=2), 300)))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("fault", ["no samples", "zero scores", "nan", "inf"])
+def test_a_batch_with_nothing_sound_changes_nothing(cpu, table, mode, fault):
+    learner = bare.train(bare.make_learner(table, cpu, mode=mode), 100, until=17)
+    batch = learner.draw(0.2)
+    before = bare.whole_state(learner)
+    if fault == "no samples":
+        batch.rays.fars.zero_()
+    else:
+        batch.targets.weights.fill_({"zero scores": 0, "nan": torch.nan, "inf": torch.inf}[fault])
+    scored = learner.score(batch)
+    learner.learn(scored, learner.select(scored)).backward()
+    learner.update()
+    assert bare.differing(before, bare.whole_state(learner)) == ["3._extra_state"]  # The step count.
+    assert bare.take_step(learner, 0.2)[1] is not None
+
+
+def test_rendering_changes_nothing_and_gives_surfaces(cpu, table):
+    learner = bare.train(bare.make_learner(table, cpu), 300)
+    before = bare.whole_state(learner)
+    origins, directions = bare.view_rays(table, 0)
+    picture = render(learner.parts.scene, origins, 2 * directions)
+    assert bare.differing(before, bare.whole_state(learner)) == []
+    solid = picture.opacities > 0.9
+    assert solid.any() and (origins + picture.depths[:, None] * directions)[solid].abs().max() < 1.35
+    assert ((picture.normals * directions).sum(1)[solid] < 0).float().mean() > 0.75
+    hardness = learner.parts.hardness.at(picture.positions)
+    assert hardness[solid].mean() > 10 * hardness[picture.opacities == 0].mean()
+    assert not render(learner.parts.scene, origins, directions, fars=torch.ones(len(origins))).opacities.any()
+
+
+def test_the_nearer_limit_sets_the_progress():
+    assert Budget(steps=DEFAULT_STEPS // 2, seconds=1e6).progress == 0.5
+    assert Budget(max_seconds=10, steps=10**7, seconds=2).progress == 0.2
+    assert Budget(100, 10, steps=70, seconds=2).progress == 0.7
+    assert Budget(100, 10, steps=70, seconds=20).progress == 1
+
+
+def test_the_lower_layers_do_without_nerfstudio():
+    modules = "hardmine_nerf.mining.learner, hardmine_nerf.radiance.renderer, hardmine_nerf.captures.transforms"
+    code = f"import sys, {modules}; print(sorted({{'nerfstudio', 'numba'}} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

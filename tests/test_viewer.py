@@ -1,0 +1,84 @@
+"""The viewer in a real browser, during training and after it."""
+
+import io
+import os
+import re
+import shutil
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from commands import Command, run_folder, train_words
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+_FLAGS = [
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--enable-unsafe-swiftshader",
+]
+_ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+
+
+@contextmanager
+def viewer_page(command):
+    command.wait_until(lambda: "http://127.0.0.1:" in command.output)
+    port = re.search(r"http://127\.0\.0\.1:(\d+)", command.output)[1]
+    listening = [
+        each.laddr.ip for each in psutil.Process(command.process.pid).net_connections() if each.status == "LISTEN"
+    ]
+    assert set(listening) == {"127.0.0.1"}
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=[*_FLAGS, _ONLY_LOOPBACK])
+        page = browser.new_page(viewport={"width": 900, "height": 700})
+        page.set_default_timeout(120_000)
+        page.goto(f"http://127.0.0.1:{port}")
+        page.get_by_role("button", name="Hide Train Cams").click()
+        yield page
+        browser.close()
+
+
+def wait_for_picture(page, name, condition):
+    """The canvas without the panels, once it meets the condition. HARDMINE_SCREENSHOTS names a folder to keep it in."""
+    for _ in range(30):
+        shot = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
+        if folder := os.environ.get("HARDMINE_SCREENSHOTS"):
+            shot.save(Path(folder, f"{name}.png"))
+        canvas = np.asarray(shot, float)[100:650, 20:500]
+        if condition(canvas):
+            return canvas
+        page.wait_for_timeout(1000)
+    pytest.fail(f"the viewer never showed {name}")
+
+
+def shows_object_on_white(canvas):
+    return (canvas.min(-1) > 240).mean() > 0.2 and (np.ptp(canvas, axis=-1) > 30).mean() > 0.02
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on the path")
+def test_the_viewer_shows_the_scene_live_and_afterwards(cpu, object_scene, tmp_path):
+    words = train_words(object_scene, tmp_path, "run", "--max-seconds", 300, "blender-data")
+    with Command(*words) as training:
+        with viewer_page(training) as page:
+            wait_for_picture(page, "training", shows_object_on_white)
+            expect(page.get_by_label("Share kept")).to_have_value(re.compile(r"\d+%"), timeout=60_000)
+        os.kill(training.process.pid, signal.SIGINT)
+        assert training.finish() == 0 and "Traceback" not in training.output
+
+    with (
+        Command("ns-viewer", "--load-config", run_folder(tmp_path, "run") / "config.yml") as viewing,
+        viewer_page(viewing) as page,
+    ):
+        shown = wait_for_picture(page, "rgb", shows_object_on_white)
+        for output in ("depth", "normals", "hard_samples"):
+            page.get_by_label("Output type").first.click()
+            page.get_by_role("option", name=output).first.click()
+            shown = wait_for_picture(page, output, lambda canvas, last=shown: np.abs(canvas - last).mean() > 20)
+        page.get_by_label("Enable", exact=True).last.check()
+        wait_for_picture(page, "cropped", lambda canvas: np.abs(canvas - shown).mean() > 0.5)
+        assert "Traceback" not in viewing.output
