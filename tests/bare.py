@@ -36,21 +36,17 @@ def table_of(poses, lens, images):
 def make_learner(table, backend, *, seed=1, poses="off", exposure=False, **mining):
     settings = SceneSettings(log2_table_size=12, finest=96, width=32, march_steps=48)
     scene = Scene(settings, fit_space(table), backend, seed)
-    parts = Parts(scene, ViewCorrections(len(table.poses), poses, exposure), HardnessMap())
-    return Learner(parts, table, MiningSettings(**{"samples_per_step": 4000, **mining}), seed)
-
-
-def take_step(learner, progress):
-    scored = learner.score(learner.draw(progress))
-    selection = learner.select(scored)
-    learner.learn(scored, selection).backward()
-    learner.update()
-    return scored, selection
+    parts = Parts(
+        scene.to(backend.device),
+        ViewCorrections(len(table.poses), poses, exposure).to(backend.device),
+        HardnessMap().to(backend.device),
+    )
+    return Learner(parts, table.to(backend.device), MiningSettings(**{"samples_per_step": 4000, **mining}), seed)
 
 
 def train(learner, total, until=None):
     while learner.steps < (until or total):
-        take_step(learner, learner.steps / total)
+        learner.step(learner.steps / total)
     return learner
 
 

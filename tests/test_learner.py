@@ -11,9 +11,7 @@ import torch
 from hardmine_nerf.mining.budget import DEFAULT_STEPS, Budget
 from hardmine_nerf.mining.error_map import ErrorMap
 from hardmine_nerf.ops.cpu.backend import CpuBackend
-from hardmine_nerf.ops.reference import compositing
 from hardmine_nerf.ops.reference.backend import TorchBackend
-from hardmine_nerf.ops.reference.field import geometry, shade
 from hardmine_nerf.radiance.renderer import render
 
 MODES = ["off", "paper", "rays", "combined"]
@@ -39,7 +37,7 @@ def test_an_unbounded_scene_is_learned(cpu, open_scene):
 def test_the_backends_train_alike(cpu, table):
     learners = [bare.make_learner(table, backend, mode="off") for backend in (cpu, TorchBackend())]
     for step in range(12):
-        ours, twins = (bare.take_step(learner, step / 100)[0].loss for learner in learners)
+        ours, twins = (learner.step(step / 100)[0].loss.item() for learner in learners)
         assert ours == pytest.approx(twins, rel=0.02)
 
 
@@ -55,8 +53,9 @@ def test_keeping_every_sample_gives_the_unmined_gradient(cpu, table, mode):
     (rays, targets, *_), samples = scored.batch, scored.samples
     directions = rays.directions[samples.ray_indices]
     points = rays.origins[samples.ray_indices] + samples.distances[:, None] * directions
-    logits = shade(scene.field_params(), geometry(scene.field_params(), points / 2 + 0.5), directions)
-    colours, opacities, _ = compositing.composite(samples._replace(logits=logits))
+    twin = TorchBackend()
+    logits = twin.shade(scene.field_params(), twin.geometry(scene.field_params(), points / 2 + 0.5), directions)
+    colours, opacities, _ = twin.composite(samples._replace(logits=logits))
     rgb, alpha = (targets.pixels / 255).split([3, 1], 1)
     errors = colours - rgb * alpha + (alpha - opacities[:, None]) * targets.backgrounds
     losses = torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=0.1)
@@ -64,12 +63,14 @@ def test_keeping_every_sample_gives_the_unmined_gradient(cpu, table, mode):
     expected = torch.autograd.grad(3 * loss, (field.table, field.weights))
 
     assert mined.item() == pytest.approx(loss.item(), rel=1e-3)
-    for ours, twin in zip((field.table_gradient.to_dense(len(field.table)), field.weights.grad), expected, strict=True):
-        assert (ours - twin).norm() < 0.01 * twin.norm()
+    for ours, plain in zip(
+        (field.table_gradient.to_dense(len(field.table)), field.weights.grad), expected, strict=True
+    ):
+        assert (ours - plain).norm() < 0.01 * plain.norm()
 
 
 def test_rays_mode_keeps_whole_rays(cpu, table):
-    scored, selection = bare.take_step(bare.train(bare.make_learner(table, cpu, mode="rays"), 100, until=30), 0.3)
+    scored, selection = bare.train(bare.make_learner(table, cpu, mode="rays"), 100, until=30).step(0.3)
     counts = scored.samples.packed_info[:, 1]
     kept = torch.bincount(scored.samples.ray_indices[selection.indices], minlength=len(counts))
     assert ((kept == 0) | (kept == counts)).all() and 0 < kept.sum() < counts.sum()
@@ -77,7 +78,7 @@ def test_rays_mode_keeps_whole_rays(cpu, table):
 
 @pytest.mark.parametrize(("settings", "scaled"), [({}, True), ({"reweight": False}, False), ({"mode": "paper"}, False)])
 def test_which_rules_reweight(cpu, table, settings, scaled):
-    selection = bare.take_step(bare.make_learner(table, cpu, **settings), 0)[1]
+    selection = bare.make_learner(table, cpu, **settings).step(0)[1]
     assert bool((selection.factors > 1).any()) == scaled
 
 
@@ -123,7 +124,7 @@ def test_a_batch_with_nothing_sound_changes_nothing(cpu, table, mode, fault):
     learner.learn(scored, learner.select(scored)).backward()
     learner.update()
     assert bare.differing(before, bare.whole_state(learner)) == ["3._extra_state"]  # The step count.
-    assert bare.take_step(learner, 0.2)[1] is not None
+    assert learner.step(0.2)[1] is not None
 
 
 def test_rendering_changes_nothing_and_gives_surfaces(cpu, table):

@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 
 from hardmine_nerf.mining.rules import PaperRule
 from hardmine_nerf.ops.formulas import harmonics, stratum_mark
-from hardmine_nerf.ops.interface import FieldParams, Samples
+from hardmine_nerf.ops.interface import FieldParams, RowGradient, Samples
 from hardmine_nerf.ops.layout import FieldLayout, Level
 from hardmine_nerf.ops.noise import random_bits, uniform
-from hardmine_nerf.ops.reference import compositing
 from hardmine_nerf.ops.reference.backend import TorchBackend
+from hardmine_nerf.ops.reference.compositing import Compositing
 from hardmine_nerf.ops.reference.field import corners, encode
 from hardmine_nerf.ops.reference.marching import contract, uncontract
 from hardmine_nerf.radiance.field import HashField
-from hardmine_nerf.radiance.optimizer import BETAS, EPSILON, SparseAdam, all_rows
+from hardmine_nerf.radiance.optimizer import BETAS, EPSILON, SparseAdam
 
 seeds = st.integers(0, 2**31)
 
@@ -76,7 +76,7 @@ def test_compositing_is_nerfaccs(seed):
     samples = even_samples(seed)
     starts, logits = samples.distances.view(5, 9), samples.logits.view(5, 9, 4)
     weights = nerfacc.render_weight_from_density(starts, starts + 0.1, logits[..., 3].exp())[0]
-    rendering = compositing.composite(samples)
+    rendering = Compositing().composite(samples)
     torch.testing.assert_close(rendering.colours, nerfacc.accumulate_along_rays(weights, logits[..., :3].sigmoid()))
     torch.testing.assert_close(rendering.opacities, weights.sum(1))
     halfway = (weights.cumsum(1) < weights.sum(1, keepdim=True) / 2).sum(1)
@@ -86,10 +86,10 @@ def test_compositing_is_nerfaccs(seed):
 @given(seeds)
 def test_distortion_is_the_sum_over_pairs(seed):
     samples = even_samples(seed)
-    weights = compositing.sample_weights(samples)
+    weights = Compositing().sample_weights(samples)
     w, s = weights.view(5, 9), samples.spacings.view(5, 9)
     pairs = (w[:, :, None] * w[:, None] * (s[:, :, None] - s[:, None]).abs()).sum((1, 2))
-    torch.testing.assert_close(compositing.distortion(samples, weights, 0.1), pairs + (w * w).sum(1) * 0.1 / 3)
+    torch.testing.assert_close(Compositing().distortion(samples, weights, 0.1), pairs + (w * w).sum(1) * 0.1 / 3)
 
 
 @given(seeds)
@@ -141,7 +141,7 @@ def test_sparse_adam_on_every_row_is_adam():
     ours, stock = SparseAdam(field, TorchBackend(), 0.01), torch.optim.Adam([twin], 0.01, BETAS, EPSILON)
     for step in range(5):
         twin.grad = normal(step, *twin.shape)
-        field.table_gradient, field.weights.grad = all_rows(twin.grad), torch.zeros_like(field.weights)
+        field.table_gradient, field.weights.grad = RowGradient.of_all_rows(twin.grad), torch.zeros_like(field.weights)
         ours.step()
         stock.step()
     torch.testing.assert_close(field.table, twin)

@@ -22,15 +22,15 @@ def doctor(capture: tyro.conf.Positional[Path | None] = None) -> int:
     """
     import torch
 
-    from hardmine_nerf.ops.backends import choose_backend
+    from hardmine_nerf.ops.backends import choose_backend, triton_lacks
     from hardmine_nerf.settings import InputError
     from hardmine_nerf.studio.ffmpeg import ensure_ffmpeg
     from hardmine_nerf.studio.lpips import LazyLpips
 
     print(f"Python {sys.version.split()[0]}, torch {torch.__version__}.")
+    lacks = triton_lacks()
+    print(f"The triton backend lacks {'; '.join(lacks)}." if lacks else "The triton backend has all that it needs.")
     choose_backend("auto")
-    if torch.cuda.is_available():
-        print(f"GPU: {torch.cuda.get_device_name()}, which only --pipeline.model.backend torch would use.")
     print(f"ffmpeg: {ensure_ffmpeg() or 'missing, so ns-render will not start. Install it from your package manager'}.")
     if sys.platform == "linux":
         missing = [package for library, package in _OPEN3D_LIBRARIES.items() if not _loads(library)]

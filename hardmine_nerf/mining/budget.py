@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-DEFAULT_STEPS = 15_000
+DEFAULT_STEPS, DEFAULT_GPU_STEPS = 18_000, 30_000
 
 
 @dataclass
@@ -17,16 +17,20 @@ class Budget:
     max_seconds: float | None = None
     steps: int = 0
     seconds: float = 0.0
+    default_steps: int = DEFAULT_STEPS
+    """The limit if there is no other."""
+
+    @property
+    def step_limit(self) -> float:
+        return self.max_steps or (math.inf if self.max_seconds else self.default_steps)
 
     @property
     def progress(self) -> float:
-        max_steps = self.max_steps or (math.inf if self.max_seconds else DEFAULT_STEPS)
-        return min(max(self.steps / max_steps, self.seconds / (self.max_seconds or math.inf)), 1.0)
+        return min(max(self.steps / self.step_limit, self.seconds / (self.max_seconds or math.inf)), 1.0)
 
     @contextmanager
-    def spend_step(self) -> Iterator[None]:
+    def clock(self) -> Iterator[None]:
         """Only time inside this block counts."""
         start = time.perf_counter()
         yield
         self.seconds += time.perf_counter() - start
-        self.steps += 1

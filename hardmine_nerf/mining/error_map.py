@@ -29,7 +29,7 @@ class ErrorMap(nn.Module):
         self.register_buffer("counts", torch.zeros(patches))
         self.register_buffer("cumulative", torch.arange(1, patches + 1))
         # A refresh reads every patch, so a larger capture gets fewer, and a step costs the same.
-        self.steps_a_refresh = max(32, patches // 4096)
+        self.steps_a_refresh = max(32, 1 << (patches // 4096).bit_length())
 
     def record(self, batch: Batch, squared_errors: Tensor) -> None:
         self.sums.index_add_(0, batch.patches, squared_errors)

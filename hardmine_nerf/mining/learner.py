@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from hardmine_nerf.mining import rules
 from hardmine_nerf.mining.error_map import ErrorMap
 from hardmine_nerf.mining.hardness import STEPS_A_RECORD, HardnessMap
-from hardmine_nerf.mining.schedule import grid_update_at, phase_at
+from hardmine_nerf.mining.schedule import GRID_INTERVAL, YOUNG_STEPS, grid_update_at, phase_at
 from hardmine_nerf.mining.settings import MiningSettings
-from hardmine_nerf.ops.interface import Batch, Keep, PixelTable, Regularisers, Samples, Scores, Selection
+from hardmine_nerf.ops.interface import Batch, Keep, PixelTable, QueuedBackend, Regularisers, Samples, Scores, Selection
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.radiance.corrections import STEPS_AN_UPDATE, ViewCorrections
 from hardmine_nerf.radiance.optimizer import SparseAdam
@@ -26,7 +26,7 @@ class Scored(NamedTuple):
     batch: Batch
     samples: Samples
     scores: Scores
-    loss: float
+    loss: Tensor
 
 
 class Parts(NamedTuple):
@@ -45,75 +45,132 @@ class Learner(nn.Module):
         self.parts, self.settings, self.seed = parts, settings, seed
         self.table = parts.scene.space.table_to_scene(table)
         self.given_poses = self.table.poses
-        self.optimizer = SparseAdam(parts.scene.field, parts.scene.backend, settings.learning_rate)
+        backend = parts.scene.backend
+        self.optimizer = SparseAdam(parts.scene.field, backend, settings.learning_rate)
         self.error_map, self.rule = ErrorMap(len(table.corners)), rules.PaperRule()
         self.to(table.poses.device)
         self.steps, self.rays = 0, 2 * _MIN_RAYS
+        self._queue = backend if isinstance(backend, QueuedBackend) else None
         self._phase = phase_at(0, parts.scene.recipe)
-        self._poses_stale = parts.corrections.pose_mode != "off"
+        self._poses_stale = True
+        self._latest_samples = self._unwatched_steps = 0
+
+    def step(self, progress: float) -> tuple[Scored, Selection | None]:
+        """The stages below in a row, for a caller with no use for autograd."""
+        scored = self.score(self.draw(progress))
+        selection = self.select(scored)
+        if selection is not None:
+            self.parts.scene.field.weights.grad = self._backpropagate(scored, selection)
+        self.update()
+        return scored, selection
 
     def draw(self, progress: float) -> Batch:
-        """Also brings the schedules, the occupancy grid and the error map up to date."""
-        scene, corrections = self.parts.scene, self.parts.corrections
+        """Also brings the schedules, the occupancy grid, the error map and the poses up to date."""
+        scene = self.parts.scene
         self._phase = phase_at(progress, scene.recipe)
         scene.step, scene.active_levels = self._phase.step, self._phase.active_levels
         self._update_grid()
-        if self._poses_stale:
-            self.table, self._poses_stale = self.table._replace(poses=corrections.corrected(self.given_poses)), False
-        cumulative = None
-        if self.settings.mode == "combined":
-            if self.steps % self.error_map.steps_a_refresh == 0:
-                self.error_map.refresh()
-            cumulative = self.error_map.cumulative
-        batch = scene.backend.draw_rays(
-            self.table, cumulative, self.rays, float(scene.recipe.near), self._seed(_DRAWING)
-        )
-        return corrections.with_gains(batch)
+        self._update_corrections()
+        if self.settings.mode == "combined" and self.steps % self.error_map.steps_a_refresh == 0:
+            self.error_map.refresh()
+        return self._draw()
 
     def score(self, batch: Batch) -> Scored:
         """The pass without a graph."""
         scene = self.parts.scene
-        samples = scene.trace(
-            batch.rays, Keep.ACTIVATIONS if self.settings.mode == "off" else Keep.ENCODINGS, scene.step
-        )
+        keep = Keep.ACTIVATIONS if self.settings.mode == "off" else Keep.ENCODINGS
+        samples = scene.trace(batch.rays, keep, scene.step)
         regularisers = Regularisers(float(self._phase.distortion), float(scene.recipe.damping_distance))
         scores = scene.backend.score(samples, batch.targets, scene.step, regularisers)
-        # Rays differ widely in cost, so their number follows the samples that they bring.
-        wanted = self.settings.final_samples * self._phase.batch_share
-        growth = min(math.sqrt(wanted / max(len(scores.norms), 1)), 2)
-        self.rays = max(min(round(self.rays * growth), round(_MOST_RAYS_A_SAMPLE * wanted)), _MIN_RAYS)
-        return Scored(batch, samples, scores, float(scores.losses.mean()))
+        return Scored(batch, samples, scores, scores.losses.mean())
 
     def select(self, scored: Scored) -> Selection | None:
-        """None if the batch has nothing sound to teach. It then leaves no trace in any state."""
+        """None if the batch has nothing sound to teach. It then leaves no trace in what was learned."""
         batch, samples, scores, loss = scored
-        if not (math.isfinite(loss) and self.rule.observe(scores.norms)):
+        count = self._latest_samples = samples.total()
+        if self._queue is not None:
+            self._queue.make_room(samples)
+        # Rays differ widely in cost, so their number follows the samples that they bring.
+        wanted = self.settings.final_samples(loss.is_cuda) * self._phase.batch_share
+        growth = min(math.sqrt(wanted / max(count, 1)), 2)
+        self.rays = max(min(round(self.rays * growth), round(_MOST_RAYS_A_SAMPLE * wanted)), _MIN_RAYS)
+        steps, self._unwatched_steps = 1 + self._unwatched_steps, 0
+        if not (math.isfinite(loss) and self.rule.observe(scores.norms[:count], steps)):
             return None
-        scene = self.parts.scene
-        if self.settings.mode == "combined":
-            self.error_map.record(batch, scores.squared_errors)
         if self.steps % STEPS_A_RECORD == 0:
-            self.parts.hardness.record(batch.rays, samples, scores.norms, scene.space.contracted)
-        return rules.select(self.settings, self.rule, scene.backend, samples, scores, self._seed(_SELECTING))
+            self.parts.hardness.record(batch.rays, samples, scores.norms[:count], self.parts.scene.space.contracted)
+        return self._select(scored)
 
     def learn(self, scored: Scored, selection: Selection | None) -> Tensor:
         """A loss whose value is the pixel loss, and whose `backward` is the gradient pass on the selection."""
-        return _MinedLoss.apply(self.parts.scene.field.weights, self.parts, scored, selection)
+        return _MinedLoss.apply(self.parts.scene.field.weights, self._backpropagate, scored, selection)
 
     def update(self) -> None:
         """Applies the gradients that `backward` left, and ends the step."""
+        self._descend()
+        self.steps += 1
+
+    def run_unwatched(self, most: float) -> int:
+        """On a GPU, repeats the last step with new rays until the host has work to do, and says how often it did.
+
+        The host reads nothing in between, so the schedules and the number of rays stand still.
+        """
+        times = int(min(-self.steps % GRID_INTERVAL, most))
+        if self._queue is None or self.steps <= YOUNG_STEPS or times <= 0:
+            return 0
+
+        def step() -> None:
+            scored = self.score(self._draw())
+            self.parts.scene.field.weights.grad = self._backpropagate(scored, self._select(scored))
+            self._descend()
+
+        self._queue.repeat(step, times)
+        self.steps += times
+        self._unwatched_steps += times
+        return times
+
+    def _draw(self) -> Batch:
+        scene, cumulative = self.parts.scene, self.error_map.cumulative if self.settings.mode == "combined" else None
+        batch = scene.backend.draw_rays(
+            self.table, cumulative, self.rays, float(scene.recipe.near), self._seed(_DRAWING)
+        )
+        return self.parts.corrections.with_gains(batch)
+
+    def _select(self, scored: Scored) -> Selection:
+        batch, samples, scores, _ = scored
+        if self.settings.mode == "combined":
+            self.error_map.record(batch, scores.squared_errors)
+        backend, seed = self.parts.scene.backend, self._seed(_SELECTING)
+        return rules.select(self.settings, self.rule, backend, samples, scores, self._latest_samples, seed)
+
+    def _backpropagate(self, scored: Scored, selection: Selection) -> Tensor:
+        """Returns the weights' gradient, and leaves the others with their owners."""
+        (scene, corrections, _), (batch, samples, scores, _) = self.parts, scored
+        to_poses = corrections.pose_mode != "off"
+        gradient = scene.backend.backward(scene.field_params(), samples, scores.gradients, selection, to_poses)
+        scene.field.table_gradient = gradient.table
+        corrections.add_gain_gradients(batch, scores.by_gains)
+        if gradient.positions is not None:
+            contracted = scene.space.contracted
+            corrections.add_pose_gradients(batch, samples, selection.indices, gradient.positions, contracted)
+        return gradient.weights
+
+    def _descend(self) -> None:
         self.optimizer.param_groups[0]["lr"] = self.settings.learning_rate * self._phase.rate_share
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self.steps += 1
-        scene, corrections = self.parts.scene, self.parts.corrections
-        updates, rest = divmod(self.steps, STEPS_AN_UPDATE)
-        if rest == 0 and (corrections.exposure or corrections.pose_mode != "off"):
-            corrections.update(scene.backend, self.given_poses, self._phase.rate_share, updates)
-            self._poses_stale = corrections.pose_mode != "off"
 
     def _seed(self, purpose: int) -> int:
         return random_bits(2 * self.steps + purpose, self.seed)
+
+    def _update_corrections(self) -> None:
+        corrections, (updates, rest) = self.parts.corrections, divmod(self.steps, STEPS_AN_UPDATE)
+        if updates and rest == 0 and (corrections.exposure or corrections.pose_mode != "off"):
+            shares = self._phase.pose_rate_share, self._phase.rate_share
+            corrections.update(self.parts.scene.backend, self.given_poses, *shares, updates)
+            self._poses_stale = True
+        if self._poses_stale and corrections.pose_mode != "off":
+            self.table, self._poses_stale = self.table._replace(poses=corrections.corrected(self.given_poses)), False
 
     def _update_grid(self) -> None:
         scene = self.parts.scene
@@ -135,23 +192,14 @@ class Learner(nn.Module):
 
 class _MinedLoss(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, weights: Tensor, parts: Parts, scored: Scored, selection: Selection | None) -> Tensor:
-        ctx.step = (parts, scored, selection)
-        return weights.new_tensor(scored.loss)
+    def forward(ctx: Any, weights: Tensor, backpropagate: Any, scored: Scored, selection: Selection | None) -> Tensor:
+        ctx.step = (backpropagate, scored, selection)
+        return scored.loss.clone()
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, None, None, None]:
-        (scene, corrections, _), (batch, samples, scores, _), selection = ctx.step
+        backpropagate, scored, selection = ctx.step
         if selection is None:
             return None, None, None, None
-        selection = selection._replace(factors=selection.factors * upstream[0])
-        gradient = scene.backend.backward(
-            scene.field_params(), samples, scores.gradients, selection, corrections.pose_mode != "off"
-        )
-        scene.field.table_gradient = gradient.table
-        corrections.add_gain_gradients(batch, scores.by_gains * upstream[0])
-        if gradient.positions is not None:
-            corrections.add_pose_gradients(
-                batch, samples, selection.indices, gradient.positions, scene.space.contracted
-            )
-        return gradient.weights, None, None, None
+        scored = scored._replace(scores=scored.scores._replace(by_gains=scored.scores.by_gains * upstream[0]))
+        return backpropagate(scored, selection._replace(factors=selection.factors * upstream[0])), None, None, None

@@ -18,12 +18,17 @@ class PaperRule(nn.Module):
         self.tau = 1.0
         """Smoothed over steps."""
 
-    def observe(self, norms: Tensor) -> bool:
-        """False, with nothing changed, if there is nothing to learn: no scores, all zero, or any not finite."""
+    def observe(self, norms: Tensor, steps: int = 1) -> bool:
+        """False, with nothing changed, if there is nothing to learn: no scores, all zero, or any not finite.
+
+        The scores stand for those of `steps` steps.
+        """
         total = float(norms.sum())
         if not 0 < total < math.inf:
             return False
-        self.tau += 0.01 * (math.sqrt(len(norms)) * float(torch.linalg.vector_norm(norms / total)) - self.tau)
+        self.tau += (1 - 0.99**steps) * (
+            math.sqrt(len(norms)) * float(torch.linalg.vector_norm(norms / total)) - self.tau
+        )
         return True
 
     def count(self, scored: int) -> int:
@@ -37,16 +42,18 @@ class PaperRule(nn.Module):
 
 
 def select(
-    settings: MiningSettings, rule: PaperRule, backend: Backend, samples: Samples, scores: Scores, seed: int
+    settings: MiningSettings, rule: PaperRule, backend: Backend, samples: Samples, scores: Scores, count: int, seed: int
 ) -> Selection:
+    """`count` is the number of samples without their padding, or an estimate of it."""
     norms = scores.norms
     if settings.mode == "off" or (settings.mode != "paper" and settings.share == 1):
         return Selection(torch.arange(len(norms), device=norms.device), torch.ones_like(norms))
     if settings.mode == "paper":
-        return backend.select_count(norms, rule.count(len(norms)), seed)
+        return backend.select_count(norms, rule.count(count), seed)
     keys = None
     if settings.mode == "rays":
         # The root of a ray's loss grows as its gradient does.
         norms, keys = scores.losses.sqrt().index_select(0, samples.ray_indices), samples.ray_indices
-    selection = backend.select_by_chance(norms, keys, settings.share * len(norms), seed)
-    return selection if settings.reweight else selection._replace(factors=torch.ones_like(selection.factors))
+        norms = norms.nan_to_num_(0, 0) * (samples.deltas > 0)  # Padding has no length.
+    selection = backend.select_by_chance(norms, keys, settings.share * count, seed)
+    return selection if settings.reweight else selection._replace(factors=selection.factors.sign())

@@ -7,6 +7,7 @@ from hardmine_nerf.radiance.settings import Recipe
 
 class Phase(NamedTuple):
     rate_share: float
+    pose_rate_share: float
     batch_share: float
     step: float
     active_levels: int
@@ -23,6 +24,7 @@ def phase_at(progress: float, recipe: Recipe) -> Phase:
     first_levels = recipe.num_levels // 3 + 1
     return Phase(
         rate_share=0.02 + 0.98 * min(1.0, max(0.0, 2 * (1 - progress))),
+        pose_rate_share=ramp(0.1) ** 2 * 0.05 ** max(0.0, (progress - 0.2) / 0.8),
         batch_share=0.5 ** (1 - ramp(1.0)),
         step=2 / recipe.march_steps * 3 ** (1 - ramp(0.6)),
         active_levels=first_levels + int((recipe.num_levels - first_levels) * ramp(0.2)),
@@ -39,13 +41,13 @@ class GridUpdate(NamedTuple):
     decay: float
 
 
-_YOUNG_STEPS, _YOUNG_INTERVAL, _INTERVAL = 192, 16, 64
+YOUNG_STEPS, _YOUNG_INTERVAL, GRID_INTERVAL = 192, 16, 64
 
 
 def grid_update_at(step: int) -> GridUpdate | None:
     """Counted in steps, because it is steps that change the field. A young field changes fast, and has no detail."""
-    if step < _YOUNG_STEPS:
+    if step < YOUNG_STEPS:
         turn, rest = divmod(step, _YOUNG_INTERVAL)
         return None if rest or turn < 2 else GridUpdate(64, (1, 1 if turn == 2 else 4), turn, 0.5)
-    turn, rest = divmod(step, _INTERVAL)
+    turn, rest = divmod(step, GRID_INTERVAL)
     return None if rest else GridUpdate(128, (4, 32), turn, 0.8)

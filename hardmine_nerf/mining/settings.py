@@ -27,6 +27,5 @@ class MiningSettings:
             self, "pipeline.mining.", share=(0.001, 1), samples_per_step=(64, 1 << 22), learning_rate=(1e-8, 1)
         )
 
-    @property
-    def final_samples(self) -> int:
-        return self.samples_per_step or (10_000 if self.mode == "off" else 20_000)
+    def final_samples(self, on_gpu: bool) -> int:
+        return self.samples_per_step or (1 << 18 if on_gpu else 10_000) * (1 if self.mode == "off" else 2)

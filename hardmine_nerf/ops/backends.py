@@ -1,38 +1,119 @@
 """Picks the backend: the fastest one that agrees with plain torch on this machine."""
 
-from collections.abc import Callable
+import dataclasses
+import importlib.util
+import os
+import shutil
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal
 
+import torch
+
+from hardmine_nerf.ops import parity
 from hardmine_nerf.ops.interface import Backend
+from hardmine_nerf.ops.layout import FieldLayout
+from hardmine_nerf.ops.reference.backend import TorchBackend
 from hardmine_nerf.settings import InputError
 
-BackendName = Literal["auto", "cpu", "torch"]
+BackendName = Literal["auto", "cpu", "triton", "tcnn", "torch"]
+Say = Callable[[str], None]
+
+_REMEDIES = {
+    "cpu": "Try `pip install --upgrade numba`, or use --pipeline.model.backend torch, which is much slower",
+    "triton": "Run `hardmine-nerf doctor` to see what Triton lacks, or leave out the flag",
+    "tcnn": "It needs an NVIDIA GPU, tinycudann (conda-forge's tiny-cuda-nn) and nvcc for nerfacc. "
+    "Install those, or leave out the flag",
+}
 
 
-def choose_backend(name: BackendName, say: Callable[[str], None] = print) -> Backend:
-    """Checking a backend also compiles it, so that no later call, from whatever thread, meets the compiler."""
-    from hardmine_nerf.ops.reference.backend import TorchBackend
+def choose_backend(
+    name: BackendName, say: Say = print, device: torch.device | str | None = None, like: FieldLayout | None = None
+) -> Backend:
+    """Checking a backend also compiles it, so that no later call, from whatever thread, meets the compiler.
 
+    Args:
+        device: The one on offer; by default a GPU if there is one. The backend may still settle for the CPU.
+        like: A field whose networks the check should copy, as GPU kernels are compiled for their sizes.
+    """
+    device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if name == "torch":
-        say("Backend: torch (plain PyTorch), as asked.")
-        return TorchBackend()
+        say(f"Backend: torch (plain PyTorch) on {device}, as asked.")
+        return TorchBackend(device)
+    candidates = ["triton", "cpu"] if device.type == "cuda" else ["cpu"]
+    for candidate in candidates if name == "auto" else [name]:
+        try:
+            return (
+                _checked_cpu_backend(say) if candidate == "cpu" else _checked_gpu_backend(candidate, say, device, like)
+            )
+        except Exception as error:
+            cause = f"{type(error).__name__}: {str(error).strip()[-400:]}"
+            if name != "auto":
+                raise InputError(
+                    f"--pipeline.model.backend {name} can't run here ({cause}). {_REMEDIES[name]}"
+                ) from error
+            say(f"Warning: using a much slower backend, because the {candidate} backend failed ({cause}).")
+    return TorchBackend(device)
+
+
+@contextmanager
+def torch_beside(backend: Backend) -> Iterator[None]:
+    """Keeps torch to one thread beside the CPU kernels: after each operation, its idle threads spin on their cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1 if backend.name == "cpu" else threads)
     try:
-        return _checked_cpu_backend(say)
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        if name == "cpu":
-            raise InputError(
-                f"--pipeline.model.backend cpu can't run here ({cause}). "
-                "Try `pip install --upgrade numba`, or use --pipeline.model.backend torch, which is much slower."
-            ) from error
-        say(f"Warning: using the torch backend, which is much slower, because the cpu backend failed ({cause}).")
-        return TorchBackend()
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
-def _checked_cpu_backend(say: Callable[[str], None]) -> Backend:
+def triton_lacks() -> list[str]:
+    """All that keeps the triton backend from running here, each with its remedy."""
+    lacks = []
+    if not torch.cuda.is_available():
+        lacks.append("an NVIDIA GPU that torch can use (see that nvidia-smi works, and that torch is a CUDA build)")
+    elif torch.cuda.get_device_capability() < (7, 5):
+        lacks.append("a GPU of compute capability 7.5 or later")
+    if importlib.util.find_spec("triton") is None:
+        lacks.append("the triton package (torch's CUDA builds bring it on Linux; on Windows, use WSL 2)")
+    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        lacks.append("a C compiler for its launcher (apt-get install gcc)")
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        lacks.append("Python's headers (apt-get install python3-dev)")
+    return lacks
+
+
+def _checked_gpu_backend(name: str, say: Say, device: torch.device, like: FieldLayout | None) -> Backend:
+    if device.type != "cuda":
+        raise RuntimeError("there is no NVIDIA GPU in use")
+    backend: Backend
+    if name == "tcnn":
+        from hardmine_nerf.ops.tcnn import TcnnBackend
+
+        backend = TcnnBackend(device)
+    else:
+        if lacks := triton_lacks():
+            raise RuntimeError(f"it lacks {'; '.join(lacks)}")
+        from hardmine_nerf.ops.gpu.backend import TritonBackend
+
+        backend = TritonBackend(device)
+    say(f"Checking the {name} backend. The first time, its kernels take a few minutes to compile.")
+    small = parity.SMALL_LAYOUT
+    if like is not None:
+        small = dataclasses.replace(
+            small, num_levels=like.num_levels, width=like.width, colour_layers=like.colour_layers
+        )
+    for contracted in (False, True):
+        parity.check_all(backend, parity.make_problem(contracted, layout=small, device=device))
+    say(f"Backend: {name} on {torch.cuda.get_device_name(device)}; it agrees with plain PyTorch here.")
+    return backend
+
+
+def _checked_cpu_backend(say: Say) -> Backend:
     from numba.core import event
 
-    from hardmine_nerf.ops import parity
     from hardmine_nerf.ops.cpu.backend import CpuBackend
     from hardmine_nerf.ops.cpu.jit import cache_folder
 

@@ -4,13 +4,15 @@ Rays are in scene coordinates, where the region of interest is [-1, 1]^3. Positi
 holds that region or, for a contracted scene, all of space.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+import torch
 from jaxtyping import Float, Int, UInt8
 from torch import Tensor
 
-from hardmine_nerf.ops.layout import FieldLayout
+from hardmine_nerf.ops.layout import FEATURES, FieldLayout
 
 PATCH = 16
 """Training pixels are stored, and their error is tracked, in squares of this side."""
@@ -75,10 +77,18 @@ class Samples(NamedTuple):
     """The coordinate along the ray in which samples are evenly spaced."""
     deltas: Float[Tensor, " samples"]
     """The length of each sample's step, measured after contraction."""
-    evaluated: int
+    evaluated: int | Tensor
     """How many points went through the density network, dropped ones included."""
     saved: Any
     """The backend's own; good until its next trace that keeps something."""
+
+    def total(self) -> int:
+        """Without any padding."""
+        return sum(self.packed_info[-1].tolist()) if len(self.packed_info) else 0
+
+    def without_padding(self) -> "Samples":
+        total = self.total()
+        return self._replace(**{name: getattr(self, name)[:total] for name in self._fields[1:6]})
 
 
 class Targets(NamedTuple):
@@ -133,6 +143,12 @@ class RowGradient(NamedTuple):
     values: Float[Tensor, "lists capacity 4"]
     counts: Int[Tensor, " lists"]
 
+    @staticmethod
+    def of_all_rows(dense: Tensor) -> "RowGradient":
+        values = dense.view(1, -1, FEATURES)
+        rows = torch.arange(values.shape[1], dtype=torch.int32, device=values.device)
+        return RowGradient(rows[None], values, rows.new_full((1,), len(rows), dtype=torch.int64))
+
     def to_dense(self, table_rows: int) -> Float[Tensor, "rows 4"]:
         dense = self.values.new_zeros(table_rows, self.values.shape[-1])
         for rows, values, count in zip(self.rows, self.values, self.counts.tolist(), strict=True):
@@ -170,6 +186,9 @@ class PixelTable(NamedTuple):
     lattice: Float[Tensor, "nodes 8"]
     """Camera-space rays from the first pixel's centre to the last one's: origin, 0, direction, 0."""
 
+    def to(self, device: torch.device | str) -> "PixelTable":
+        return PixelTable(*(part.to(device) for part in self))
+
 
 class Batch(NamedTuple):
     rays: Rays
@@ -180,6 +199,8 @@ class Batch(NamedTuple):
 
 class Backend(Protocol):
     name: str
+    device: torch.device
+    half_precision: bool
 
     def draw_rays(self, table: PixelTable, cumulative: Tensor | None, count: int, near: float, seed: int) -> Batch:
         """Draws pixels, stratified over the patches' cumulative weights (int64), or evenly without them.
@@ -225,3 +246,18 @@ class Backend(Protocol):
 
     def pack_occupancy(self, densities: Tensor, threshold: float) -> Occupancy:
         """Marks the cells whose density reaches the threshold."""
+
+
+@runtime_checkable
+class QueuedBackend(Backend, Protocol):
+    """Its training operations only queue work on a device, and never wait for a result.
+
+    So the host can't know how long a list is. Samples, their scores and selections have a fixed capacity, and end
+    in zeros.
+    """
+
+    def make_room(self, samples: Samples) -> bool:
+        """Waits, and enlarges later traces' buffers if this one came near filling them. True if it did."""
+
+    def repeat(self, step: Callable[[], None], times: int) -> None:
+        """Replays the device's part of `step` with other random numbers each time, and waits for the end."""

@@ -52,10 +52,15 @@ class FieldLayout:
     width: int
     colour_layers: int
 
+    @property
+    def growth(self) -> float:
+        """From one level's resolution to the next."""
+        return (self.finest / self.coarsest) ** (1 / max(self.num_levels - 1, 1))
+
     @cached_property
     def levels(self) -> tuple[Level, ...]:
         # In float32, as tiny-cuda-nn does it: rounding can move the ceiling below.
-        growth = np.float32((self.finest / self.coarsest) ** (1 / max(self.num_levels - 1, 1)))
+        growth = np.float32(self.growth)
         limit = 1 << self.log2_table_size
         levels, first_row = [], 0
         for level in range(self.num_levels):

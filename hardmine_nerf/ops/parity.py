@@ -13,6 +13,7 @@ from hardmine_nerf.ops.interface import (
     Keep,
     Marching,
     PixelTable,
+    QueuedBackend,
     Rays,
     Regularisers,
     Samples,
@@ -39,7 +40,13 @@ class Problem(NamedTuple):
     seed: int
 
 
-def make_problem(contracted: bool, rays: int = 77, layout: FieldLayout = SMALL_LAYOUT, seed: int = 0) -> Problem:
+def make_problem(
+    contracted: bool,
+    rays: int = 77,
+    layout: FieldLayout = SMALL_LAYOUT,
+    seed: int = 0,
+    device: torch.device | str = "cpu",
+) -> Problem:
     """A rough field in a patchy grid, seen by two cameras: some rays turn opaque, some don't, and some are empty."""
     generator = torch.Generator().manual_seed(seed)
 
@@ -50,7 +57,9 @@ def make_problem(contracted: bool, rays: int = 77, layout: FieldLayout = SMALL_L
         return torch.randint(256, shape, generator=generator, dtype=torch.uint8)
 
     weights = spread(layout.num_weights) * 2 / layout.width**0.5
-    field = FieldParams(layout, spread(layout.table_rows, FEATURES) * 20, weights, layout.num_levels)
+    field = FieldParams(
+        layout, spread(layout.table_rows, FEATURES).to(device) * 20, weights.to(device), layout.num_levels
+    )
     blobs = torch.nn.functional.interpolate(spread(1, 1, 4, 4, 4), size=64)[0, 0] > 0
     lattice = torch.tensor([0, 0, 0, 0, 0, 0, -1, 0]) + spread(12, 8) * torch.tensor([0.1] * 4 + [0.8, 0.8, 0, 0])
     table = PixelTable(
@@ -63,9 +72,8 @@ def make_problem(contracted: bool, rays: int = 77, layout: FieldLayout = SMALL_L
         lenses=torch.tensor([[0, 2, 1, 2 * PATCH, PATCH], [6, 1, 2, PATCH, 2 * PATCH]]),
         lattice=lattice,
     )
-    return Problem(
-        field, spread(64, 64, 64) * 0.9 + 0.7 + blobs * 2 - 1, table, Marching(contracted, 0.017, 0.3, 0.01), rays, seed
-    )
+    densities = spread(64, 64, 64) * 0.9 + 0.7 + blobs * 2 - 1
+    return Problem(field, densities.to(device), table.to(device), Marching(contracted, 0.017, 0.3, 0.01), rays, seed)
 
 
 def check_all(backend: Backend, problem: Problem) -> None:
@@ -75,7 +83,7 @@ def check_all(backend: Backend, problem: Problem) -> None:
 
 
 def check_rays(backend: Backend, problem: Problem) -> None:
-    for cumulative in (None, torch.tensor([5, 5, 900, 1000])):
+    for cumulative in (None, torch.tensor([5, 5, 900, 1000], device=backend.device)):
         ours, twins = (
             b.draw_rays(problem.table, cumulative, problem.rays, 0.05, problem.seed) for b in (backend, _TWIN)
         )
@@ -87,16 +95,22 @@ def check_occupancy(backend: Backend, problem: Problem) -> None:
     _agree("packing the occupancy grid", ours[1:], twins[1:])
     probes, twin_probes = (b.probe_cells(problem.densities, 1.0, (128, 512), problem.seed) for b in (backend, _TWIN))
     _agree("probing cells", probes, twin_probes)
-    _agree("the density", *((b.log_density(problem.field, twin_probes[1]),) for b in (backend, _TWIN)))
+    densities = ((b.log_density(problem.field, twin_probes[1]),) for b in (backend, _TWIN))
+    _agree("the density", *densities, tolerance=1e-2 if backend.half_precision else 1e-4)
 
 
 def check_trace(backend: Backend, problem: Problem) -> None:
     ours, twins = trace_both(backend, problem, Keep.NOTHING)
-    _agree("marching and the field", ours[:6], twins[:6], tolerance=2e-3)
+    _agree(
+        "marching and the field",
+        ours.without_padding()[:6],
+        twins[:6],
+        tolerance=2e-2 if backend.half_precision else 2e-3,
+    )
 
 
 def check_compositing(backend: Backend, problem: Problem) -> None:
-    samples = trace_both(backend, problem, Keep.NOTHING)[0]
+    samples = trace_both(backend, problem, Keep.NOTHING)[0]._replace(saved=None)
     _agree("compositing", backend.composite(samples), _TWIN.composite(samples))
     targets = _TWIN.draw_rays(problem.table, None, problem.rays, 0.05, problem.seed).targets
     for gains in (None, 0.5 + targets.backgrounds.flip(0)):
@@ -105,11 +119,13 @@ def check_compositing(backend: Backend, problem: Problem) -> None:
 
 
 def check_selection(backend: Backend, problem: Problem) -> None:
-    scores = torch.randn(3 * problem.rays, generator=torch.Generator().manual_seed(problem.seed)).relu() ** 3
-    for keys in (None, torch.arange(len(scores), dtype=torch.int32) // 3):
-        _agree(
-            "selection", *(b.select_by_chance(scores, keys, len(scores) / 5, problem.seed) for b in (backend, _TWIN))
-        )
+    scores = (
+        torch.randn(3 * problem.rays, generator=torch.Generator().manual_seed(problem.seed)).relu().to(backend.device)
+        ** 3
+    )
+    for keys in (None, torch.arange(len(scores), dtype=torch.int32, device=backend.device) // 3):
+        ours, twins = (b.select_by_chance(scores, keys, len(scores) / 5, problem.seed) for b in (backend, _TWIN))
+        _agree("selection", tuple(part[ours.factors > 0] for part in ours), twins)
     _agree("selection", *(b.select_count(scores + 1e-6, len(scores) // 5, problem.seed) for b in (backend, _TWIN)))
 
 
@@ -117,18 +133,26 @@ def check_learning(backend: Backend, problem: Problem) -> None:
     field, generator = problem.field, torch.Generator().manual_seed(problem.seed)
     for keep in (Keep.ENCODINGS, Keep.ACTIVATIONS):
         ours, twins = trace_both(backend, problem, keep)
-        upstream = torch.randn(twins.logits.shape, generator=generator)
+        # As small as a real batch's, which half precision can't hold unscaled.
+        upstream = torch.randn(twins.logits.shape, generator=generator).to(backend.device) * 1e-7
         chosen = (torch.rand(len(upstream), generator=generator) < 0.7).nonzero()[:, 0]
-        selection = Selection(chosen, 1 + torch.rand(len(chosen), generator=generator))
+        selection = Selection(
+            chosen.to(backend.device), 1 + torch.rand(len(chosen), generator=generator).to(backend.device)
+        )
         gradient = backend.backward(field, ours, upstream, selection, True)
         twin_gradient = _TWIN.backward(field, twins, upstream, selection, True)
         dense = ((each.table.to_dense(len(field.table)), *each[1:]) for each in (gradient, twin_gradient))
         # A ReLU input that rounds to the other side of zero changes one sample's gradient outright.
-        _agree("the field's gradient", *dense, tolerance=2e-2)
-    moments = torch.rand(len(field.table), 2 * FEATURES, generator=generator)
+        _agree("the field's gradient", *dense, tolerance=0.15 if backend.half_precision else 2e-2)
+    moments = torch.rand(len(field.table), 2 * FEATURES, generator=generator).to(backend.device)
     results = [(field.table.clone(), moments.clone()) for _ in range(2)]
     for each, (values, each_moments) in zip((backend, _TWIN), results, strict=True):
-        each.adam(values, each_moments, gradient.table, AdamStep(0.5, 0.9, 0.99, 1e-15))
+        each.adam(
+            values,
+            each_moments,
+            gradient.table._replace(values=gradient.table.values * 1e7),
+            AdamStep(0.5, 0.9, 0.99, 1e-15),
+        )
     _agree("Adam", *results)
 
 
@@ -139,11 +163,11 @@ def trace_both(backend: Backend, problem: Problem, keep: Keep) -> tuple[Samples,
 
     def trace(rays: Rays) -> tuple[Samples, Samples]:
         ours, twins = (b.trace(problem.field, occupancy, problem.marching, rays, keep) for b in (backend, _TWIN))
-        return ours, twins
+        return trace(rays) if isinstance(backend, QueuedBackend) and keep and backend.make_room(ours) else (ours, twins)
 
     ours, twins = trace(rays)
     differ = ours.packed_info[:, 1] != twins.packed_info[:, 1]
-    if differ.sum() > 1 + problem.rays // 100:
+    if differ.sum() > (2 + problem.rays // 8 if backend.half_precision else 1 + problem.rays // 100):
         raise Disagreement(
             f"marching gives other sample counts than plain torch on {int(differ.sum())} of {len(differ)} rays"
         )

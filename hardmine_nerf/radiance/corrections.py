@@ -6,15 +6,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from hardmine_nerf.ops.interface import Backend, Batch, Samples
-from hardmine_nerf.radiance.optimizer import adam_step, all_rows
+from hardmine_nerf.ops.interface import Backend, Batch, RowGradient, Samples
+from hardmine_nerf.radiance.optimizer import adam_step
 
 PoseMode = Literal["off", "SO3xR3", "SE3"]
 
 STEPS_AN_UPDATE = 8
 """A view gets only a few rays a step, so its gradient is summed over several."""
 _SHIFT, _TURN, _LOG_GAIN = range(3)
-_RATES = (1e-3, 5e-4, 3e-3)
+_SHIFT_RATE, _TURN_RATE, _GAIN_RATE = 4e-4, 2e-4, 3e-3
 
 
 class ViewCorrections(nn.Module):
@@ -74,9 +74,13 @@ class ViewCorrections(nn.Module):
         for column in range(3):  # Torch adds single columns several times faster than short rows.
             self.gradients[part, :, column].index_add_(0, views, gradients[:, column])
 
-    def update(self, backend: Backend, poses: Float[Tensor, "views 3 4"], rate_share: float, updates: int) -> None:
-        for values, moments, gradients, rate in zip(self.values, self.moments, self.gradients, _RATES, strict=True):
-            backend.adam(values, moments, all_rows(gradients), adam_step(rate * rate_share, updates))
+    def update(
+        self, backend: Backend, poses: Float[Tensor, "views 3 4"], pose_share: float, gain_share: float, updates: int
+    ) -> None:
+        """The shares are of the full learning rates."""
+        rates = (_SHIFT_RATE * pose_share, _TURN_RATE * pose_share, _GAIN_RATE * gain_share)
+        for values, moments, gradients, rate in zip(self.values, self.moments, self.gradients, rates, strict=True):
+            backend.adam(values, moments, RowGradient.of_all_rows(gradients), adam_step(rate, updates))
         self.gradients.zero_()
         self.values[_LOG_GAIN] -= self.values[_LOG_GAIN].mean(0)
         if self.pose_mode != "off":

@@ -17,17 +17,16 @@ class OccupancyGrid(nn.Module):
     """Each cell holds a decaying maximum of the densities probed in it, indexed [z, y, x]."""
 
     densities: Tensor
-    threshold: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("densities", torch.zeros((FIRST_RESOLUTION,) * 3))
-        self.register_buffer("threshold", torch.zeros(()))
+        self.threshold = 0.0
         self._packed: Occupancy | None = None
 
     def packed(self, backend: Backend) -> Occupancy:
         if self._packed is None:
-            self._packed = backend.pack_occupancy(self.densities, float(self.threshold))
+            self._packed = backend.pack_occupancy(self.densities, self.threshold)
         return self._packed
 
     def restrict_to(self, seen: Tensor) -> None:
@@ -43,13 +42,19 @@ class OccupancyGrid(nn.Module):
         self, backend: Backend, field: FieldParams, periods: tuple[int, int], turn: int, decay: float, limit: float
     ) -> None:
         """Cells below `limit` are emptied, but never those above the mean, so that a faint young field survives."""
-        cells, positions = backend.probe_cells(self.densities, float(self.threshold), periods, turn)
+        cells, positions = backend.probe_cells(self.densities, self.threshold, periods, turn)
         probed = backend.log_density(field, positions).nan_to_num_(0).clamp_(-MAX_LOG_DENSITY, MAX_LOG_DENSITY).exp_()
         flat = self.densities.view(-1)
         flat[cells] = probed.maximum(flat[cells] * decay)
         if self.threshold < limit:
-            self.threshold.fill_(min(limit, float(flat[flat >= 0].mean().nan_to_num())))
+            self.threshold = min(limit, float(flat[flat >= 0].mean().nan_to_num()))
         self._packed = None
+
+    def get_extra_state(self) -> float:
+        return self.threshold
+
+    def set_extra_state(self, state: float) -> None:
+        self.threshold = state
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         if (saved := state_dict.get(f"{prefix}densities")) is not None:

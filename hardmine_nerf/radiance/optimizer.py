@@ -19,13 +19,6 @@ def adam_step(rate: float, steps: int) -> AdamStep:
     return AdamStep(rate * math.sqrt(1 - BETAS[1] ** steps) / (1 - BETAS[0] ** steps), *BETAS, EPSILON)
 
 
-def all_rows(gradient: torch.Tensor) -> RowGradient:
-    """A dense gradient as a list of every row."""
-    values = gradient.view(1, -1, FEATURES)
-    rows = torch.arange(values.shape[1], dtype=torch.int32, device=values.device)
-    return RowGradient(rows[None], values, torch.tensor([len(rows)]))
-
-
 class SparseAdam(torch.optim.Optimizer):
     """A value whose gradient is zero or not finite is skipped, moments too.
 
@@ -50,7 +43,7 @@ class SparseAdam(torch.optim.Optimizer):
         if field.table_gradient is None or field.weights.grad is None:
             return
         group["steps"] += 1
-        step, by_weights = adam_step(group["lr"], group["steps"]), all_rows(field.weights.grad)
+        step, by_weights = adam_step(group["lr"], group["steps"]), RowGradient.of_all_rows(field.weights.grad)
         for values, gradient in ((field.table, field.table_gradient), (field.weights, by_weights)):
             self._backend.adam(values.detach().view(-1, FEATURES), self.state[values]["moments"], gradient, step)
 

@@ -51,7 +51,7 @@ def render(
     points = origins + depths[:, None] * directions
     normals, hits = torch.zeros_like(points), seen.nonzero()[:, 0]
     normals[hits] = _normals(scene, points[hits])
-    evaluated = samples.evaluated + len(_TETRAHEDRON) * len(hits)
+    evaluated = int(samples.evaluated) + len(_TETRAHEDRON) * len(hits)
     return Picture(colours, opacities, depths * radius, normals, to_unit_cube(space.contracted, points), evaluated)
 
 

@@ -24,7 +24,7 @@ class Scene(nn.Module):
     def __init__(self, settings: SceneSettings, space: SceneSpace, backend: Backend, seed: int) -> None:
         super().__init__()
         self.settings, self.space, self.backend = settings, space, backend
-        self.recipe = settings.recipe(space.contracted)
+        self.recipe = settings.recipe(space.contracted, backend.device.type == "cuda")
         self.field = HashField(field_layout(self.recipe), torch.Generator().manual_seed(seed))
         self.grid = OccupancyGrid()
         # Training starts coarser than this.
@@ -34,7 +34,7 @@ class Scene(nn.Module):
         return self.field.params(self.active_levels)
 
     def trace(self, rays: Rays, keep: Keep, step: float) -> Samples:
-        marching = Marching(self.space.contracted, step, _FAINT_SHARE * float(self.grid.threshold), MIN_TRANSMITTANCE)
+        marching = Marching(self.space.contracted, step, _FAINT_SHARE * self.grid.threshold, MIN_TRANSMITTANCE)
         return self.backend.trace(self.field_params(), self.grid.packed(self.backend), marching, rays, keep)
 
     def get_extra_state(self) -> dict[str, Any]:

@@ -30,6 +30,9 @@ class Recipe(NamedTuple):
 BOUNDED = Recipe(8, 19, 1024, 64, 2, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=3.0)
 UNBOUNDED = Recipe(8, 19, 2048, 64, 2, 128, near=0.2, distortion=2e-3, damping_distance=2.0, empty_density=1.0)
 COARSEST = 32
+# A GPU takes far more samples in its run. These follow Instant-NGP's paper, and were not tuned on one.
+_GPU_BOUNDED = BOUNDED._replace(finest=2048, march_steps=768)
+_GPU_UNBOUNDED = UNBOUNDED._replace(log2_table_size=20, finest=8192, march_steps=384)
 
 
 @dataclass
@@ -78,8 +81,9 @@ class SceneSettings:
         }
         return {name: value for name, value in chosen.items() if value is not None}
 
-    def recipe(self, contracted: bool) -> Recipe:
-        return (UNBOUNDED if contracted else BOUNDED)._replace(**self.overrides())  # type: ignore[arg-type]
+    def recipe(self, contracted: bool, on_gpu: bool) -> Recipe:
+        bounded, unbounded = (_GPU_BOUNDED, _GPU_UNBOUNDED) if on_gpu else (BOUNDED, UNBOUNDED)
+        return (unbounded if contracted else bounded)._replace(**self.overrides())  # type: ignore[arg-type]
 
 
 def field_layout(recipe: Recipe) -> FieldLayout:

@@ -104,10 +104,12 @@ class HardmineDataManager(VanillaDataManager):
             if masks:
                 raise InputError(f"The masks hide everything, starting with {masks[0]}. White marks the pixels to use")
             raise InputError(f"Every training image is wholly transparent, starting with {dataset.image_filenames[0]}")
-        return PixelTable(*(part.to(self.device) for part in table))
+        return table.to(self.device)
 
     def _check_memory(self, needed: int) -> None:
         free = available_memory() - _SPARE_BYTES
+        if torch.device(self.device).type == "cuda":
+            free = min(free, torch.cuda.mem_get_info(self.device)[0] - _SPARE_BYTES)
         if needed > free:
             factor = self.config.camera_res_scale_factor * (max(free, 0) / needed) ** 0.5
             raise InputError(

@@ -16,14 +16,13 @@ from torch import Tensor
 
 from hardmine_nerf.mining.hardness import HardnessMap
 from hardmine_nerf.mining.learner import Parts
-from hardmine_nerf.ops.backends import choose_backend
+from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.radiance.corrections import PoseMode, ViewCorrections
 from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.radiance.space import SceneSpace
 from hardmine_nerf.settings import require_ranges
-from hardmine_nerf.studio.errors import say
 from hardmine_nerf.studio.metrics import ImageScorer, psnr
 
 
@@ -75,10 +74,10 @@ class HardmineModel(Model):
         self.background = torch.ones(3)
         self._scorer, self._lock = ImageScorer(), threading.Lock()
 
-    def build(self, space: SceneSpace, background: Tensor, seed: int) -> None:
+    def build(self, space: SceneSpace, background: Tensor, backend: Backend, seed: int) -> None:
         """The pipeline calls this once it has seen the capture, which Nerfstudio doesn't show to a model."""
         self.background = background
-        self.scene = Scene(self.config, space, choose_backend(self.config.backend, say), seed)
+        self.scene = Scene(self.config, space, backend, seed)
         self.corrections = ViewCorrections(
             self.num_train_data, self.config.camera_optimizer.mode, self.config.learn_exposure
         )

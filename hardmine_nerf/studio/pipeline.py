@@ -8,7 +8,11 @@ import torch
 from hardmine_nerf.mining.budget import Budget
 from hardmine_nerf.mining.learner import Learner
 from hardmine_nerf.mining.settings import MiningSettings
+from hardmine_nerf.ops.backends import choose_backend
+from hardmine_nerf.ops.interface import Backend
+from hardmine_nerf.radiance.settings import SceneSettings, field_layout
 from hardmine_nerf.radiance.space import SceneSpace, fit_space
+from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio import checkpoints
 from hardmine_nerf.studio.base_pipeline import CarefulPipeline, CarefulPipelineConfig
 from hardmine_nerf.studio.datamanager import run_seed
@@ -26,6 +30,18 @@ class HardminePipelineConfig(CarefulPipelineConfig):
     mining: MiningSettings = field(default_factory=MiningSettings)
 
 
+def backend_for(settings: SceneSettings, device: str | torch.device, trains: bool) -> Backend:
+    """A run that named a GPU backend still opens on a machine without one."""
+    like = field_layout(settings.recipe(contracted=False, on_gpu=True))
+    try:
+        return choose_backend(settings.backend, say, device, like)
+    except InputError:
+        if trains:
+            raise
+        say(f"This run was trained with the {settings.backend} backend, which can't run here.")
+        return choose_backend("auto", say, device, like)
+
+
 class HardminePipeline(CarefulPipeline):
     """With `test_mode` "val" it can train. Otherwise it loads no pixels, and a checkpoint supplies the space."""
 
@@ -33,15 +49,13 @@ class HardminePipeline(CarefulPipeline):
     model: HardmineModel
 
     def __init__(self, config: HardminePipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
-        if config.model.backend != "torch" and torch.device(device).type != "cpu":
-            say("Running on the CPU, where the fast kernels are. --pipeline.model.backend torch would use the GPU.")
-            device = "cpu"
-        super().__init__(config, device, **kwargs)
+        backend = backend_for(config.model, device, trains=kwargs.get("test_mode", "val") == "val")
+        super().__init__(config, backend.device, **kwargs)
         self.budget, self.figures = Budget(), Figures()
         seed = run_seed()
         table = self.datamanager.pixel_table if self.test_mode == "val" else None
         space = SceneSpace((0, 0, 0), 1, False) if table is None else fit_space(table, config.model.space)
-        self.model.build(space, self.datamanager.train_dataset.background(), seed)
+        self.model.build(space, self.datamanager.train_dataset.background(), backend, seed)
         self.learner = None if table is None else Learner(self.model.parts, table, config.mining, seed)
         if self.learner is not None:
             self.mining = FiguresPanel()

@@ -40,20 +40,20 @@ class Figures:
 
     def __init__(self) -> None:
         self.latest: dict[str, float] = {}
-        self.total_samples = 0
+        self.total_samples = self._latest_step = 0
         self._sums: dict[str, float] = defaultdict(float)
         self._start = Budget()
 
     def add(self, scored: Scored, selection: Selection | None, tau: float, budget: Budget) -> None:
         """`budget` does not yet count this step."""
         sums, start = self._sums, self._start
-        if sums and (budget.steps % _STEPS_A_READING == 0 or not self.latest):
+        if sums and (budget.steps - start.steps >= _STEPS_A_READING or not self.latest):
             seconds, gained = budget.seconds - start.seconds, budget.progress - start.progress
             self.latest = {
                 "psnr": psnr(sums["error"] / max(sums["rays"], 1)),
                 "share_kept": sums["kept"] / max(sums["samples"], 1),
                 "tau": tau,
-                "samples_per_second": sums["samples"] / seconds,
+                "samples_per_second": sums["samples"] / sums["steps"] * (budget.steps - start.steps) / seconds,
                 "samples_per_ray": sums["samples"] / max(sums["rays"], 1),
                 "peak_memory_mb": peak_memory_mb(),
                 "progress": budget.progress,
@@ -62,12 +62,15 @@ class Figures:
             sums.clear()
         if not sums:
             self._start = Budget(**vars(budget))
-        scores = scored.scores
-        self.total_samples += len(scores.norms)
-        sums["samples"] += len(scores.norms)
+        scores, samples = scored.scores, scored.samples.total()
+        # On a GPU, a step stands for those that went by unseen since the last.
+        self.total_samples += samples * (budget.steps - self._latest_step if self._latest_step else 1)
+        self._latest_step = budget.steps
+        sums["steps"] += 1
+        sums["samples"] += samples
         sums["rays"] += len(scores.losses)
         if selection is not None:
-            sums["kept"] += len(selection.indices)
+            sums["kept"] += min(int(selection.factors.count_nonzero()), samples)
             sums["error"] += float(scores.squared_errors.sum())
 
 

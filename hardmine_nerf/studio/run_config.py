@@ -38,6 +38,7 @@ class CarefulRunConfig(TrainerConfig):
         require_ranges(self.logging, "logging.", steps_per_log=(1, math.inf))
         require_ranges(self.machine, "machine.", seed=(0, 2**32 - 1))
         for name in ("num_devices", "num_machines"):
+            # Nerfstudio's DDP would never see the table's sparse gradient.
             require(
                 self.machine, "machine.", name, getattr(self.machine, name) == 1, "1, as training runs in one process"
             )

@@ -10,7 +10,8 @@ import torch
 from nerfstudio.engine.trainer import Trainer
 from nerfstudio.utils import writer
 
-from hardmine_nerf.mining.budget import Budget
+from hardmine_nerf.mining.budget import DEFAULT_GPU_STEPS, DEFAULT_STEPS, Budget
+from hardmine_nerf.ops.backends import torch_beside
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio import checkpoints
 from hardmine_nerf.studio.errors import explained, quiet_known_warnings, say
@@ -102,8 +103,8 @@ class CarefulTrainer(Trainer):
             say(f"Warning: {problem}. Training goes on, and will try again.")
 
     def train_iteration(self, step: int) -> Any:
+        self._done_steps += 1
         result = self.take_step(step)
-        self._done_steps = step + 1
         self.stop_training = self.stop_training or self._interrupted
         return result
 
@@ -161,7 +162,8 @@ class HardmineTrainer(CarefulTrainer):
     pipeline: HardminePipeline
 
     def setup_optimizers(self) -> Any:
-        self.pipeline.budget = Budget(self.config.max_num_iterations, self.config.max_seconds)
+        default = DEFAULT_GPU_STEPS if self.pipeline.device.type == "cuda" else DEFAULT_STEPS
+        self.pipeline.budget = Budget(self.config.max_num_iterations, self.config.max_seconds, default_steps=default)
         optimizers = super().setup_optimizers()
         assert self.pipeline.learner is not None
         optimizers.optimizers["field"] = self.pipeline.learner.optimizer
@@ -178,6 +180,10 @@ class HardmineTrainer(CarefulTrainer):
             saved.max_steps, saved.max_seconds = asked.max_steps, asked.max_seconds
         self.pipeline.budget = saved
 
+    def train(self) -> None:
+        with torch_beside(self.pipeline.model.scene.backend):
+            super().train()
+
     def steps_left(self) -> int:
         return _ENDLESS if self.pipeline.budget.progress < 1 else 0
 
@@ -188,10 +194,15 @@ class HardmineTrainer(CarefulTrainer):
         """The stock step would skip the table's optimizer, as the table has no dense gradient."""
         pipeline = self.pipeline
         assert pipeline.learner is not None
-        with pipeline.budget.spend_step():
+        budget = pipeline.budget
+        with budget.clock():
             _, losses, figures = pipeline.get_train_loss_dict(step)
             losses["rgb_loss"].backward()
             pipeline.learner.update()
+            unwatched = pipeline.learner.run_unwatched(budget.step_limit - budget.steps - 1)
+        self._done_steps = budget.steps = budget.steps + 1 + unwatched
+        if unwatched and self.config.steps_per_save and budget.steps % self.config.steps_per_save <= unwatched:
+            self.save_checkpoint(step)  # The stock loop counts iterations, each of which is now many steps.
         pipeline.mining.show(figures)
         # The stock loggers take the time left from this.
         writer.GLOBAL_BUFFER["max_iter"] = round(pipeline.budget.steps / pipeline.budget.progress)

@@ -56,7 +56,7 @@ def _empty(*shape: int, dtype: Any = np.float32) -> Any:
 class CpuBackend:
     """See `interface.Backend`. An instance owns its scratch space, so it serves one caller at a time."""
 
-    name = "cpu"
+    name, device, half_precision = "cpu", torch.device("cpu"), False
 
     def __init__(self, num_threads: int | None = None) -> None:
         self.threads = num_threads or threads.default_threads()

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
-from hardmine_nerf.ops.formulas import LAST_POSITION, THRESHOLD_ROUNDS
+from hardmine_nerf.ops.formulas import LAST_POSITION, THRESHOLD_ROUNDS, harmonics
 from hardmine_nerf.ops.interface import (
     COARSE_CELLS,
     AdamStep,
@@ -19,13 +20,14 @@ from hardmine_nerf.ops.interface import (
     Samples,
     Selection,
 )
+from hardmine_nerf.ops.layout import Mlp
 from hardmine_nerf.ops.noise import random_bits, uniform
-from hardmine_nerf.ops.reference import compositing, pixels
-from hardmine_nerf.ops.reference.field import geometry, shade
+from hardmine_nerf.ops.reference import pixels
+from hardmine_nerf.ops.reference.compositing import Compositing, density
+from hardmine_nerf.ops.reference.field import encode, run_mlp
 from hardmine_nerf.ops.reference.marching import Candidates, march, ranks
 
 _FIRST_WAVE = 8
-_POINTS_A_CHUNK = 1 << 15
 
 
 class _Saved(NamedTuple):
@@ -33,32 +35,51 @@ class _Saved(NamedTuple):
     directions: Tensor
 
 
-class TorchBackend:
+class TorchBackend(Compositing):
     """See `interface.Backend`. It keeps no activations: the gradient pass always runs the field again."""
 
-    name = "torch"
+    name, half_precision, points_a_chunk = "torch", False, 1 << 15
     draw_rays = staticmethod(pixels.draw_rays)
-    composite = staticmethod(compositing.composite)
-    score = staticmethod(compositing.score)
+
+    def __init__(self, device: torch.device | str = "cpu") -> None:
+        self.device = torch.device(device)
+
+    def march(self, occupancy: Occupancy, marching: Marching, rays: Rays) -> Candidates:
+        return march(occupancy, marching, rays)
+
+    def encode(self, field: FieldParams, positions: Tensor) -> Tensor:
+        return encode(field, positions)
+
+    def run_mlp(self, mlp: Mlp, weights: Tensor, values: Tensor) -> Tensor:
+        return run_mlp(mlp, weights, values)
+
+    def geometry(self, field: FieldParams, positions: Tensor) -> Float[Tensor, "samples 16"]:
+        """The density network's outputs, of which the first is the log-density."""
+        return self.run_mlp(field.layout.density_mlp, field.weights, self.encode(field, positions))
+
+    def shade(self, field: FieldParams, features: Tensor, directions: Tensor) -> Float[Tensor, "samples 4"]:
+        """The logits of samples with the given `geometry`."""
+        inputs = torch.cat([features, torch.stack(harmonics(*directions.unbind(1)), 1)], 1)
+        return torch.cat([self.run_mlp(field.layout.colour_mlp, field.weights, inputs)[:, :3], features[:, :1]], 1)
 
     @torch.no_grad()
     def trace(self, field: FieldParams, occupancy: Occupancy, marching: Marching, rays: Rays, keep: Keep) -> Samples:
-        found = march(occupancy, marching, rays)
+        found = self.march(occupancy, marching, rays)
         places, owners = ranks(found.ray_indices), found.ray_indices
         logits, kept = found.deltas.new_zeros(len(owners), 4), torch.zeros_like(owners, dtype=torch.bool)
         depths = torch.zeros_like(rays.nears)
         waiting, evaluated, wave_end = torch.arange(len(owners), device=owners.device), 0, _FIRST_WAVE
         # In waves of doubling length, so that little behind a surface is evaluated.
         while len(waiting):
-            for wave in waiting[places[waiting] < wave_end].split(_POINTS_A_CHUNK):
-                features = geometry(field, found.positions[wave])
-                densities = compositing.density(features[:, 0])
+            for wave in waiting[places[waiting] < wave_end].split(self.points_a_chunk):
+                features = self.geometry(field, found.positions[wave])
+                densities = density(features[:, 0])
                 dense = ~(densities < marching.min_density)
                 thickness = densities * found.deltas[wave] * dense
-                in_front = depths[owners[wave]] + compositing.sum_in_front(thickness, owners[wave])
+                in_front = depths[owners[wave]] + self.sum_in_front(thickness, owners[wave])
                 seen = dense & ~((-in_front).exp() < marching.min_transmittance)
                 kept[wave] = seen
-                logits[wave[seen]] = shade(field, features[seen], rays.directions[owners[wave[seen]]])
+                logits[wave[seen]] = self.shade(field, features[seen], rays.directions[owners[wave[seen]]])
                 depths.index_add_(0, owners[wave], thickness)
                 evaluated += len(wave)
             alive = (-depths).exp() >= marching.min_transmittance
@@ -93,11 +114,11 @@ class TorchBackend:
         table, weights = field.table.detach().requires_grad_(), field.weights.detach().requires_grad_()
         field, chosen = field._replace(table=table, weights=weights), selection.indices
         positions = samples.saved.positions[chosen].requires_grad_(to_positions)
-        logits = shade(field, geometry(field, positions), samples.saved.directions[chosen])
+        logits = self.shade(field, self.geometry(field, positions), samples.saved.directions[chosen])
         logits.backward(gradients[chosen] * selection.factors[:, None])
         assert table.grad is not None and weights.grad is not None
         rows = table.grad.any(1).nonzero()[:, 0]
-        by_rows = RowGradient(rows[None].int(), table.grad[rows][None], torch.tensor([len(rows)]))
+        by_rows = RowGradient(rows[None].int(), table.grad[rows][None], rows.new_full((1,), len(rows)))
         return FieldGradient(by_rows, weights.grad, positions.grad)
 
     @torch.no_grad()
@@ -112,8 +133,8 @@ class TorchBackend:
 
     @torch.no_grad()
     def log_density(self, field: FieldParams, positions: Tensor) -> Tensor:
-        chunks = positions.nan_to_num(0).clamp(0, LAST_POSITION).split(_POINTS_A_CHUNK)
-        return torch.cat([geometry(field, chunk)[:, 0] for chunk in chunks])
+        chunks = positions.nan_to_num(0).clamp(0, LAST_POSITION).split(self.points_a_chunk)
+        return torch.cat([self.geometry(field, chunk)[:, 0] for chunk in chunks])
 
     def probe_cells(
         self, densities: Tensor, threshold: float, periods: tuple[int, int], turn: int
@@ -127,5 +148,9 @@ class TorchBackend:
     def pack_occupancy(self, densities: Tensor, threshold: float) -> Occupancy:
         occupied = densities >= threshold
         bits = (occupied.view(-1, 8) << torch.arange(8, device=densities.device)).sum(1).to(torch.uint8)
-        coarse = torch.max_pool3d(occupied[None].float(), len(densities) // COARSE_CELLS)
-        return Occupancy(len(densities), bits, torch.max_pool3d(coarse, 3, 1, 1)[0].to(torch.uint8))
+        return Occupancy(len(densities), bits, nearby_cells(occupied))
+
+
+def nearby_cells(occupied: Tensor) -> Tensor:
+    coarse = torch.max_pool3d(occupied[None].float(), len(occupied) // COARSE_CELLS)
+    return torch.max_pool3d(coarse, 3, 1, 1)[0].to(torch.uint8)

@@ -14,61 +14,65 @@ def density(log_density: Tensor) -> Tensor:
     return (log_density.detach().clamp(max=MAX_LOG_DENSITY) + (log_density - log_density.detach())).exp()
 
 
-def sum_in_front(values: Float[Tensor, " samples"], ray_indices: Tensor) -> Float[Tensor, " samples"]:
-    """Each ray has its own row: one running sum over all rays would drown small values in rounding."""
-    if len(values) == 0:
-        return values
-    rows, columns = torch.unique_consecutive(ray_indices, return_inverse=True)[1], ranks(ray_indices)
-    padded = values.new_zeros(int(rows[-1]) + 1, int(columns.max()) + 2)
-    return padded.index_put((rows, columns + 1), values).cumsum(1)[rows, columns]
-
-
 def sum_by_ray(values: Tensor, samples: Samples) -> Tensor:
     return values.new_zeros(len(samples.packed_info), *values.shape[1:]).index_add(0, samples.ray_indices, values)
 
 
-def sample_weights(samples: Samples) -> Float[Tensor, " samples"]:
-    thickness = density(samples.logits[:, 3]) * samples.deltas
-    return (-sum_in_front(thickness, samples.ray_indices)).exp() * -torch.expm1(-thickness)
+class Compositing:
+    """A subclass may bring its own scan along rays."""
+
+    def sum_in_front(self, values: Float[Tensor, " samples"], ray_indices: Tensor) -> Float[Tensor, " samples"]:
+        """Each ray has its own row: one running sum over all rays would drown small values in rounding."""
+        if len(values) == 0:
+            return values
+        rows, columns = torch.unique_consecutive(ray_indices, return_inverse=True)[1], ranks(ray_indices)
+        padded = values.new_zeros(int(rows[-1]) + 1, int(columns.max()) + 2)
+        return padded.index_put((rows, columns + 1), values).cumsum(1)[rows, columns]
+
+    def sample_weights(self, samples: Samples) -> Float[Tensor, " samples"]:
+        thickness = density(samples.logits[:, 3]) * samples.deltas
+        return (-self.sum_in_front(thickness, samples.ray_indices)).exp() * -torch.expm1(-thickness)
+
+    def composite(self, samples: Samples) -> Rendering:
+        weights = self.sample_weights(samples)
+        colours, opacities = _light(samples, weights)
+        indices = samples.ray_indices.long()
+        reached = 2 * (self.sum_in_front(weights, samples.ray_indices) + weights) >= opacities[indices]
+        depths = torch.zeros_like(opacities).scatter_reduce(
+            0, indices[reached], samples.distances[reached], "amin", include_self=False
+        )
+        return Rendering(colours, opacities, depths)
+
+    def distortion(self, samples: Samples, weights: Tensor, step: float) -> Float[Tensor, " rays"]:
+        """The sum over pairs of w_i w_j |s_i - s_j|, and each step's spread within itself."""
+        indices, spacings = samples.ray_indices, samples.spacings
+        to_front = spacings * self.sum_in_front(weights, indices) - self.sum_in_front(weights * spacings, indices)
+        return sum_by_ray(2 * weights * to_front + weights**2 * step / 3, samples)
+
+    @torch.enable_grad()
+    def score(self, samples: Samples, targets: Targets, step: float, regularisers: Regularisers) -> Scores:
+        samples = samples._replace(logits=samples.logits.detach().requires_grad_())
+        weights = self.sample_weights(samples)
+        colours, opacities = _light(samples, weights)
+        rgb, alpha = (targets.pixels / 255).split([3, 1], 1)
+        gains = (torch.ones_like(colours) if targets.gains is None else targets.gains).detach().requires_grad_()
+        rendered = gains * colours + (1 - opacities[:, None]) * targets.backgrounds
+        truth = rgb * alpha + (1 - alpha) * targets.backgrounds
+        losses = (
+            torch.nn.functional.huber_loss(rendered, truth, reduction="none", delta=HUBER_DELTA).mean(1)
+            * targets.weights
+        )
+        total = (
+            losses + regularisers.distortion * self.distortion(samples, weights, step)
+            if regularisers.distortion
+            else losses
+        )
+        gradients, by_gains = torch.autograd.grad(total.mean(), (samples.logits, gains))
+        if regularisers.damping_distance:
+            gradients = gradients * (samples.distances[:, None] / regularisers.damping_distance).clamp(max=1) ** 2
+        squared_errors = (rendered.detach() - truth).square().mean(1) * (targets.weights > 0)
+        return Scores(losses.detach(), squared_errors, gradients, gradients.norm(dim=1), by_gains)
 
 
 def _light(samples: Samples, weights: Tensor) -> tuple[Tensor, Tensor]:
     return sum_by_ray(weights[:, None] * samples.logits[:, :3].sigmoid(), samples), sum_by_ray(weights, samples)
-
-
-def composite(samples: Samples) -> Rendering:
-    weights = sample_weights(samples)
-    colours, opacities = _light(samples, weights)
-    indices = samples.ray_indices.long()
-    reached = 2 * (sum_in_front(weights, samples.ray_indices) + weights) >= opacities[indices]
-    depths = torch.zeros_like(opacities).scatter_reduce(
-        0, indices[reached], samples.distances[reached], "amin", include_self=False
-    )
-    return Rendering(colours, opacities, depths)
-
-
-def distortion(samples: Samples, weights: Tensor, step: float) -> Float[Tensor, " rays"]:
-    """The sum over pairs of w_i w_j |s_i - s_j|, and each step's spread within itself."""
-    indices, spacings = samples.ray_indices, samples.spacings
-    to_front = spacings * sum_in_front(weights, indices) - sum_in_front(weights * spacings, indices)
-    return sum_by_ray(2 * weights * to_front + weights**2 * step / 3, samples)
-
-
-@torch.enable_grad()
-def score(samples: Samples, targets: Targets, step: float, regularisers: Regularisers) -> Scores:
-    samples = samples._replace(logits=samples.logits.detach().requires_grad_())
-    weights = sample_weights(samples)
-    colours, opacities = _light(samples, weights)
-    rgb, alpha = (targets.pixels / 255).split([3, 1], 1)
-    gains = (torch.ones_like(colours) if targets.gains is None else targets.gains).detach().requires_grad_()
-    rendered = gains * colours + (1 - opacities[:, None]) * targets.backgrounds
-    truth = rgb * alpha + (1 - alpha) * targets.backgrounds
-    losses = (
-        torch.nn.functional.huber_loss(rendered, truth, reduction="none", delta=HUBER_DELTA).mean(1) * targets.weights
-    )
-    total = losses + regularisers.distortion * distortion(samples, weights, step) if regularisers.distortion else losses
-    gradients, by_gains = torch.autograd.grad(total.mean(), (samples.logits, gains))
-    if regularisers.damping_distance:
-        gradients = gradients * (samples.distances[:, None] / regularisers.damping_distance).clamp(max=1) ** 2
-    squared_errors = (rendered.detach() - truth).square().mean(1) * (targets.weights > 0)
-    return Scores(losses.detach(), squared_errors, gradients, gradients.norm(dim=1), by_gains)

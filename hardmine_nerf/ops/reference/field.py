@@ -1,10 +1,9 @@
-"""The hash encoding and the two networks."""
+"""The hash encoding and the networks."""
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from hardmine_nerf.ops.formulas import harmonics
 from hardmine_nerf.ops.interface import FieldParams
 from hardmine_nerf.ops.layout import HASH_PRIMES, Level, Mlp
 
@@ -37,14 +36,3 @@ def run_mlp(mlp: Mlp, weights: Tensor, values: Tensor) -> Float[Tensor, "samples
     for index, (matrix, shape) in enumerate(zip(matrices, mlp.shapes, strict=True)):
         values = (values.relu() if index else values) @ matrix.view(shape).T
     return values
-
-
-def geometry(field: FieldParams, positions: Positions) -> Float[Tensor, "samples 16"]:
-    """The density network's outputs, of which the first is the log-density."""
-    return run_mlp(field.layout.density_mlp, field.weights, encode(field, positions))
-
-
-def shade(field: FieldParams, features: Tensor, directions: Tensor) -> Float[Tensor, "samples 4"]:
-    """The logits of samples with the given `geometry`."""
-    inputs = torch.cat([features, torch.stack(harmonics(*directions.unbind(1)), 1)], 1)
-    return torch.cat([run_mlp(field.layout.colour_mlp, field.weights, inputs)[:, :3], features[:, :1]], 1)

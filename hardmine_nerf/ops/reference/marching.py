@@ -47,16 +47,19 @@ def is_occupied(occupancy: Occupancy, positions: Float[Tensor, "... 3"]) -> Bool
     return (occupancy.bits[cells >> 3] >> (cells & 7)) & 1 > 0
 
 
+def box_span(rays: Rays) -> tuple[Tensor, Tensor]:
+    """The rays' nears and fars, narrowed to [-1, 1]^3."""
+    slopes = 1 / torch.where(rays.directions.abs() > 1e-9, rays.directions, 1e-9)
+    middles = -rays.origins * slopes
+    return rays.nears.maximum((middles - slopes.abs()).amax(1)), rays.fars.minimum((middles + slopes.abs()).amin(1))
+
+
 def march(occupancy: Occupancy, marching: Marching, rays: Rays) -> Candidates:
     contracted, step = marching.contracted, marching.step
     pivot_distances = -(rays.origins * rays.directions).sum(1)
     pivots = rays.origins + pivot_distances[:, None] * rays.directions
     reaches = pivots.norm(dim=1).clamp(min=1) if contracted else torch.ones_like(pivot_distances)
-    nears, fars = rays.nears, rays.fars
-    if not contracted:
-        slopes = 1 / torch.where(rays.directions.abs() > 1e-9, rays.directions, 1e-9)
-        nears = nears.maximum((-rays.origins * slopes - slopes.abs()).amax(1))
-        fars = fars.minimum((-rays.origins * slopes + slopes.abs()).amin(1))
+    nears, fars = (rays.nears, rays.fars) if contracted else box_span(rays)
     ends = (torch.stack([nears, fars]) - pivot_distances) / reaches
     firsts, lasts = contract(ends.clamp(max=1 / (2 - LAST_SPACING))[..., None])[..., 0] if contracted else ends
     firsts = firsts + rays.offsets * step

@@ -1,0 +1,1 @@
+"""Triton kernels. Each has a twin in `ops.reference`."""
