@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from PIL import Image
 
-from hardmine_nerf.mining.hardness import HardnessMap
 from hardmine_nerf.mining.learner import Learner, Parts
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.reference.pixels import pixel_rays
-from hardmine_nerf.radiance.corrections import ViewCorrections
 from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.radiance.space import fit_space
 from hardmine_nerf.radiance.views import Photo, build_pixel_table, pinhole_lens
+
+SMALL = SceneSettings(log2_table_size=12, finest=96, width=32, march_steps=48)
 
 
 @cache
@@ -34,13 +34,7 @@ def table_of(poses, lens, images):
 
 
 def make_learner(table, backend, *, seed=1, poses="off", exposure=False, **mining):
-    settings = SceneSettings(log2_table_size=12, finest=96, width=32, march_steps=48)
-    scene = Scene(settings, fit_space(table), backend, seed)
-    parts = Parts(
-        scene.to(backend.device),
-        ViewCorrections(len(table.poses), poses, exposure).to(backend.device),
-        HardnessMap().to(backend.device),
-    )
+    parts = Parts.around(Scene(SMALL, fit_space(table), backend, seed), len(table.poses), poses, exposure)
     return Learner(parts, table.to(backend.device), MiningSettings(**{"samples_per_step": 4000, **mining}), seed)
 
 

@@ -61,7 +61,7 @@ class Command:
     def output(self):
         return self._log.read_text()
 
-    def wait_until(self, condition, seconds=240):
+    def wait_until(self, condition, seconds=180):
         deadline = time.monotonic() + seconds
         while not condition():
             assert time.monotonic() < deadline and (self.process.is_alive() or condition()), self.output
@@ -94,6 +94,21 @@ def train_words(data, output, name, *flags):
         "hardmine-ngp",
         "--data",
         data,
+        "--output-dir",
+        output,
+        "--experiment-name",
+        "e",
+        "--timestamp",
+        name,
+        *SMALL,
+        *flags,
+    ]
+
+
+def federated_words(output, name, *flags):
+    return [
+        "ns-train",
+        "federated-nerf",
         "--output-dir",
         output,
         "--experiment-name",

@@ -15,8 +15,6 @@ from hardmine_nerf.ops.layout import FieldLayout
 from hardmine_nerf.ops.reference.backend import TorchBackend
 from hardmine_nerf.settings import InputError
 
-CHECKS = [getattr(parity, name) for name in dir(parity) if name.startswith("check_") and name != "check_all"]
-
 
 @pytest.fixture(params=["cpu", "torch"])
 def backend(request, cpu):
@@ -33,7 +31,7 @@ def everything(count):
     return Selection(torch.arange(count), torch.ones(count))
 
 
-@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize("check", parity.CHECKS)
 @pytest.mark.parametrize("contracted", [False, True])
 @pytest.mark.parametrize("rays", [1, 63, 700])
 def test_kernel_agrees_with_its_twin(cpu, check, contracted, rays):

@@ -12,10 +12,10 @@ import pytest
 import torch
 from commands import NO_VIEWER, Command, checkpoint_of, refusal, run, run_folder, train_words
 
+from hardmine_nerf import checkpoints
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.settings import InputError
-from hardmine_nerf.studio import checkpoints
 
 STEPS = ["--max-num-iterations", 400, *NO_VIEWER]
 

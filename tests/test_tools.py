@@ -117,6 +117,12 @@ def test_a_checkpoint_opens_on_the_other_backend(trained, tmp_path):
     assert scores[0] == pytest.approx(scores[1], abs=0.02)
 
 
+def test_a_run_that_named_a_gpu_backend_opens_without_one(trained, tmp_path):
+    (tmp_path / "config.yml").write_text((trained / "config.yml").read_text().replace("backend: auto", "backend: tcnn"))
+    assert "Backend: " in tool(tmp_path, "ns-eval", cwd=tmp_path)
+    assert json.loads((tmp_path / "output.json").read_text())["results"]["psnr"] > 21
+
+
 def test_one_eval_image_gives_valid_json_and_none_an_explanation(cpu, tmp_path):
     for views in (12, 4):
         write_scene(tmp_path / str(views), size=16, train_views=views, test_views=1)

@@ -47,6 +47,11 @@ def _needs_turning(image: Image.Image, path: Path, stated: Size) -> bool:
     )
 
 
+def stored_size(path: Path) -> Size:
+    with _opened(path) as image:
+        return image.size
+
+
 def checked_size(path: Path, stated: Size) -> Size:
     """Reads only the header."""
     with _opened(path) as image:

@@ -86,6 +86,15 @@ def mended(capture: Path, layout: Layout) -> Iterator[Path]:
         yield Path(scratch) / capture.name if capture.is_file() else Path(scratch)
 
 
+def read_checked(file: Path) -> dict[str, Any]:
+    """The file's contents, with its paths as they are on disk."""
+    meta = _read(file)[0]
+    _check(file, meta)
+    _mend(file.parent, meta, "nerfstudio-data")
+    _listing.cache_clear()
+    return meta
+
+
 def _read(file: Path) -> tuple[dict[str, Any], bool]:
     """The file's contents, and whether they were plain UTF-8."""
     try:

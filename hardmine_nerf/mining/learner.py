@@ -1,6 +1,7 @@
 """One training step: draw, score, select, learn."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -11,9 +12,19 @@ from hardmine_nerf.mining.error_map import ErrorMap
 from hardmine_nerf.mining.hardness import STEPS_A_RECORD, HardnessMap
 from hardmine_nerf.mining.schedule import GRID_INTERVAL, YOUNG_STEPS, grid_update_at, phase_at
 from hardmine_nerf.mining.settings import MiningSettings
-from hardmine_nerf.ops.interface import Batch, Keep, PixelTable, QueuedBackend, Regularisers, Samples, Scores, Selection
+from hardmine_nerf.ops.interface import (
+    Batch,
+    Keep,
+    PixelTable,
+    QueuedBackend,
+    Regularisers,
+    RowGradient,
+    Samples,
+    Scores,
+    Selection,
+)
 from hardmine_nerf.ops.noise import random_bits
-from hardmine_nerf.radiance.corrections import STEPS_AN_UPDATE, ViewCorrections
+from hardmine_nerf.radiance.corrections import STEPS_AN_UPDATE, PoseMode, ViewCorrections
 from hardmine_nerf.radiance.optimizer import SparseAdam
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.visibility import carve, seen_cells
@@ -36,6 +47,12 @@ class Parts(NamedTuple):
     corrections: ViewCorrections
     hardness: HardnessMap
 
+    @staticmethod
+    def around(scene: Scene, views: int, pose_mode: PoseMode = "off", exposure: bool = False) -> "Parts":
+        """On the device of the scene's backend."""
+        device = scene.backend.device
+        return Parts(scene.to(device), ViewCorrections(views, pose_mode, exposure).to(device), HardnessMap().to(device))
+
 
 class Learner(nn.Module):
     """Holds all running state of training but the optimizer's. `table` is in world coordinates."""
@@ -55,12 +72,16 @@ class Learner(nn.Module):
         self._poses_stale = True
         self._latest_samples = self._unwatched_steps = 0
 
-    def step(self, progress: float) -> tuple[Scored, Selection | None]:
-        """The stages below in a row, for a caller with no use for autograd."""
+    def step(
+        self, progress: float, read: Callable[[RowGradient], None] | None = None
+    ) -> tuple[Scored, Selection | None]:
+        """The stages below in a row, for a caller with no use for autograd. `read` is shown the table's gradient."""
         scored = self.score(self.draw(progress))
-        selection = self.select(scored)
+        selection, field = self.select(scored), self.parts.scene.field
         if selection is not None:
-            self.parts.scene.field.weights.grad = self._backpropagate(scored, selection)
+            field.weights.grad = self._backpropagate(scored, selection)
+            if read is not None and field.table_gradient is not None:
+                read(field.table_gradient)
         self.update()
         return scored, selection
 

@@ -59,10 +59,10 @@ def choose_backend(
 
 
 @contextmanager
-def torch_beside(backend: Backend) -> Iterator[None]:
+def torch_beside(backend: str) -> Iterator[None]:
     """Keeps torch to one thread beside the CPU kernels: after each operation, its idle threads spin on their cores."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(1 if backend.name == "cpu" else threads)
+    torch.set_num_threads(1 if backend == "cpu" else threads)
     try:
         yield
     finally:

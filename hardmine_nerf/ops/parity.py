@@ -78,7 +78,7 @@ def make_problem(
 
 def check_all(backend: Backend, problem: Problem) -> None:
     """Raises `Disagreement`. It runs every kernel, and so also compiles them all."""
-    for check in (check_rays, check_occupancy, check_trace, check_compositing, check_selection, check_learning):
+    for check in CHECKS:
         check(backend, problem)
 
 
@@ -154,6 +154,9 @@ def check_learning(backend: Backend, problem: Problem) -> None:
             AdamStep(0.5, 0.9, 0.99, 1e-15),
         )
     _agree("Adam", *results)
+
+
+CHECKS = (check_rays, check_occupancy, check_trace, check_compositing, check_selection, check_learning)
 
 
 def trace_both(backend: Backend, problem: Problem, keep: Keep) -> tuple[Samples, Samples]:

@@ -11,6 +11,7 @@ from hardmine_nerf.ops.interface import Backend, FieldParams, Occupancy
 FIRST_RESOLUTION = 64
 UNSEEN = -1.0
 """The density of a cell that no camera sees. It is never probed, and so stays empty."""
+_REBUILDING_PROBES = 4
 
 
 class OccupancyGrid(nn.Module):
@@ -49,6 +50,14 @@ class OccupancyGrid(nn.Module):
         if self.threshold < limit:
             self.threshold = min(limit, float(flat[flat >= 0].mean().nan_to_num()))
         self._packed = None
+
+    def rebuild(self, backend: Backend, field: FieldParams, allowed: Tensor, limit: float) -> None:
+        """For a field that was trained elsewhere. Probes miss thin surfaces, so the cells beside a hit count too."""
+        self.densities, self.threshold = torch.where(allowed.to(self.densities.device), 0.0, UNSEEN), 0.0
+        self.subdivide()
+        for turn in range(_REBUILDING_PROBES):
+            self.update(backend, field, (1, 1), turn, 1.0, limit)
+        self.densities = torch.max_pool3d(self.densities[None], 3, 1, 1)[0].where(self.densities >= 0, UNSEEN)
 
     def get_extra_state(self) -> float:
         return self.threshold

@@ -1,14 +1,17 @@
 """Pictures of a scene. Rendering changes no state."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from hardmine_nerf.ops.interface import Keep, Rays
+from hardmine_nerf.ops.interface import Keep, Rays, Rendering
 from hardmine_nerf.ops.reference.marching import to_unit_cube
 from hardmine_nerf.radiance.scene import Scene
+from hardmine_nerf.radiance.space import SceneSpace
 
 _STEP_SHARE = 0.5
 """Training averages over random offsets of its samples; a picture makes up for that with finer steps."""
@@ -26,7 +29,6 @@ class Picture(NamedTuple):
     """Of unit length, or zero where nothing is seen."""
     positions: Float[Tensor, "rays 3"]
     """Of the points at those depths, in the field's unit cube."""
-    evaluated: int
 
 
 @torch.no_grad()
@@ -34,31 +36,38 @@ def render(
     scene: Scene, origins: Tensor, directions: Tensor, nears: Tensor | None = None, fars: Tensor | None = None
 ) -> Picture:
     """Takes rays in world coordinates; directions need not be of unit length."""
-    space, radius = scene.space, scene.space.radius
-    origins, directions = space.to_scene(origins.float()), torch.nn.functional.normalize(directions.float(), dim=1)
-    halves = torch.full_like(origins[:, 0], 0.5)
-    rays = Rays(
-        origins,
-        directions,
-        torch.full_like(halves, scene.recipe.near) if nears is None else nears.float() / radius,
-        torch.full_like(halves, torch.inf) if fars is None else fars.float() / radius,
+    rays = scene_rays(scene.space, scene.recipe.near, origins, directions, nears, fars)
+    rendering = scene.backend.composite(scene.trace(rays, Keep.NOTHING, scene.step * _STEP_SHARE))
+    log_density = partial(scene.backend.log_density, scene.field_params())
+    return finish_picture(scene.space, rays, rendering, log_density, scene.step)
+
+
+def scene_rays(
+    space: SceneSpace, near: float, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None
+) -> Rays:
+    """`near` is in scene radii, and stands in for missing `nears`."""
+    halves = torch.full_like(origins[:, 0], 0.5, dtype=torch.float32)
+    return Rays(
+        space.to_scene(origins.float()),
+        torch.nn.functional.normalize(directions.float(), dim=1),
+        torch.full_like(halves, near) if nears is None else nears.float() / space.radius,
+        torch.full_like(halves, torch.inf) if fars is None else fars.float() / space.radius,
         halves,
     )
-    samples = scene.trace(rays, Keep.NOTHING, scene.step * _STEP_SHARE)
-    colours, opacities, depths = scene.backend.composite(samples)
+
+
+def finish_picture(
+    space: SceneSpace, rays: Rays, rendering: Rendering, log_density: Callable[[Tensor], Tensor], step: float
+) -> Picture:
+    """Normals are differences of the density across a `step`: a hash grid's exact gradient is mostly noise."""
+    colours, opacities, depths = rendering
     seen = opacities > _VISIBLE
-    depths = depths.where(seen, origins.norm(dim=1) + 3**0.5)
-    points = origins + depths[:, None] * directions
-    normals, hits = torch.zeros_like(points), seen.nonzero()[:, 0]
-    normals[hits] = _normals(scene, points[hits])
-    evaluated = int(samples.evaluated) + len(_TETRAHEDRON) * len(hits)
-    return Picture(colours, opacities, depths * radius, normals, to_unit_cube(space.contracted, points), evaluated)
-
-
-def _normals(scene: Scene, points: Float[Tensor, "points 3"]) -> Float[Tensor, "points 3"]:
-    """Differences across a marching step: the hash grid's exact gradient is mostly noise."""
-    corners = points.new_tensor(_TETRAHEDRON)
-    reach = scene.step * points.abs().amax(1).clamp(min=1)
-    probes = to_unit_cube(scene.space.contracted, points[:, None] + reach[:, None, None] * corners)
-    log_densities = scene.backend.log_density(scene.field_params(), probes.view(-1, 3))
-    return torch.nn.functional.normalize(-log_densities.view(-1, len(corners)) @ corners, dim=1)
+    depths = depths.where(seen, rays.origins.norm(dim=1) + 3**0.5)
+    points = rays.origins + depths[:, None] * rays.directions
+    hits, corners = seen.nonzero()[:, 0], points.new_tensor(_TETRAHEDRON)
+    surface = points.index_select(0, hits)
+    reach = step * surface.abs().amax(1).clamp(min=1)
+    probes = to_unit_cube(space.contracted, surface[:, None] + reach[:, None, None] * corners)
+    slopes = log_density(probes.view(-1, 3)).view(-1, len(corners)) @ corners
+    normals = torch.zeros_like(points).index_copy_(0, hits, torch.nn.functional.normalize(-slopes, dim=1))
+    return Picture(colours, opacities, depths * space.radius, normals, to_unit_cube(space.contracted, points))

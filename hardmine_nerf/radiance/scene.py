@@ -1,9 +1,10 @@
 """A radiance field with its space and occupancy grid: all that rendering needs."""
 
+import copy
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from hardmine_nerf.ops.interface import Backend, FieldParams, Keep, Marching, Rays, Samples
 from hardmine_nerf.radiance.field import HashField
@@ -32,6 +33,13 @@ class Scene(nn.Module):
 
     def field_params(self) -> FieldParams:
         return self.field.params(self.active_levels)
+
+    def with_values(self, table: Tensor, weights: Tensor) -> "Scene":
+        """The same scene around other parameters, which are not copied, and with a blank occupancy grid."""
+        other, field = copy.copy(self), copy.copy(self.field)
+        field._parameters = {"table": nn.Parameter(table), "weights": nn.Parameter(weights)}
+        other._modules = {"field": field, "grid": OccupancyGrid().to(table.device)}
+        return other
 
     def trace(self, rays: Rays, keep: Keep, step: float) -> Samples:
         marching = Marching(self.space.contracted, step, _FAINT_SHARE * self.grid.threshold, MIN_TRANSMITTANCE)

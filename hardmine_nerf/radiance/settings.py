@@ -75,6 +75,13 @@ class SceneSettings:
         )
         require(self, _FLAG, "width", (self.width or 0) % 16 == 0, "a multiple of 16")
 
+    @staticmethod
+    def fixed_to(recipe: Recipe) -> "SceneSettings":
+        """Settings that give this recipe on any device."""
+        return SceneSettings(
+            **{name: value for name, value in recipe._asdict().items() if hasattr(SceneSettings, name)}
+        )
+
     def overrides(self) -> dict[str, float]:
         chosen = {
             field.name: getattr(self, field.name) for field in fields(SceneSettings) if field.name in Recipe._fields

@@ -37,10 +37,13 @@ class SceneSpace(NamedTuple):
         )
 
 
-def fit_space(table: PixelTable, kind: SpaceKind = "auto") -> SceneSpace:
-    """`table` is in world coordinates."""
+def fit_space(
+    table: PixelTable, kind: SpaceKind = "auto", centre: tuple[float, float, float] | None = None
+) -> SceneSpace:
+    """`table` is in world coordinates. Without a `centre`, it takes the point that the cameras look at."""
     poses = table.poses.cpu().double()
-    focus, spread = _focus(poses)
+    focus, spread = find_focus(poses)
+    focus = focus if centre is None else poses.new_tensor(centre)
     distances = (poses[:, :, 3] - focus).norm(dim=1).clamp(min=spread / 4)
     x, y, z = focus.tolist()
     if kind == "unbounded" or (kind == "auto" and _clear_border(table) < _CLEAR_BORDER):
@@ -51,7 +54,13 @@ def fit_space(table: PixelTable, kind: SpaceKind = "auto") -> SceneSpace:
     return SceneSpace((x, y, z), 1.04 * float((distances * widths).quantile(0.9)), contracted=False)
 
 
-def _focus(poses: Float[Tensor, "views 3 4"]) -> tuple[Tensor, float]:
+def axes_spread(poses: Float[Tensor, "views 3 4"]) -> Float[Tensor, "3 3"]:
+    """M such that x M x is the mean square of how far an offset x takes a point off the optical axes."""
+    forwards = torch.nn.functional.normalize(poses[:, :, 2], dim=1)
+    return torch.eye(3) - forwards.T @ forwards / len(poses)
+
+
+def find_focus(poses: Float[Tensor, "views 3 4"]) -> tuple[Tensor, float]:
     """The point nearest to all optical axes, and how far the cameras lie from their middle."""
     positions, forwards = poses[:, :, 3], -torch.nn.functional.normalize(poses[:, :, 2], dim=1)
     middle, heading = positions.mean(0), forwards.mean(0)
@@ -60,7 +69,7 @@ def _focus(poses: Float[Tensor, "views 3 4"]) -> tuple[Tensor, float]:
     # Parallel axes have no nearest point, so it is pulled weakly to one ahead: the farther, the more they agree.
     pull, ahead = 1e-3, middle + 4 * spread * heading * heading.norm() ** 6
     focus = torch.linalg.solve(
-        across.mean(0) + pull * torch.eye(3), (across @ positions[..., None]).mean(0)[:, 0] + pull * ahead
+        axes_spread(poses) + pull * torch.eye(3), (across @ positions[..., None]).mean(0)[:, 0] + pull * ahead
     )
     in_front = ((focus - positions) * forwards).sum(1).median() > spread / 4
     return focus if in_front else ahead, spread

@@ -14,10 +14,12 @@ from nerfstudio.pipelines.base_pipeline import VanillaPipeline, VanillaPipelineC
 from PIL import Image
 from rich.progress import track
 
+from hardmine_nerf import checkpoints
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
 from hardmine_nerf.studio.errors import explained, quiet_known_warnings
 from hardmine_nerf.studio.ffmpeg import ensure_ffmpeg
+from hardmine_nerf.studio.opening_view import OpeningView
 
 _EMPTY_BATCHES = 32
 
@@ -38,13 +40,20 @@ class CarefulPipeline(VanillaPipeline):
     def __init__(self, config: CarefulPipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
         super().__init__(config, device, **kwargs)
         ensure_ffmpeg()
-        if self.test_mode == "val":
-            _ = self.datamanager.pixel_table  # Now, so that a bad image is explained before training starts.
-        elif self.test_mode == "test":
+        self.opening_view = OpeningView(self.datamanager.train_dataset)
+        if self.test_mode == "test":
             self._empty_batches = 0
             self.model.register_forward_hook(self._refuse_endless_export)
-        elif len(self.datamanager.eval_dataset) == 0 and _renders_eval_split():
+        elif self.test_mode == "inference" and len(self.datamanager.eval_dataset) == 0 and _renders_eval_split():
             raise self.datamanager.no_eval_images()
+
+    def load_whole(self, state: dict[str, Any]) -> None:
+        """All or nothing, where the stock pipeline would quietly load what fits."""
+        with explained():
+            try:
+                torch.nn.Module.load_state_dict(self, state, strict=True)
+            except (RuntimeError, KeyError, TypeError) as error:
+                raise checkpoints.mismatch(" ".join(str(error).split())) from error
 
     def _refuse_endless_export(self, model: Any, inputs: Any, outputs: dict[str, torch.Tensor]) -> None:
         """ns-export draws training rays until enough of them hit something."""

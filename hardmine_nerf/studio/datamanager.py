@@ -17,12 +17,13 @@ from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataPars
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIndicesEvalDataloader
 
 from hardmine_nerf.captures.transforms import MIN_VIEWS, too_few_views
+from hardmine_nerf.captures.views import MaskMeaning
 from hardmine_nerf.ops.interface import PixelTable
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.ops.reference.pixels import draw_rays
 from hardmine_nerf.radiance.views import build_pixel_table, table_bytes
 from hardmine_nerf.settings import InputError, require_ranges
-from hardmine_nerf.studio.dataset import CaptureDataset, MaskMeaning
+from hardmine_nerf.studio.dataset import CaptureDataset
 from hardmine_nerf.studio.parsing import parsing
 
 _SPARE_BYTES = 1 << 30
@@ -74,16 +75,14 @@ class HardmineDataManager(VanillaDataManager):
             "Train with `nerfstudio-data --eval-mode interval` to hold some back"
         )
 
-    def _dataset(self, outputs: DataparserOutputs) -> CaptureDataset:
+    def _dataset(self, outputs: DataparserOutputs, kind: type[CaptureDataset] = CaptureDataset) -> CaptureDataset:
         if self._parsed != self._capture:  # The stand-in folder is about to go.
             stand_in, real = (path.parent if path.is_file() else path for path in (self._parsed, self._capture))
             for paths in (outputs.image_filenames, outputs.mask_filenames or []):
                 paths[:] = [
                     real / path.relative_to(stand_in) if path.is_relative_to(stand_in) else path for path in paths
                 ]
-        return CaptureDataset(
-            outputs, self.config.camera_res_scale_factor, self.config.masks, self.test_mode != "inference"
-        )
+        return kind(outputs, self.config.camera_res_scale_factor, self.config.masks, self.test_mode != "inference")
 
     def setup_train(self) -> None:
         """Nothing: most tools never draw a training ray. See `pixel_table`."""
@@ -97,7 +96,7 @@ class HardmineDataManager(VanillaDataManager):
         """In world coordinates."""
         dataset = self.train_dataset
         lenses = dataset.lenses()
-        self._check_memory(table_bytes(lenses))
+        self.check_memory(table_bytes(lenses))
         table = build_pixel_table(dataset.cameras.camera_to_worlds, lenses, dataset.photos())
         if len(table.corners) == 0 or not any(part[..., 3].any() for part in table.pixels.split(4096)):
             masks = self.train_dataparser_outputs.mask_filenames
@@ -106,7 +105,7 @@ class HardmineDataManager(VanillaDataManager):
             raise InputError(f"Every training image is wholly transparent, starting with {dataset.image_filenames[0]}")
         return table.to(self.device)
 
-    def _check_memory(self, needed: int) -> None:
+    def check_memory(self, needed: int) -> None:
         free = available_memory() - _SPARE_BYTES
         if torch.device(self.device).type == "cuda":
             free = min(free, torch.cuda.mem_get_info(self.device)[0] - _SPARE_BYTES)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,11 +10,10 @@ from nerfstudio.cameras.cameras import Cameras, CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.datasets.base_dataset import InputDataset
 
-from hardmine_nerf.captures.images import Size, checked_size, read_image, read_mask
+from hardmine_nerf.captures.images import Size, checked_size
 from hardmine_nerf.captures.transforms import check_pose
+from hardmine_nerf.captures.views import MaskMeaning, PhotoFile, View
 from hardmine_nerf.radiance.views import Lens, Photo, lattice_pixels
-
-MaskMeaning = Literal["ignore", "empty"]
 
 
 class CaptureDataset(InputDataset):
@@ -41,21 +40,19 @@ class CaptureDataset(InputDataset):
         cameras.metadata = dict(cameras.metadata or {})  # ns-export notes each camera's index there.
         self._sizes = _sizes(cameras)
 
+    def file(self, index: int) -> PhotoFile:
+        masks, radius = self._dataparser_outputs.mask_filenames, self.cameras.metadata.get("fisheye_crop_radius")
+        paths = self.image_filenames[index], masks[index] if masks else None
+        return PhotoFile(
+            *paths, self._stated[index], self._sizes[index], self.masks, self.mask_color, radius and float(radius)
+        )
+
     def photo(self, index: int) -> Photo:
-        stated, size = self._stated[index], self._sizes[index]
-        rgba, usable = read_image(self.image_filenames[index], stated, size), None
-        if mask_files := self._dataparser_outputs.mask_filenames:
-            usable = read_mask(mask_files[index], stated, size)
-            if self.masks == "empty":
-                rgba[..., 3] *= usable
-                usable = None
-            elif self.mask_color:
-                rgba[~usable] = [*(round(255 * channel) for channel in self.mask_color), 255]
-        if radius := self.cameras.metadata.get("fisheye_crop_radius"):
-            y, x = np.ogrid[: size[1], : size[0]]
-            lit = np.hypot(x + 0.5 - size[0] / 2, y + 0.5 - size[1] / 2) <= float(radius) * size[0] / stated[0]
-            usable = lit if usable is None else usable & lit
-        return Photo(rgba, usable)
+        return self.file(index).read()
+
+    def views(self) -> list[View]:
+        poses = self.cameras.camera_to_worlds
+        return [View(self.file(index), poses[index].clone(), lens) for index, lens in enumerate(self.lenses())]
 
     def photos(self) -> Iterator[Photo]:
         return map(self.photo, range(len(self)))

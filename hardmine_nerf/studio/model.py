@@ -1,29 +1,18 @@
-"""The field as a Nerfstudio model: what the viewer, ns-eval, ns-render and ns-export call."""
+"""The hash-grid field as a Nerfstudio model."""
 
-import sys
-import threading
 from dataclasses import dataclass, field
-from typing import Any
 
-import torch
-import tyro
 from nerfstudio.cameras.camera_optimizers import CameraOptimizer, CameraOptimizerConfig
-from nerfstudio.cameras.rays import RayBundle
-from nerfstudio.model_components import renderers
-from nerfstudio.models.base_model import Model, ModelConfig
-from nerfstudio.utils import colormaps
 from torch import Tensor
 
-from hardmine_nerf.mining.hardness import HardnessMap
 from hardmine_nerf.mining.learner import Parts
 from hardmine_nerf.ops.interface import Backend
-from hardmine_nerf.radiance.corrections import PoseMode, ViewCorrections
-from hardmine_nerf.radiance.renderer import render
+from hardmine_nerf.radiance.corrections import PoseMode
+from hardmine_nerf.radiance.renderer import Picture, render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.radiance.space import SceneSpace
-from hardmine_nerf.settings import require_ranges
-from hardmine_nerf.studio.metrics import ImageScorer, psnr
+from hardmine_nerf.studio.picture_model import PictureModel, PictureModelConfig
 
 
 @dataclass
@@ -35,22 +24,17 @@ class PoseRefinementConfig:
 
 
 @dataclass
-class HardmineModelConfig(SceneSettings, ModelConfig):
+class HardmineModelConfig(SceneSettings, PictureModelConfig):
     """The field. A setting left at None takes the value tuned for the kind of scene."""
 
     _target: type = field(default_factory=lambda: HardmineModel)
     camera_optimizer: PoseRefinementConfig = field(default_factory=PoseRefinementConfig)
     learn_exposure: bool = False
     """Learn each training image's exposure and white balance."""
-    eval_num_rays_per_chunk: int = 1 << 15
-    """Rays rendered at a time."""
-    enable_collider: tyro.conf.Suppress[bool] = False
-    collider_params: tyro.conf.Suppress[dict[str, float] | None] = None
-    loss_coefficients: tyro.conf.Suppress[dict[str, float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        require_ranges(self, "pipeline.model.", eval_num_rays_per_chunk=(1, 1 << 24))
+        SceneSettings.__post_init__(self)
+        PictureModelConfig.__post_init__(self)
 
 
 class _CorrectedCameras(CameraOptimizer):
@@ -66,95 +50,20 @@ class _CorrectedCameras(CameraOptimizer):
         return motions * motions.new_tensor([1, 1, 1, self._parts.scene.space.radius])
 
 
-class HardmineModel(Model):
+class HardmineModel(PictureModel):
     config: HardmineModelConfig
-
-    def populate_modules(self) -> None:
-        super().populate_modules()
-        self.background = torch.ones(3)
-        self._scorer, self._lock = ImageScorer(), threading.Lock()
 
     def build(self, space: SceneSpace, background: Tensor, backend: Backend, seed: int) -> None:
         """The pipeline calls this once it has seen the capture, which Nerfstudio doesn't show to a model."""
         self.background = background
-        self.scene = Scene(self.config, space, backend, seed)
-        self.corrections = ViewCorrections(
-            self.num_train_data, self.config.camera_optimizer.mode, self.config.learn_exposure
-        )
-        self.hardness = HardnessMap()
-        self.parts = Parts(self.scene, self.corrections, self.hardness)
+        config, scene = self.config, Scene(self.config, space, backend, seed)
+        self.parts = Parts.around(scene, self.num_train_data, config.camera_optimizer.mode, config.learn_exposure)
+        self.scene, self.corrections, self.hardness = self.parts
         self.camera_optimizer = _CorrectedCameras(self.parts, self.num_train_data)
         self.to(self.device)
 
-    def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:
-        """None: the learner has its own sparse optimizer."""
-        return {}
+    def picture(self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None) -> Picture:
+        return render(self.scene, origins, directions, nears, fars)
 
-    def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Tensor]:
-        # The viewer cancels a render by raising from a trace function, which could leave the lock held or a kernel
-        # running. A context manager would itself be open to that.
-        tracer = sys.gettrace()
-        sys.settrace(None)
-        try:
-            return self._render(ray_bundle)
-        finally:
-            sys.settrace(tracer)
-
-    def _render(self, ray_bundle: RayBundle) -> dict[str, Tensor]:
-        origins, directions = (part.reshape(-1, 3) for part in (ray_bundle.origins, ray_bundle.directions))
-        nears, fars = (None if ends is None else ends.reshape(-1) for ends in (ray_bundle.nears, ray_bundle.fars))
-        with self._lock:
-            picture = render(self.scene, origins, directions, nears, fars)
-        opacities = picture.opacities[:, None]
-        outputs = {
-            "rgb": (picture.colours + (1 - opacities) * self._background()).clamp(0, 1),
-            "accumulation": opacities,
-            "depth": picture.depths[:, None],
-            "normals": (picture.normals * 0.5 + 0.5).clamp(0, 1),
-            "hard_samples": self.hardness.at(picture.positions)[:, None] * opacities,
-        }
-        return {name: values.view(*ray_bundle.shape, values.shape[-1]) for name, values in outputs.items()}
-
-    def _background(self) -> Tensor:
-        """A crop box brings its own."""
-        override = renderers.BACKGROUND_COLOR_OVERRIDE
-        return (self.background if override is None else override).to(self.device)
-
-    def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
-        alpha, colours = outputs["accumulation"], outputs[output_name]
-        if output_name == "rgb":
-            colours = ((colours - (1 - alpha) * self._background().to(colours)) / alpha.clamp(min=1e-6)).clamp(0, 1)
-        return torch.cat([colours.expand(*alpha.shape[:-1], 3), alpha], -1)
-
-    def get_metrics_dict(self, outputs: dict[str, Tensor], batch: dict[str, Tensor]) -> dict[str, float]:
-        return {"psnr": psnr(float(self.get_loss_dict(outputs, batch)["rgb_loss"]))}
-
-    def get_loss_dict(
-        self, outputs: dict[str, Tensor], batch: dict[str, Tensor], metrics_dict: Any = None
-    ) -> dict[str, Tensor]:
-        """For evaluation only; the training loss comes from the learner."""
-        return {"rgb_loss": (outputs["rgb"] - batch["image"].to(self.device)).square().mean()}
-
-    def get_image_metrics_and_images(
-        self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
-    ) -> tuple[dict[str, float], dict[str, Tensor]]:
-        outputs = {name: values.cpu() for name, values in outputs.items()}
-        return self._scorer(outputs["rgb"], batch), {
-            "img": torch.cat([batch["image"].cpu(), outputs["rgb"]], 1),
-            "accumulation": colormaps.apply_colormap(outputs["accumulation"]),
-            "depth": _depth_picture(outputs["depth"], outputs["accumulation"]),
-            "normals": outputs["normals"],
-            "hard_samples": colormaps.apply_float_colormap(outputs["hard_samples"], "inferno"),
-        }
-
-
-def _depth_picture(depth: Tensor, accumulation: Tensor) -> Tensor:
-    """On a log scale between percentiles, so that a few far pixels don't flatten the rest."""
-    logs = depth.clamp(min=1e-6).log()
-    solid = logs[accumulation > 0.5]
-    near, far = (
-        solid[:: len(solid) // 100_000 + 1].quantile(torch.tensor([0.01, 0.99])).tolist()
-        if len(solid)
-        else (None, None)
-    )
-    return colormaps.apply_depth_colormap(logs, accumulation, near_plane=near, far_plane=far)
+    def more_outputs(self, picture: Picture) -> dict[str, Tensor]:
+        return {"hard_samples": (self.hardness.at(picture.positions) * picture.opacities)[:, None]}

@@ -9,7 +9,7 @@ from nerfstudio.configs.base_config import ViewerConfig
 from nerfstudio.engine.optimizers import AdamOptimizerConfig
 from nerfstudio.engine.schedulers import ExponentialDecaySchedulerConfig
 
-from hardmine_nerf.studio import checkpoints
+from hardmine_nerf import checkpoints
 from hardmine_nerf.studio.base_pipeline import CarefulPipeline, CarefulPipelineConfig
 from hardmine_nerf.studio.datamanager import HardmineDataManagerConfig
 from hardmine_nerf.studio.errors import explained
@@ -32,6 +32,11 @@ class MinedNerfactoPipelineConfig(CarefulPipelineConfig):
 
 
 class MinedNerfactoPipeline(CarefulPipeline):
+    def __init__(self, config: MinedNerfactoPipelineConfig, device: Any, **kwargs: Any) -> None:
+        super().__init__(config, device, **kwargs)
+        if self.test_mode == "val":
+            _ = self.datamanager.pixel_table  # Now, so that a bad image is explained before training starts.
+
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         try:
             super().load_pipeline(loaded_state, step)

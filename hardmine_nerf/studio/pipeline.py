@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from hardmine_nerf import checkpoints
 from hardmine_nerf.mining.budget import Budget
 from hardmine_nerf.mining.learner import Learner
 from hardmine_nerf.mining.settings import MiningSettings
@@ -13,7 +14,6 @@ from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.radiance.settings import SceneSettings, field_layout
 from hardmine_nerf.radiance.space import SceneSpace, fit_space
 from hardmine_nerf.settings import InputError
-from hardmine_nerf.studio import checkpoints
 from hardmine_nerf.studio.base_pipeline import CarefulPipeline, CarefulPipelineConfig
 from hardmine_nerf.studio.datamanager import run_seed
 from hardmine_nerf.studio.errors import explained, say
@@ -73,7 +73,6 @@ class HardminePipeline(CarefulPipeline):
         return {}, {"rgb_loss": loss}, self.figures.latest
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
-        """All or nothing, where the stock one would quietly load what fits."""
         fitted = self.model.scene.space
         state = {
             key: value for key, value in loaded_state.items() if self.learner is not None or key.startswith("_model.")
@@ -83,10 +82,7 @@ class HardminePipeline(CarefulPipeline):
             if saved_views != self.model.num_train_data and self.learner is None:
                 # ns-render can look at the field through another capture's cameras, to which no correction applies.
                 state.update(self.model.corrections.state_dict(prefix="_model.corrections."))
-            try:
-                torch.nn.Module.load_state_dict(self, state, strict=True)
-            except (RuntimeError, KeyError, TypeError) as error:
-                raise checkpoints.mismatch(" ".join(str(error).split())) from error
+            self.load_whole(state)
             saved = self.model.scene.space
             moved = torch.tensor([*saved.centre, saved.radius]) - torch.tensor([*fitted.centre, fitted.radius])
             if self.learner is not None and (

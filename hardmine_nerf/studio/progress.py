@@ -7,8 +7,7 @@ from typing import Any
 
 import psutil
 from nerfstudio.utils import writer
-from nerfstudio.viewer.viewer_elements import ViewerText
-from torch import nn
+from nerfstudio.viewer.viewer_elements import ViewerElement
 
 from hardmine_nerf.mining.budget import Budget
 from hardmine_nerf.mining.learner import Scored
@@ -88,8 +87,10 @@ class ProgressLine(writer.LocalWriter):
             (event["event"] for event in writer.EVENT_STORAGE if event["name"] == "Train Metrics Dict"), None
         )
         in_terminal = sys.stdout.isatty()
-        if not figures or time.monotonic() - self._printed_at < (
-            _SECONDS_A_LINE if in_terminal else _SECONDS_A_LOGGED_LINE
+        if (
+            not figures
+            or "seconds_left" not in figures
+            or time.monotonic() - self._printed_at < (_SECONDS_A_LINE if in_terminal else _SECONDS_A_LOGGED_LINE)
         ):
             return
         self._printed_at = time.monotonic()
@@ -101,17 +102,21 @@ class ProgressLine(writer.LocalWriter):
         print(f"\x1b[?7l{line}\x1b[K\x1b[?7h\r" if in_terminal else f"step {step} | {line}\n", end="", flush=True)
 
 
-class FiguresPanel(nn.Module):
-    """The viewer looks through a pipeline's modules for elements to show."""
+class FiguresPanel(ViewerElement):
+    """Plain text: the viewer takes any change of an input field for a move, and would never render in full."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__("Mining")
+        self._text: Any = None
         self._shown: dict[str, float] | None = None
-        for name, (caption, _) in _CAPTIONS.items():
-            setattr(self, name, ViewerText(caption, "", disabled=True))
+
+    def install(self, viser_server: Any) -> None:
+        self._text = viser_server.gui.add_markdown("")
 
     def show(self, figures: dict[str, float]) -> None:
-        if figures and figures is not self._shown:
+        if self._text is not None and figures and figures is not self._shown:
             self._shown = figures
-            for name, (_, form) in _CAPTIONS.items():
-                getattr(self, name).value = form[form.index("{") :].format(figures[name])
+            self._text.content = "  \n".join(
+                f"{caption}: {form[form.index('{') :].format(figures[name])}"
+                for name, (caption, form) in _CAPTIONS.items()
+            )

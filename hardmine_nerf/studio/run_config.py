@@ -10,8 +10,8 @@ import yaml
 from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, ViewerConfig
 from nerfstudio.engine.trainer import TrainerConfig
 
+from hardmine_nerf import checkpoints
 from hardmine_nerf.settings import InputError, require, require_ranges
-from hardmine_nerf.studio import checkpoints
 from hardmine_nerf.studio.errors import explained
 from hardmine_nerf.studio.parsing import suited_parser
 from hardmine_nerf.studio.pipeline import HardminePipelineConfig
@@ -19,8 +19,10 @@ from hardmine_nerf.studio.progress import ProgressLine
 from hardmine_nerf.studio.trainer import HardmineTrainer
 
 
-def _logging() -> LoggingConfig:
-    return LoggingConfig(steps_per_log=50, profiler="none", local_writer=LocalWriterConfig(ProgressLine, enable=True))
+def line_logging(steps_per_log: int = 50) -> LoggingConfig:
+    return LoggingConfig(
+        steps_per_log=steps_per_log, profiler="none", local_writer=LocalWriterConfig(ProgressLine, enable=True)
+    )
 
 
 @dataclass
@@ -40,7 +42,11 @@ class CarefulRunConfig(TrainerConfig):
         for name in ("num_devices", "num_machines"):
             # Nerfstudio's DDP would never see the table's sparse gradient.
             require(
-                self.machine, "machine.", name, getattr(self.machine, name) == 1, "1, as training runs in one process"
+                self.machine,
+                "machine.",
+                name,
+                getattr(self.machine, name) == 1,
+                "1 (for several GPUs, use federated-nerf)",
             )
         # ns-train replaces every flag by the file's. Its run then resumes from its own folder.
         if (
@@ -73,16 +79,22 @@ class CarefulRunConfig(TrainerConfig):
         """ns-train calls this first, so here the capture is looked at."""
         super().set_timestamp()
         resumes_itself = self.__dict__.pop("_from_file", False)
-        manager = self.pipeline.datamanager
+        self.output_dir = self.output_dir.absolute()  # As is the capture, so that the other tools work from any folder.
         with explained():
-            capture = Path(manager.data or manager.dataparser.data)
-            if capture == Path() and manager.data is None:
-                raise InputError("--data is missing: it names the capture's folder")
-            # Absolute, so that the other tools work from any folder.
-            manager.data, self.output_dir = capture.absolute(), self.output_dir.absolute()
             if not resumes_itself:
-                manager.dataparser = suited_parser(manager.dataparser, manager.data)
+                self.find_capture()
             self._find_checkpoint(resumes_itself)
+
+    def given_capture(self) -> Path | None:
+        manager = self.pipeline.datamanager
+        return manager.data or (None if manager.dataparser.data == Path() else manager.dataparser.data)
+
+    def find_capture(self) -> None:
+        manager, capture = self.pipeline.datamanager, self.given_capture()
+        if capture is None:
+            raise InputError("--data is missing: it names the capture's folder")
+        manager.data = Path(capture).absolute()
+        manager.dataparser = suited_parser(manager.dataparser, manager.data)
 
     def _find_checkpoint(self, resumes_itself: bool) -> None:
         own = self.get_checkpoint_dir()
@@ -131,20 +143,9 @@ class CarefulRunConfig(TrainerConfig):
 
 
 @dataclass
-class HardmineTrainerConfig(CarefulRunConfig):
-    """Instant-NGP that backpropagates only the hard samples."""
-
-    _target: type = field(default_factory=lambda: HardmineTrainer)
-    pipeline: HardminePipelineConfig = field(default_factory=HardminePipelineConfig)
-    logging: LoggingConfig = field(default_factory=_logging)
+class TimedRunConfig(CarefulRunConfig):
     max_seconds: float | None = None
     """Train for this long, then save and exit. Loading, compiling, evaluating, saving and the viewer don't count."""
-    max_num_iterations: int | None = None
-    """Train for this many steps. With neither limit, a run takes about five minutes on two cores."""
-    steps_per_save: int = 3000
-    """Steps between checkpoints."""
-    steps_per_eval_image: int = 2000
-    """Steps between eval images, with --vis tensorboard and its like."""
     optimizers: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -152,3 +153,18 @@ class HardmineTrainerConfig(CarefulRunConfig):
         require(
             self, "", "max_seconds", self.max_seconds is None or 0 < self.max_seconds < math.inf, "a positive number"
         )
+
+
+@dataclass
+class HardmineTrainerConfig(TimedRunConfig):
+    """Instant-NGP that backpropagates only the hard samples."""
+
+    _target: type = field(default_factory=lambda: HardmineTrainer)
+    pipeline: HardminePipelineConfig = field(default_factory=HardminePipelineConfig)
+    logging: LoggingConfig = field(default_factory=line_logging)
+    max_num_iterations: int | None = None
+    """Train for this many steps. With neither limit, a run takes about five minutes on two cores."""
+    steps_per_save: int = 3000
+    """Steps between checkpoints."""
+    steps_per_eval_image: int = 2000
+    """Steps between eval images, with --vis tensorboard and its like."""

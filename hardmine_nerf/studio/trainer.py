@@ -10,17 +10,17 @@ import torch
 from nerfstudio.engine.trainer import Trainer
 from nerfstudio.utils import writer
 
+from hardmine_nerf import checkpoints
 from hardmine_nerf.mining.budget import DEFAULT_GPU_STEPS, DEFAULT_STEPS, Budget
 from hardmine_nerf.ops.backends import torch_beside
 from hardmine_nerf.settings import InputError
-from hardmine_nerf.studio import checkpoints
 from hardmine_nerf.studio.errors import explained, quiet_known_warnings, say
 from hardmine_nerf.studio.pipeline import HardminePipeline
 
 if TYPE_CHECKING:
     from hardmine_nerf.studio.run_config import CarefulRunConfig, HardmineTrainerConfig
 
-_ENDLESS = 10**9
+ENDLESS = 10**9
 
 
 class CarefulTrainer(Trainer):
@@ -115,7 +115,7 @@ class CarefulTrainer(Trainer):
         total, left = self.config.max_num_iterations, max(self.steps_left(), 0)
         writer.GLOBAL_BUFFER["max_iter"] = total or self._start_step
         if left == 0:
-            say("This run is already complete. To train on, raise --max-seconds or --max-num-iterations.")
+            say("This run is already complete. To train on, raise its limit.")
         self.config.max_num_iterations = left  # The stock loop would run the whole count again.
         try:
             with self._stopping_on_signals():
@@ -181,11 +181,11 @@ class HardmineTrainer(CarefulTrainer):
         self.pipeline.budget = saved
 
     def train(self) -> None:
-        with torch_beside(self.pipeline.model.scene.backend):
+        with torch_beside(self.pipeline.model.scene.backend.name):
             super().train()
 
     def steps_left(self) -> int:
-        return _ENDLESS if self.pipeline.budget.progress < 1 else 0
+        return ENDLESS if self.pipeline.budget.progress < 1 else 0
 
     def keeps_viewer_open(self) -> bool:
         return super().keeps_viewer_open() and self.pipeline.budget.max_seconds is None

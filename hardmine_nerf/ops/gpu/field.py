@@ -11,6 +11,8 @@ from hardmine_nerf.ops.interface import FieldGradient, FieldParams, RowGradient
 from hardmine_nerf.ops.layout import FieldLayout, Mlp
 
 _ENCODING_BLOCK, _NETWORK_BLOCK = 128, 64
+_BACKWARD_BLOCK = 32
+"""Any more samples, and their activations no longer fit in the registers beside the weights' gradients."""
 _PROGRAMS_A_MULTIPROCESSOR = 4
 _PEAK_GRADIENT = 16.0
 """The largest gradient is scaled to this: a layer can still enlarge it, and far smaller ones survive in float16."""
@@ -84,7 +86,7 @@ class FieldKernels:
         for mlp, inputs in ((layout.colour_mlp, tape.colour_inputs), (layout.density_mlp, tape.encodings)):
             by_outputs, by_inputs = by_inputs, tape.encodings.new_empty(kept, mlp.inputs)
             # One program a multiprocessor: each ends with an atomic addition to every weight.
-            network.backpropagate[(min(cdiv(kept, _NETWORK_BLOCK), self._multiprocessors),)](
+            network.backpropagate[(min(cdiv(kept, _BACKWARD_BLOCK), self._multiprocessors),)](
                 field.weights[mlp.first_weight :],
                 inputs,
                 entries,
@@ -96,7 +98,7 @@ class FieldKernels:
                 by_weights[mlp.first_weight :],
                 **_sizes(mlp),
                 LAYERS=mlp.hidden_layers,
-                BLOCK=_NETWORK_BLOCK,
+                BLOCK=_BACKWARD_BLOCK,
                 num_warps=8,
                 num_stages=1,
             )

@@ -20,7 +20,8 @@ def kernel(function: Callable[..., None]) -> Any:
 
 def _shared(function: Callable[..., Any], **calls: Any) -> Any:
     """Triton wants its language, and compiled forms of all that a function calls, among that function's globals."""
-    names = {"__name__": function.__module__, "tl": tl, "Tensor": Any, "Key": Any, "Value": Any, "Whole": Any, **calls}
+    annotations = dict.fromkeys(("Key", "Value", "Whole"), Block)
+    names = {"__name__": function.__module__, "tl": tl, **annotations, **calls}
     return triton.jit(types.FunctionType(function.__code__, names))
 
 

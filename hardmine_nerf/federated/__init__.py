@@ -1,0 +1,1 @@
+"""Clients train one field without pooling their photos."""

@@ -1,0 +1,63 @@
+"""Finds one scene space and one outline for all clients, from summaries that hold no pose or pixel."""
+
+import math
+import statistics
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from hardmine_nerf.federated import messages
+from hardmine_nerf.federated.transport import Fault, Transport
+from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
+from hardmine_nerf.radiance.space import SceneSpace, SpaceKind
+from hardmine_nerf.settings import InputError
+
+_LEAST_CERTAINTY = 1e-3
+
+
+class Agreement(NamedTuple):
+    space: SceneSpace
+    allowed_cells: bytes
+    """Those that some client sees, and that none sees to be empty."""
+    views: list[int]
+    file_bytes: list[int]
+    sent_bytes: list[int]
+
+    def allowed(self) -> Bool[Tensor, "z y x"]:
+        return messages.read_cells(self.allowed_cells, *(FIRST_RESOLUTION,) * 3)
+
+
+def agree(transport: Transport, kind: SpaceKind, deadline: float) -> Agreement:
+    """Every client has to take part, so that a wrong folder or a bad image stops the run before it trains."""
+
+    def ask_all(method: str, *arguments: Any) -> list[Any]:
+        answers = transport.ask(method, dict.fromkeys(range(transport.size), arguments), max(deadline, 600))
+        for client, answer in answers.items():
+            if isinstance(answer, Fault):
+                raise InputError(f"Client {client} can't start: {answer.cause}")
+        return [answers[client] for client in range(transport.size)]
+
+    surveys = ask_all("survey", kind)
+    views = [survey.views for survey in surveys]
+    contracted = 2 * sum(survey.views * survey.space.contracted for survey in surveys) >= sum(views)
+    # Weighted so, the clients' centres combine to the point nearest to all their optical axes.
+    weights = torch.stack([each.views * (each.certainty + _LEAST_CERTAINTY * torch.eye(3)) for each in surveys])
+    centres = torch.tensor([survey.space.centre for survey in surveys], dtype=torch.float64)
+    x, y, z = torch.linalg.solve(weights.sum(0), (weights @ centres[..., None]).sum(0))[:, 0].tolist()
+    radii = ask_all("radius", "unbounded" if contracted else "bounded", (x, y, z))
+    space = SceneSpace((x, y, z), statistics.median(radii) if contracted else max(radii), contracted)
+    if not (math.isfinite(x + y + z) and 0 < space.radius < math.inf):
+        raise InputError("The clients' cameras give no scene box. Are their poses in one frame?")
+
+    outlines = ask_all("outline", space)
+    try:
+        grids = [messages.read_cells(outline, 2, *(FIRST_RESOLUTION,) * 3) for outline in outlines]
+    except messages.BadMessage as error:
+        raise InputError(f"A client's outline of the scene {error}. Do all run the same release?") from error
+    seen, empty = torch.stack(grids).any(0)
+    if not (seen & ~empty).any():
+        raise InputError("The clients' silhouettes have nothing in common. Are their poses in one frame?")
+    file_bytes = [survey.file_bytes for survey in surveys]
+    return Agreement(space, messages.write_cells(seen & ~empty), views, file_bytes, list(map(len, outlines)))

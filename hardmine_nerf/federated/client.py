@@ -1,0 +1,161 @@
+"""One holder of photos. Its methods are all that a coordinator can ask of it, in this process or on another machine."""
+
+import shutil
+import time
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from hardmine_nerf import checkpoints
+from hardmine_nerf.captures.views import MaskMeaning, View, load_views, read_views
+from hardmine_nerf.federated import codec, messages
+from hardmine_nerf.federated.messages import Kind, Values
+from hardmine_nerf.federated.plan import Order, Plan, Reply, Trainee
+from hardmine_nerf.ops.interface import Backend, PixelTable
+from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
+from hardmine_nerf.radiance.space import SceneSpace, SpaceKind, axes_spread, fit_space
+from hardmine_nerf.radiance.visibility import carve, seen_cells
+from hardmine_nerf.settings import InputError
+
+
+class OwnFolder(NamedTuple):
+    """A capture that only its client reads, poses too."""
+
+    path: Path
+    node: str | None = None
+    scale: float = 1.0
+    masks: MaskMeaning = "ignore"
+
+
+Source = list[View] | OwnFolder
+
+
+class ClientDataManager:
+    """Holds one client's images. It is not Nerfstudio's class, whose import would cost each Ray actor 300 MB."""
+
+    def __init__(self, source: Source) -> None:
+        self.views = source if isinstance(source, list) else read_views(source.path, "train", *source[2:])
+
+    @cached_property
+    def pixel_table(self) -> PixelTable:
+        table = load_views(self.views)
+        if len(table.corners) == 0:
+            raise InputError(f"The masks hide everything, starting with {self.views[0].file.mask}")
+        return table
+
+    @property
+    def file_bytes(self) -> int:
+        return sum(view.file.image.stat().st_size for view in self.views)
+
+
+class Survey(NamedTuple):
+    """What a client tells of its capture. No single pose is in it."""
+
+    views: int
+    file_bytes: int
+    space: SceneSpace
+    """The one that it would choose alone."""
+    certainty: Float[Tensor, "3 3"]
+    """How well its cameras fix that space's centre, in each direction."""
+
+
+class Client:
+    """It goes on training the part of a change that its upload had no room for, and so can send it later."""
+
+    def __init__(self, index: int, source: Source, backend: Backend) -> None:
+        self.index, self.data, self.backend = index, ClientDataManager(source), backend
+        self._plan: Plan
+        self._trainee: Trainee
+        self._global: Values
+        self._round = 0
+        """The one that `_global` is the start of."""
+
+    def survey(self, kind: SpaceKind) -> Survey:
+        table = self.data.pixel_table
+        return Survey(len(table.poses), self.data.file_bytes, fit_space(table, kind), axes_spread(table.poses.double()))
+
+    def radius(self, kind: SpaceKind, centre: tuple[float, float, float]) -> float:
+        return fit_space(self.data.pixel_table, kind, centre).radius
+
+    def outline(self, space: SceneSpace) -> bytes:
+        """The cells that its cameras see, and those that they see to be empty."""
+        table = space.table_to_scene(self.data.pixel_table)
+        seen = seen_cells(table, space.contracted, FIRST_RESOLUTION)
+        return messages.write_cells(torch.stack([seen, seen & ~(seen if space.contracted else carve(table, seen))]))
+
+    def join(self, plan: Plan, saved: Path | None, saved_round: int) -> int:
+        """Goes on from its own saved state, if it finds one. Returns the round whose global model it holds."""
+        self._plan, self._trainee = plan, plan.trainee(self.data.pixel_table, self.backend, self.index)
+        self._global, self._round = plan.first_values(), 0
+        rounds = [each for each in checkpoints.saved_steps(self._folder(saved)) if each <= saved_round] if saved else []
+        if saved and rounds:
+            try:
+                state = checkpoints.load(checkpoints.path_of(self._folder(saved), rounds[-1]))
+                self._trainee.load_state_dict(state["trainee"])
+            except (InputError, RuntimeError, KeyError):
+                # Damaged, or of other photos. The coordinator reports a client that starts afresh.
+                return self.join(plan, None, 0)
+            self._global, self._round = Values(*state["global"]), state["round"]
+        return self._round
+
+    def train(self, order: Order) -> Reply:
+        plan, own = self._plan, self._trainee.values
+        for download in order.downloads:
+            self._receive(messages.read(download, plan.shape))
+        if self._round != order.round:
+            raise RuntimeError(f"it holds the model of round {self._round}, not {order.round}")
+        start = time.perf_counter()
+        importance = self._trainee.train(order.steps, order.start, order.end)
+        seconds = time.perf_counter() - start
+        change = Values(*(mine.cpu() - shared for mine, shared in zip(own, self._global, strict=True)))
+        upload = codec.encode_upload(plan.codec, plan.shape, order.round, change, importance)
+        if plan.codec.codec == "dense":
+            self._forget_own_change()
+        else:
+            messages.read(upload, plan.shape).add_to(own, -1)
+        return Reply(upload, seconds)
+
+    def save(self, folder: Path, round: int) -> str | None:
+        """Says why, if it can't. The state before this one stays, in case the coordinator dies before its own save."""
+        state = {"trainee": self._trainee.state_dict(), "global": tuple(self._global), "round": self._round}
+        try:
+            checkpoints.save(self._folder(folder), round, state, keep_older=True)
+        except OSError as error:
+            return f"it can't write to {self._folder(folder)} ({error})"
+        earlier = [each for each in checkpoints.saved_steps(self._folder(folder)) if each < round]
+        for older in earlier[:-1]:
+            checkpoints.path_of(self._folder(folder), older).unlink()
+        return None
+
+    def discard(self, folder: Path) -> None:
+        shutil.rmtree(self._folder(folder).parent, ignore_errors=True)
+
+    def _folder(self, run: Path) -> Path:
+        return run.expanduser() / str(self.index) / "state"
+
+    def _receive(self, update: messages.Update) -> None:
+        if update.round < self._round:  # It got this one in a round whose deadline it then missed.
+            return
+        if update.kind == Kind.WHOLE_MODEL:
+            self._global = update.values
+        elif update.round == self._round:
+            update.add_to(self._global)
+        else:
+            return
+        self._round = update.round + 1
+        if update.rows is None:
+            self._forget_own_change()
+            return
+        # Where the others have moved a row, what is left of its own change is out of date.
+        own = self._trainee.values
+        moved = self._global.table.index_select(0, update.rows)
+        own.table.index_copy_(0, update.rows.to(own.table.device), moved.to(own.table.device))
+        own.weights.add_(update.values.weights.to(own.weights.device))
+
+    def _forget_own_change(self) -> None:
+        for mine, shared in zip(self._trainee.values, self._global, strict=True):
+            mine.copy_(shared)

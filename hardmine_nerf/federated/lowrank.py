@@ -1,0 +1,115 @@
+"""Holden et al.'s method: an MLP field is factorised once, and only the left factors and biases are averaged."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hardmine_nerf.federated import messages
+from hardmine_nerf.federated.messages import Kind, Shape, Values
+from hardmine_nerf.federated.mlp_field import MlpField, MlpSizes
+from hardmine_nerf.federated.settings import CodecSettings
+from hardmine_nerf.ops.interface import Backend, PixelTable
+from hardmine_nerf.ops.layout import FEATURES
+from hardmine_nerf.ops.noise import random_bits
+from hardmine_nerf.ops.reference.pixels import draw_rays
+from hardmine_nerf.radiance.space import SceneSpace
+
+_RATE, _STEPS_A_TENFOLD_DECAY = 5e-3, 250_000
+
+
+def flat_values(weights: Tensor) -> Values:
+    return Values(weights.new_zeros(0, FEATURES), weights.detach())
+
+
+def flat_shape(size: int) -> Shape:
+    return Shape((), ((1, size),))
+
+
+class MlpTrainee:
+    """Also trains the initial model, on the coordinator. `table` is in world coordinates."""
+
+    def __init__(self, field: MlpField, space: SceneSpace, table: PixelTable, rays: int, seed: int) -> None:
+        self.field, self.contracted, self.rays, self.seed = field, space.contracted, rays, seed
+        self.table = space.table_to_scene(table).to(field.weights.device)
+        self.optimizer, self.steps = torch.optim.Adam([field.weights], _RATE), 0
+
+    @property
+    def values(self) -> Values:
+        return flat_values(self.field.weights)
+
+    def errors(self, step: int) -> Tensor:
+        """The coarse and the fine network's mean squared error on that step's rays."""
+        seed, sizes = random_bits(step, self.seed), self.field.sizes
+        rays, targets, *_ = draw_rays(self.table, None, self.rays, 0.0, seed)
+        generator = torch.Generator().manual_seed(seed)
+        jitter = torch.rand(self.rays, sizes.coarse_samples + sizes.fine_samples, generator=generator)
+        rgb, alpha = (targets.pixels / 255).split([3, 1], 1)
+        errors = [
+            traced.colours - rgb * alpha + (alpha - traced.weights.sum(1, keepdim=True)) * targets.backgrounds
+            for traced in self.field.trace(rays, self.contracted, jitter.to(rgb.device))
+        ]
+        return torch.stack(errors).square().mean(2) @ targets.weights / targets.weights.sum().clamp(min=1)
+
+    @torch.enable_grad()
+    def train(self, steps: int, start: float = 0, end: float = 1) -> None:
+        for _ in range(steps):
+            self.optimizer.param_groups[0]["lr"] = _RATE * 0.1 ** (self.steps / _STEPS_A_TENFOLD_DECAY)
+            self.errors(self.steps).sum().backward()
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+            self.steps += 1
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"field": self.field.state_dict(), "optimizer": self.optimizer.state_dict(), "steps": self.steps}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.field.load_state_dict(state["field"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.steps = state["steps"]
+
+
+class LowRankPlan(NamedTuple):
+    space: SceneSpace
+    sizes: MlpSizes
+    ranks: tuple[int, ...]
+    opening: bytes
+    """The first left factors and biases, then the right factors, which are sent only this once."""
+    rays: int
+    seed: int
+
+    @staticmethod
+    def of(field: MlpField, space: SceneSpace, rays: int, seed: int) -> "LowRankPlan":
+        opening = messages.write_dense(flat_values(torch.cat([field.weights, field.rights])), 0, Kind.WHOLE_MODEL)
+        return LowRankPlan(space, field.sizes, field.ranks, opening, rays, seed)
+
+    @property
+    def codec(self) -> CodecSettings:
+        return CodecSettings("dense")
+
+    @property
+    def shape(self) -> Shape:
+        return flat_shape(self._sizes()[0])
+
+    @property
+    def unfactorised_bytes(self) -> int:
+        return flat_shape(sum(outputs * (inputs + 1) for outputs, inputs in self.sizes.layers)).dense_bytes
+
+    @property
+    def message_bytes(self) -> int:
+        return len(self.opening)
+
+    def first_values(self) -> Values:
+        return flat_values(self._opened()[0].clone())
+
+    def trainee(self, table: PixelTable, backend: Backend, client: int) -> MlpTrainee:
+        field = MlpField(self.sizes, torch.Generator()).to(backend.device)
+        field.install(self.ranks, *self._opened())
+        return MlpTrainee(field, self.space, table, self.rays, random_bits(client, self.seed))
+
+    def _sizes(self) -> list[int]:
+        layers = list(zip(self.sizes.layers, self.ranks, strict=True))
+        return [sum(out * (rank + 1) for (out, _), rank in layers), sum(rank * into for (_, into), rank in layers)]
+
+    def _opened(self) -> tuple[Tensor, ...]:
+        return messages.read(self.opening, flat_shape(sum(self._sizes()))).values.weights.split(self._sizes())

@@ -1,0 +1,58 @@
+"""What coordinator and clients agree on before the first round, whatever the kind of field."""
+
+from typing import Any, NamedTuple, Protocol
+
+from torch import Tensor
+
+from hardmine_nerf.federated.messages import Shape, Values
+from hardmine_nerf.federated.settings import CodecSettings
+from hardmine_nerf.ops.interface import Backend, PixelTable
+
+
+class Trainee(Protocol):
+    """A client's own copy of the field, with all that trains it."""
+
+    @property
+    def values(self) -> Values:
+        """The live parameters, to read and to write."""
+
+    def train(self, steps: int, start: float, end: float) -> Tensor | None:
+        """Takes the run from progress `start` to `end`. May return how much the loss depends on each table row."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+class Plan(Protocol):
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def codec(self) -> CodecSettings: ...
+
+    @property
+    def message_bytes(self) -> int:
+        """The length of the messages that it carries."""
+
+    def first_values(self) -> Values:
+        """The global model before any round."""
+
+    def trainee(self, table: PixelTable, backend: Backend, client: int) -> Trainee: ...
+
+
+class Order(NamedTuple):
+    """A client's task for one round."""
+
+    round: int
+    downloads: list[bytes]
+    """They bring the client's copy of the global model up to this round."""
+    steps: int
+    start: float
+    end: float
+
+
+class Reply(NamedTuple):
+    upload: bytes
+    seconds: float
+    """Spent on the local steps."""

@@ -1,0 +1,116 @@
+"""Each client is a Ray actor, on its own node if it names one."""
+
+import math
+import os
+from collections import Counter
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
+
+import psutil
+import torch
+
+from hardmine_nerf.federated.client import Client, OwnFolder, Source
+from hardmine_nerf.federated.ray_cluster import running_ray
+from hardmine_nerf.federated.transport import Fault, fault_of, missed
+from hardmine_nerf.ops.backends import BackendName, choose_backend, torch_beside
+from hardmine_nerf.settings import InputError
+
+
+class ClientActor:
+    def __init__(self, index: int, source: Source, backend: BackendName, threads: int | None) -> None:
+        self._arguments = (index, source, backend, threads)
+
+    @cached_property
+    def _client(self) -> Client:
+        """Not in the constructor, where Ray would wrap an error's message in pages of its own."""
+        index, source, backend, threads = self._arguments
+        torch.set_num_threads(threads or psutil.cpu_count(logical=False) or 1)  # Ray limits its workers to one.
+        return Client(index, source, choose_backend(backend))
+
+    def call(self, method: str, arguments: tuple) -> Any:
+        try:
+            with torch_beside(self._client.backend.name):
+                return getattr(self._client, method)(*arguments)
+        except Exception as error:
+            return fault_of(error)
+
+    def process_id(self) -> int:
+        return os.getpid()
+
+
+class RayTransport:
+    """A dead actor is replaced when it is next needed. A stalled one is passed over until it answers."""
+
+    def __init__(self, sources: list[Source], backend: BackendName, address: str | None) -> None:
+        self.size, self.actors = len(sources), dict[int, Any]()
+        self._sources, self._backend, self._late = sources, backend, dict[int, Any]()
+        # On one machine, the same thread count as in-process keeps the results alike.
+        self._threads = None if address else torch.get_num_threads()
+        with ExitStack() as stack:
+            self._ray = stack.enter_context(running_ray(address))
+            self._options = self._placements()
+            self._stack = stack.pop_all()
+
+    def ask(self, method: str, arguments: dict[int, tuple], deadline: float) -> dict[int, Any]:
+        answers, calls = {}, {}
+        for index, each in arguments.items():
+            if fault := self._fault_from_before(index):
+                answers[index] = fault
+            else:
+                calls[index] = self._actor(index).call.remote(method, each)
+        done = self._ray.wait(list(calls.values()), num_returns=len(calls), timeout=deadline)[0] if calls else []
+        for index, call in calls.items():
+            if call in done:
+                answers[index] = self._answer(index, call)
+            else:
+                answers[index], self._late[index] = missed(deadline), call
+        return answers
+
+    def process_id(self, index: int) -> int:
+        """On the client's own node."""
+        return self._ray.get(self._actor(index).process_id.remote())
+
+    def close(self) -> None:
+        while self.actors:
+            self._ray.kill(self.actors.popitem()[1])
+        self._stack.close()
+
+    def _actor(self, index: int) -> Any:
+        if index not in self.actors:
+            actor = self._ray.remote(ClientActor).options(num_cpus=0, **self._options[index])
+            self.actors[index] = actor.remote(index, self._sources[index], self._backend, self._threads)
+        return self.actors[index]
+
+    def _fault_from_before(self, index: int) -> Fault | None:
+        if index not in self._late:
+            return None
+        if not self._ray.wait([self._late[index]], timeout=0)[0]:
+            return Fault("it is still busy with an earlier task", False)
+        answer = self._answer(index, self._late.pop(index))
+        return answer if isinstance(answer, Fault) and answer.lost else None
+
+    def _answer(self, index: int, call: Any) -> Any:
+        try:
+            answer = self._ray.get(call)
+        except self._ray.exceptions.RayError as error:
+            answer = Fault(f"it died ({type(error).__name__})", True)
+        if isinstance(answer, Fault) and answer.lost:
+            self._ray.kill(self.actors.pop(index))
+        return answer
+
+    def _placements(self) -> list[dict[str, Any]]:
+        """Clients on one node share its GPUs evenly. One that names no node runs beside the coordinator."""
+        nodes = {node["NodeManagerAddress"]: node["Resources"] for node in self._ray.nodes() if node["Alive"]}
+        here = self._ray.util.get_node_ip_address()
+        homes = [(source.node if isinstance(source, OwnFolder) else None) or here for source in self._sources]
+        if unknown := sorted(set(homes) - set(nodes)):
+            raise InputError(
+                f"--pipeline.client-folders needs the node {unknown[0]}, and the cluster has {', '.join(sorted(nodes))}"
+            )
+        crowds, options = Counter(homes), []
+        for home in homes:
+            gpus = nodes[home].get("GPU", 0) if self._backend != "cpu" else 0
+            share = math.floor(1000 / math.ceil(crowds[home] / gpus)) / 1000 if gpus else 0
+            options.append({"num_gpus": share, "resources": {f"node:{home}": 0.001}})
+        return options

@@ -1,0 +1,57 @@
+"""What a user can set about a federation."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from hardmine_nerf.settings import require, require_ranges
+
+Partition = Literal["interleave", "sectors", "folders"]
+FLAG = "pipeline."
+DEFAULT_CLIENTS = 4
+
+
+@dataclass
+class FederationSettings:
+    clients: int | None = None
+    """How many clients the capture is split among. Left out: one a folder if there are folders, or else 4."""
+    partition: Partition = "interleave"
+    """interleave deals the views out around the scene, sectors gives each client one side, folders goes by the
+    images' parent folder."""
+    client_folders: tuple[str, ...] = ()
+    """In place of a partition: each client's own capture, as FOLDER or, on a Ray cluster, NODE_IP:FOLDER."""
+    rounds: int = 20
+    """Times that the clients' updates are averaged."""
+    local_steps: int = 250
+    """Steps that a client takes in a round, on average."""
+    client_share: float = 1.0
+    """The part of the clients that is drawn for each round."""
+    transport: Literal["local", "ray"] = "local"
+    """local runs the clients in turn in this process; ray runs each as a Ray actor."""
+    ray_address: str | None = None
+    """An existing Ray cluster to join. Left out, a private one is started on this machine."""
+    deadline: float = 600
+    """Seconds that a client has for a round before the round goes on without it."""
+
+    def __post_init__(self) -> None:
+        whole = (1, math.inf)
+        require_ranges(self, FLAG, clients=whole, rounds=whole, local_steps=whole, deadline=(0.001, math.inf))
+        require(self, FLAG, "client_share", 0 < self.client_share <= 1, "above 0 and at most 1")
+        own = len(self.client_folders)
+        require(self, FLAG, "clients", not own or self.clients in (None, own), f"{own}, as there are {own} folders")
+        require(self, FLAG, "transport", self.ray_address is None or self.transport == "ray", "ray for a Ray address")
+
+
+@dataclass
+class CodecSettings:
+    codec: Literal["sparse", "dense"] = "sparse"
+    """sparse sends the rows that matter most, quantised and entropy-coded. dense sends every value in float32."""
+    share_sent: float = 0.16
+    """The part of the hash table's rows in a sparse upload. A download has up to three times as many."""
+    mlp_rank: int | None = None
+    """Send each MLP layer's sparse-codec update as two factors of this rank."""
+
+    def __post_init__(self) -> None:
+        require(self, FLAG, "share_sent", 0 < self.share_sent <= 1, "above 0 and at most 1")
+        require_ranges(self, FLAG, mlp_rank=(1, 255))
+        require(self, FLAG, "codec", self.mlp_rank is None or self.codec == "sparse", "sparse for an MLP rank")

@@ -1,0 +1,1 @@
+"""The Nerfstudio side of federated-nerf and federated-nerf-lowrank."""

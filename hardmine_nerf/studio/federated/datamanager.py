@@ -1,0 +1,99 @@
+"""The coordinator's view of a capture: eval images, and as little of the training side as the run allows."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+import tyro
+from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserConfig, DataparserOutputs
+from nerfstudio.data.scene_box import SceneBox
+
+from hardmine_nerf.captures.views import MaskMeaning
+from hardmine_nerf.radiance.space import SceneSpace
+from hardmine_nerf.radiance.views import Photo
+from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
+from hardmine_nerf.studio.dataset import CaptureDataset
+
+_STAND_INS, _SIDE = 24, 256
+
+
+def _stand_in_outputs(count: int) -> DataparserOutputs:
+    cameras = Cameras(
+        torch.eye(4)[:3].repeat(count, 1, 1), 1.3 * _SIDE, 1.3 * _SIDE, _SIDE / 2, _SIDE / 2, _SIDE, _SIDE
+    )
+    box = SceneBox(torch.tensor([[-1.0] * 3, [1.0] * 3]))
+    return DataparserOutputs([Path(f"stand-in-{index}.png") for index in range(count)], cameras, scene_box=box)
+
+
+@dataclass
+class NoCaptureConfig(DataParserConfig):
+    """For a coordinator that has no photo at all."""
+
+    _target: type = field(default_factory=lambda: NoCapture)
+
+
+class NoCapture(DataParser):
+    def _generate_dataparser_outputs(self, split: str = "train") -> DataparserOutputs:
+        outputs = _stand_in_outputs(1)
+        outputs.image_filenames, outputs.cameras = [], outputs.cameras[:0]
+        return outputs
+
+
+class UnopenedDataset(CaptureDataset):
+    """Gives grey for every photo."""
+
+    def __init__(self, outputs: DataparserOutputs, scale_factor: float, masks: MaskMeaning, open_files: bool) -> None:
+        super().__init__(outputs, scale_factor, masks, open_files=False)
+
+    def photo(self, index: int) -> Photo:
+        width, height = self.file(index).size
+        return Photo(np.full((height, width, 4), (128, 128, 128, 255), np.uint8))
+
+
+@dataclass
+class CoordinatorDataManagerConfig(HardmineDataManagerConfig):
+    """How the capture is read."""
+
+    _target: type = field(default_factory=lambda: CoordinatorDataManager)
+    knows_poses: tyro.conf.Suppress[bool] = True
+    opens_photos: tyro.conf.Suppress[bool] = True
+
+
+class CoordinatorDataManager(HardmineDataManager):
+    """The viewer and ns-export need training cameras. Where the real ones are the clients' secret, they get stand-ins."""
+
+    config: CoordinatorDataManagerConfig
+
+    def create_train_dataset(self) -> CaptureDataset:
+        if not self.config.knows_poses:
+            colour = self.train_dataparser_outputs.alpha_color
+            self.train_dataparser_outputs = _stand_in_outputs(_STAND_INS)
+            self.train_dataparser_outputs.alpha_color = colour
+        elif self.config.opens_photos or self.test_mode != "val":
+            return super().create_train_dataset()
+        return self._dataset(self.train_dataparser_outputs, UnopenedDataset)
+
+    def no_eval_images(self) -> InputError:
+        if self.config.knows_poses:
+            return super().no_eval_images()
+        return InputError(
+            "This coordinator has no eval images. Train with --data, naming a capture in the clients' frame"
+        )
+
+    def look_at(self, space: SceneSpace) -> None:
+        """Puts the stand-in cameras on a spiral over the scene."""
+        if self.config.knows_poses:
+            return
+        turns = torch.arange(_STAND_INS)
+        azimuths, heights = turns * math.pi * (3 - 5**0.5), 0.05 + 0.8 * turns / _STAND_INS
+        level = (1 - heights**2).sqrt()
+        backs = torch.stack([level * azimuths.cos(), level * azimuths.sin(), heights], 1)
+        rights = torch.stack([-azimuths.sin(), azimuths.cos(), torch.zeros(_STAND_INS)], 1)
+        positions = torch.tensor(space.centre) + backs * space.radius * (2 if space.contracted else 2.7)
+        poses = torch.stack([rights, torch.linalg.cross(backs, rights), backs, positions], 2)
+        for cameras in (self.train_dataset.cameras, self.train_dataparser_outputs.cameras):
+            cameras.camera_to_worlds = poses.float()

@@ -1,0 +1,185 @@
+"""The model and pipeline of federated-nerf-lowrank."""
+
+import copy
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hardmine_nerf.captures.views import View, load_views, read_views
+from hardmine_nerf.federated.lowrank import LowRankPlan, MlpTrainee, flat_shape, flat_values
+from hardmine_nerf.federated.messages import Shape, Values
+from hardmine_nerf.federated.mlp_field import MlpField, MlpSizes
+from hardmine_nerf.federated.settings import DEFAULT_CLIENTS, FLAG
+from hardmine_nerf.ops.backends import BackendName
+from hardmine_nerf.ops.interface import Rendering
+from hardmine_nerf.radiance.renderer import Picture, finish_picture, scene_rays
+from hardmine_nerf.radiance.space import SceneSpace, SpaceKind
+from hardmine_nerf.settings import InputError, require, require_ranges
+from hardmine_nerf.studio.datamanager import run_seed
+from hardmine_nerf.studio.errors import say
+from hardmine_nerf.studio.federated.datamanager import NoCaptureConfig
+from hardmine_nerf.studio.federated.model import GlobalModel
+from hardmine_nerf.studio.federated.pipeline import FederationPipeline, FederationPipelineConfig
+from hardmine_nerf.studio.metrics import psnr
+from hardmine_nerf.studio.picture_model import PictureModelConfig
+
+_NORMAL_STEP = 0.02
+_SCORED_BATCHES, _PROGRESS_LINES = 16, 10
+
+
+@dataclass
+class LowRankModelConfig(PictureModelConfig):
+    """A coarse and a fine MLP. The defaults suit a CPU; the paper has width 128, and 64 and 128 samples."""
+
+    _target: type = field(default_factory=lambda: LowRankModel)
+    space: SpaceKind = "auto"
+    """bounded is a lone object, unbounded a capture with surroundings. auto looks at the images' alpha."""
+    depth: int = 4
+    """Layers before the density."""
+    width: int = 64
+    """Neurons in each."""
+    coarse_samples: int = 24
+    """Even samples on a ray."""
+    fine_samples: int = 24
+    """Further samples, where the coarse network finds density."""
+    eval_num_rays_per_chunk: int = 512
+    """Rays rendered at a time."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        samples = (2, 1024)
+        require_ranges(
+            self, "pipeline.model.", depth=(1, 16), width=(2, 1024), coarse_samples=samples, fine_samples=samples
+        )
+
+
+class LowRankModel(GlobalModel):
+    config: LowRankModelConfig
+
+    def populate_modules(self) -> None:
+        super().populate_modules()
+        sizes = MlpSizes(*(getattr(self.config, name) for name in MlpSizes._fields))
+        self.field = MlpField(sizes, torch.Generator().manual_seed(run_seed()))
+        self.agreed_space = SceneSpace((0, 0, 0), 1, False)
+
+    @property
+    def space(self) -> SceneSpace:
+        return self.agreed_space
+
+    def federated_values(self) -> tuple[Shape, Values]:
+        return flat_shape(len(self.field.weights)), flat_values(self.field.weights)
+
+    def prepare(self, values: Values, progress: float) -> MlpField:
+        shown = copy.deepcopy(self.field)
+        shown.install(shown.ranks, values.weights, shown.rights)
+        return shown
+
+    @torch.no_grad()
+    def picture(self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None) -> Picture:
+        shown, rays = self.prepared(), scene_rays(self.space, 0.0, origins, directions, nears, fars)
+        colours, weights, distances = shown.trace(rays, self.space.contracted)[1]
+        opacities, extent = weights.sum(1), 4 if self.space.contracted else 2
+        halfway = (2 * weights.cumsum(1) < opacities[:, None]).sum(1, keepdim=True).clamp(max=weights.shape[1] - 1)
+        rendering = Rendering(colours, opacities, distances.gather(1, halfway)[:, 0])
+        return finish_picture(
+            self.space, rays, rendering, lambda cube: shown.density((cube - 0.5) * extent).log1p(), _NORMAL_STEP
+        )
+
+    def get_extra_state(self) -> dict[str, Any]:
+        sizes = {"sizes": tuple(self.field.sizes), "weights": len(self.field.weights), "rights": len(self.field.rights)}
+        return {**super().get_extra_state(), "space": tuple(self.space), "ranks": self.field.ranks, **sizes}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        """Torch calls this before it loads the field."""
+        super().set_extra_state(state)
+        depth, width, *_ = state["sizes"]
+        if (depth, width) != self.field.sizes[:2]:
+            raise InputError(f"The checkpoint was trained with --pipeline.model.depth {depth} and width {width}")
+        self.agreed_space = SceneSpace(*state["space"])
+        self.field.install(state["ranks"], torch.zeros(state["weights"]), torch.zeros(state["rights"]))
+
+
+@dataclass
+class LowRankPipelineConfig(FederationPipelineConfig):
+    """The clients and the field. The paper takes 20,000 initial steps, 1,000 local steps and 1,024 rays."""
+
+    _target: type = field(default_factory=lambda: LowRankPipeline)
+    model: LowRankModelConfig = field(default_factory=LowRankModelConfig)
+    local_steps: int = 100
+    """Steps that a client takes in a round."""
+    initial_images: int = 20
+    """Images that the coordinator sees, and trains the initial model on."""
+    initial_steps: int = 2000
+    """Steps of the initial model."""
+    rays: int = 256
+    """Rays in a step."""
+    kept_share: float = 0.9
+    """A layer keeps the fewest singular values that make up this part of their sum (the paper's alpha)."""
+    rank: int | None = None
+    """A fixed rank for every layer, in place of that."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        whole = (1, math.inf)
+        require_ranges(self, FLAG, initial_images=whole, initial_steps=whole, rays=whole, rank=whole)
+        require(self, FLAG, "kept_share", 0 < self.kept_share <= 1, "above 0 and at most 1")
+
+
+class LowRankPipeline(FederationPipeline):
+    config: LowRankPipelineConfig
+    model: LowRankModel
+    warms_up = False
+
+    @property
+    def client_backend(self) -> BackendName:
+        return "torch"
+
+    def shared_out_views(self) -> list[View]:
+        views, least = self._shuffled(super().shared_out_views()), self.config.clients or DEFAULT_CLIENTS
+        most = len(views) - least
+        holds, requirement = self.config.initial_images <= most, f"at most {most}, to leave an image for each client"
+        require(self.config, FLAG, "initial_images", holds, requirement)
+        return views[self.config.initial_images :]
+
+    def make_plan(self, resumed: bool) -> LowRankPlan:
+        space = self.model.agreed_space = self.agreement.space
+        if not resumed:
+            self._train_initial_model(space)
+        plan = LowRankPlan.of(self.model.field, space, self.config.rays, self.seed)
+        say(f"Ranks {plan.ranks}: an update has {plan.shape.dense_bytes:,} bytes, not {plan.unfactorised_bytes:,}.")
+        return plan
+
+    def _shuffled(self, views: list[View]) -> list[View]:
+        order = torch.randperm(len(views), generator=torch.Generator().manual_seed(self.seed))
+        return [views[index] for index in order.tolist()]
+
+    def _initial_views(self) -> list[View]:
+        manager = self.config.datamanager
+        if not self.config.client_folders:
+            views = self.datamanager.train_dataset.views()
+        elif isinstance(manager.dataparser, NoCaptureConfig):
+            raise InputError("--data is missing: it names the coordinator's own images, for the initial model")
+        else:
+            views = read_views(Path(manager.data), "train", manager.camera_res_scale_factor, manager.masks)
+        return self._shuffled(views)[: self.config.initial_images]
+
+    def _train_initial_model(self, space: SceneSpace) -> None:
+        config, initial = self.config, copy.deepcopy(self.model.field)
+        trainee = MlpTrainee(initial, space, load_views(self._initial_views()), config.rays, self.seed)
+
+        @torch.no_grad()
+        def score() -> float:
+            return psnr(sum(float(trainee.errors(-1 - batch)[1]) for batch in range(_SCORED_BATCHES)) / _SCORED_BATCHES)
+
+        while trainee.steps < config.initial_steps:
+            trainee.train(min(-(-config.initial_steps // _PROGRESS_LINES), config.initial_steps - trainee.steps))
+            say(f"Initial model: step {trainee.steps} of {config.initial_steps}, {score():.2f} dB on its own images.")
+        before = score()
+        initial.factorise(config.kept_share, config.rank)
+        say(f"Factorising takes the initial model from {before:.2f} dB to {score():.2f} dB.")
+        with self.model.lock:
+            self.model.field = initial

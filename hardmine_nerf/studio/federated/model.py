@@ -1,0 +1,108 @@
+"""The global model of a federation, which the viewer can swap for a client's."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from nerfstudio.viewer.viewer_elements import ViewerDropdown
+from torch import Tensor
+
+from hardmine_nerf.federated import messages
+from hardmine_nerf.federated.coordinator import Coordinator, as_bytes, as_tensor
+from hardmine_nerf.federated.grid import LOG2_TABLE_SIZE, renderable, shape_of, values_of
+from hardmine_nerf.federated.messages import Shape, Values
+from hardmine_nerf.ops.interface import Backend
+from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
+from hardmine_nerf.radiance.renderer import Picture, render
+from hardmine_nerf.radiance.scene import Scene
+from hardmine_nerf.radiance.space import SceneSpace
+from hardmine_nerf.studio.model import HardmineModelConfig
+from hardmine_nerf.studio.picture_model import PictureModel
+
+_GLOBAL = "global"
+
+
+class GlobalModel(PictureModel):
+    """A client's model is the global one as it was before the last round, with that client's update."""
+
+    def populate_modules(self) -> None:
+        super().populate_modules()
+        self.shown = ViewerDropdown("Shown model", _GLOBAL, [_GLOBAL])
+        self._download, self._uploads, self._progress = b"", dict[int, bytes](), 0.0
+        self._prepared: tuple[str, Any] | None = None
+
+    @property
+    def space(self) -> SceneSpace:
+        raise NotImplementedError
+
+    def federated_values(self) -> tuple[Shape, Values]:
+        """The live parameters."""
+        raise NotImplementedError
+
+    def prepare(self, values: Values, progress: float) -> Any:
+        """Makes what `picture` renders from. It is kept until the values or the choice of model change."""
+        raise NotImplementedError
+
+    def follow(self, coordinator: Coordinator, progress: float) -> None:
+        with self.lock:
+            for own, averaged in zip(self.federated_values()[1], coordinator.model, strict=True):
+                own.copy_(averaged)
+            download = coordinator.downloads[-1] if coordinator.downloads else b""
+            self._remember(download, coordinator.uploads or self._uploads, progress)
+
+    def prepared(self) -> Any:
+        choice = self.shown.value
+        if self._prepared is None or self._prepared[0] != choice:
+            shape, values = self.federated_values()
+            if upload := {f"client {client}": each for client, each in self._uploads.items()}.get(choice):
+                values = Values(*(part.clone() for part in values))
+                messages.read(self._download, shape).add_to(values, -1)
+                messages.read(upload, shape).add_to(values)
+            self._prepared = (choice, self.prepare(values, self._progress))
+        return self._prepared[1]
+
+    def get_extra_state(self) -> dict[str, Any]:
+        uploads = {client: as_tensor(upload) for client, upload in self._uploads.items()}
+        return {"download": as_tensor(self._download or b"\0"), "uploads": uploads, "progress": self._progress}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        uploads = {client: as_bytes(upload) for client, upload in state["uploads"].items()}
+        self._remember(as_bytes(state["download"]), uploads, state["progress"])
+
+    def _remember(self, download: bytes, uploads: dict[int, bytes], progress: float) -> None:
+        self._download, self._uploads, self._progress, self._prepared = download, uploads, progress, None
+        self.shown.set_options([_GLOBAL, *(f"client {client}" for client in sorted(uploads))])
+
+
+@dataclass
+class FederatedModelConfig(HardmineModelConfig):
+    """The field. A setting left at None takes the value tuned for the kind of scene."""
+
+    _target: type = field(default_factory=lambda: FederatedModel)
+    log2_table_size: int | None = LOG2_TABLE_SIZE
+    """A level has at most 2 to this power rows."""
+
+
+class FederatedModel(GlobalModel):
+    config: FederatedModelConfig
+    allowed: Tensor
+
+    def build(self, space: SceneSpace, backend: Backend, allowed: Tensor | None = None) -> None:
+        with self.lock:
+            self.scene, self._prepared = Scene(self.config, space, backend, 0), None
+            everywhere = torch.ones((FIRST_RESOLUTION,) * 3, dtype=torch.bool)
+            self.register_buffer("allowed", everywhere if allowed is None else allowed)
+            self.to(self.device)
+
+    @property
+    def space(self) -> SceneSpace:
+        return self.scene.space
+
+    def federated_values(self) -> tuple[Shape, Values]:
+        return shape_of(self.scene.field.layout), values_of(self.scene.field)
+
+    def prepare(self, values: Values, progress: float) -> Scene:
+        return renderable(self.scene, values, self.allowed, progress)
+
+    def picture(self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None) -> Picture:
+        return render(self.prepared(), origins, directions, nears, fars)

@@ -1,0 +1,212 @@
+"""Joins the capture, the clients and the global model."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hardmine_nerf import checkpoints
+from hardmine_nerf.captures.views import View
+from hardmine_nerf.federated import partition
+from hardmine_nerf.federated.agreement import Agreement, agree
+from hardmine_nerf.federated.client import OwnFolder, Source
+from hardmine_nerf.federated.coordinator import Coordinator, as_bytes, as_tensor
+from hardmine_nerf.federated.grid import GridPlan
+from hardmine_nerf.federated.plan import Plan
+from hardmine_nerf.federated.ray_transport import RayTransport
+from hardmine_nerf.federated.schedule import progress_at
+from hardmine_nerf.federated.settings import CodecSettings, FederationSettings
+from hardmine_nerf.federated.transport import LocalTransport, Transport
+from hardmine_nerf.mining.budget import Budget
+from hardmine_nerf.mining.settings import MiningSettings
+from hardmine_nerf.ops.backends import BackendName, choose_backend
+from hardmine_nerf.radiance.space import SceneSpace
+from hardmine_nerf.radiance.views import table_bytes
+from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio.base_pipeline import CarefulPipeline, CarefulPipelineConfig
+from hardmine_nerf.studio.datamanager import available_memory, run_seed
+from hardmine_nerf.studio.errors import say
+from hardmine_nerf.studio.federated.datamanager import CoordinatorDataManager, CoordinatorDataManagerConfig
+from hardmine_nerf.studio.federated.model import FederatedModel, FederatedModelConfig, GlobalModel
+from hardmine_nerf.studio.pipeline import backend_for
+
+_FIRST_TIMED_STEPS = 8
+_COPIES_A_CLIENT = 4.3
+"""Of the model: its own, the global one, two moments, and its grids."""
+
+
+@dataclass
+class FederationPipelineConfig(FederationSettings, CarefulPipelineConfig):
+    datamanager: CoordinatorDataManagerConfig = field(default_factory=CoordinatorDataManagerConfig)
+
+
+class FederationPipeline(CarefulPipeline):
+    """With `test_mode` "val" it can `connect` and train. Otherwise it only holds the global model."""
+
+    config: FederationPipelineConfig
+    datamanager: CoordinatorDataManager
+    model: GlobalModel
+    warms_up = True
+
+    def __init__(self, config: FederationPipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
+        super().__init__(config, device, **kwargs)
+        self.model.background = self.datamanager.train_dataset.background()
+        self.budget, self.seed = Budget(), run_seed()
+        self.transport: Transport | None = None
+        self.coordinator: Coordinator
+        self.agreement: Agreement
+
+    @property
+    def client_backend(self) -> BackendName:
+        raise NotImplementedError
+
+    def make_plan(self, resumed: bool) -> Plan:
+        """A resumed run's model is already loaded. A new one's has to be built for the agreement."""
+        raise NotImplementedError
+
+    def shared_out_views(self) -> list[View]:
+        return self.datamanager.train_dataset.views()
+
+    def connect(self, state: dict[str, Any] | None) -> None:
+        """Starts the clients, for a new run or for one that `federation_state` saved."""
+        config = self.config
+        self.seed = self.seed if state is None else state["seed"]
+        sources = self._sources()
+        if config.transport == "ray":
+            self.transport = RayTransport(sources, self.client_backend, config.ray_address)
+        else:
+            # A backend of their own, as the viewer renders while they train.
+            self.transport = LocalTransport(sources, choose_backend(self.client_backend, lambda _: None, self.device))
+        if state is None:
+            self.agreement = agree(self.transport, config.model.space, config.deadline)
+        else:
+            saved = state["agreement"]
+            self.agreement = Agreement(SceneSpace(*saved[0]), as_bytes(saved[1]), *saved[2:])
+            if len(sources) != len(self.agreement.views) or any(
+                isinstance(source, list) and len(source) != views
+                for source, views in zip(sources, self.agreement.views, strict=True)
+            ):
+                raise checkpoints.mismatch(f"it had clients with {self.agreement.views} images")
+        plan = self.make_plan(resumed=state is not None)
+        self._check_memory(plan)
+        self.coordinator = Coordinator(config, plan, self.transport, self.agreement.views, self.seed, say)
+        for traffic, outline in zip(self.coordinator.traffic, self.agreement.sent_bytes, strict=True):
+            traffic.up = outline
+        if state is not None:
+            self.coordinator.load_state_dict(state["coordinator"])
+            self.budget.steps, self.budget.seconds = state["steps"], state["seconds"]
+        self.datamanager.look_at(self.agreement.space)
+        self.model.follow(self.coordinator, self.progress())
+        say(f"{len(sources)} clients hold {', '.join(map(str, self.agreement.views))} images.")
+
+    def disconnect(self) -> None:
+        if self.transport is not None:
+            self.transport.close()
+            self.transport = None
+
+    def federation_state(self) -> dict[str, Any]:
+        space, cells, *counts = self.agreement
+        return {
+            "seed": self.seed,
+            "agreement": (tuple(space), as_tensor(cells), *counts),
+            "coordinator": self.coordinator.state_dict(),
+            "steps": self.budget.steps,
+            "seconds": self.budget.seconds,
+        }
+
+    def progress(self) -> float:
+        return progress_at(self.coordinator.round, self.config.rounds, self.warms_up)
+
+    def rounds_left(self) -> int:
+        out_of_time = self.budget.max_seconds is not None and self.budget.seconds >= self.budget.max_seconds
+        return 0 if out_of_time else self.config.rounds - self.coordinator.round
+
+    def play_round(self) -> dict[str, float]:
+        """Returns the round's figures. Bytes are means over all clients."""
+        config, coordinator, budget = self.config, self.coordinator, self.budget
+        coordinator.admit(coordinator.drawn_clients())  # Loading doesn't count as training.
+        start, end = self.progress(), progress_at(coordinator.round + 1, config.rounds, self.warms_up)
+        total = config.rounds * config.local_steps
+        steps = round(end * total) - round(start * total)
+        if budget.max_seconds is not None:
+            pace = budget.steps / budget.seconds if budget.steps else None
+            steps = round((end * budget.max_seconds - budget.seconds) * pace) if pace else _FIRST_TIMED_STEPS
+        before, steps, played = self._mean_bytes(), max(steps, 1), coordinator.round
+        with budget.clock():
+            coordinator.play_round(steps, start, end)
+        budget.steps += steps * (coordinator.round - played)
+        self.model.follow(coordinator, self.progress())
+        after = self._mean_bytes()
+        return {
+            **{f"round_{name}": after[name] - before[name] for name in after},
+            **{f"total_{name}": value for name, value in after.items()},
+            "image_file_bytes": sum(self.agreement.file_bytes) / len(self.agreement.views),
+            "clients_averaged": len(coordinator.uploads) * (coordinator.round - played),
+        }
+
+    def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
+        self.load_whole(loaded_state)
+        self.datamanager.look_at(self.model.space)
+
+    def _mean_bytes(self) -> dict[str, float]:
+        traffic = self.coordinator.traffic
+        return {f"bytes_{way}": sum(vars(each)[way] for each in traffic) / len(traffic) for way in vars(traffic[0])}
+
+    def _sources(self) -> list[Source]:
+        config, manager = self.config, self.config.datamanager
+        if not config.client_folders:
+            views = self.shared_out_views()
+            self.datamanager.check_memory(table_bytes([view.lens for view in views]))
+            return list(partition.split(views, config.partition, config.clients))
+        places = map(node_and_folder, config.client_folders)
+        return [OwnFolder(folder, node, manager.camera_res_scale_factor, manager.masks) for node, folder in places]
+
+    def _check_memory(self, plan: Plan) -> None:
+        needed = len(self.agreement.views) * _COPIES_A_CLIENT * plan.shape.dense_bytes
+        if self.config.ray_address is None and needed > available_memory():
+            raise InputError(
+                f"{len(self.agreement.views)} clients need {needed / 1e9:.1f} GB, and {available_memory() / 1e9:.1f} GB "
+                "is free. Lower --pipeline.clients or --pipeline.model.log2-table-size"
+            )
+
+
+def node_and_folder(written: str) -> tuple[str | None, Path]:
+    match = re.fullmatch(r"(\d+\.\d+\.\d+\.\d+):(.+)", written)
+    return (match[1], Path(match[2])) if match else (None, Path(written))
+
+
+@dataclass
+class FederatedPipelineConfig(CodecSettings, FederationPipelineConfig):
+    """The clients, what they send, and the field."""
+
+    _target: type = field(default_factory=lambda: FederatedPipeline)
+    model: FederatedModelConfig = field(default_factory=FederatedModelConfig)
+    mining: MiningSettings = field(default_factory=MiningSettings)
+
+    def __post_init__(self) -> None:
+        FederationSettings.__post_init__(self)
+        CodecSettings.__post_init__(self)
+
+
+class FederatedPipeline(FederationPipeline):
+    config: FederatedPipelineConfig
+    model: FederatedModel
+
+    def __init__(self, config: FederatedPipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
+        backend = backend_for(config.model, device, trains=kwargs.get("test_mode", "val") == "val")
+        super().__init__(config, backend.device, **kwargs)
+        self.model.build(SceneSpace((0, 0, 0), 1, False), backend)
+
+    @property
+    def client_backend(self) -> BackendName:
+        return self.config.model.backend
+
+    def make_plan(self, resumed: bool) -> GridPlan:
+        config, (space, cells, *_) = self.config, self.agreement
+        if not resumed:
+            self.model.build(space, self.model.scene.backend, self.agreement.allowed())
+        corrections = config.model.camera_optimizer.mode, config.model.learn_exposure
+        codec = CodecSettings(config.codec, config.share_sent, config.mlp_rank)
+        return GridPlan(space, cells, self.model.scene.recipe, config.mining, *corrections, codec, self.seed)

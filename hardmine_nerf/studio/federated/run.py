@@ -1,0 +1,185 @@
+"""The trainer and the flags of the federated methods. An iteration of Nerfstudio's loop is a round."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import tyro
+from nerfstudio.configs.base_config import LoggingConfig
+from nerfstudio.data.dataparsers.blender_dataparser import BlenderDataParserConfig
+from nerfstudio.data.dataparsers.instant_ngp_dataparser import InstantNGPDataParserConfig
+from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
+from nerfstudio.utils import writer
+
+from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio.errors import explained, say
+from hardmine_nerf.studio.federated.datamanager import NoCaptureConfig
+from hardmine_nerf.studio.federated.lowrank import LowRankPipelineConfig
+from hardmine_nerf.studio.federated.pipeline import (
+    FederatedPipelineConfig,
+    FederationPipeline,
+    FederationPipelineConfig,
+    node_and_folder,
+)
+from hardmine_nerf.studio.run_config import TimedRunConfig, line_logging
+from hardmine_nerf.studio.trainer import ENDLESS, CarefulTrainer
+
+_FRAME_KEEPING = {
+    NerfstudioDataParserConfig: {"orientation_method": "none", "center_method": "none", "auto_scale_poses": False},
+    InstantNGPDataParserConfig: {"scene_scale": 1.0},
+    BlenderDataParserConfig: {},
+}
+"""What makes each parser leave the poses as they are written."""
+
+
+class FederatedTrainer(CarefulTrainer):
+    config: "FederationRunConfig"
+    pipeline: FederationPipeline
+
+    def training_state_dict(self) -> dict[str, Any]:
+        pipeline = self.pipeline
+        if pipeline.rounds_left() > 0:
+            pipeline.coordinator.save_clients(self._client_states())
+        return {"federation": pipeline.federation_state()}
+
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        self.pipeline.connect(state["federation"])
+
+    def setup_optimizers(self) -> Any:
+        """Connects here, before the viewer starts, which needs to know where the scene is."""
+        self.pipeline.budget.max_seconds = self.config.max_seconds
+        try:
+            super()._load_checkpoint()
+            if self.pipeline.transport is None:
+                self.pipeline.connect(None)
+        except BaseException:
+            self.pipeline.disconnect()
+            raise
+        return super().setup_optimizers()
+
+    def _load_checkpoint(self) -> None:
+        """Already done."""
+
+    def save_checkpoint(self, step: int) -> None:
+        every = self.config.steps_per_save
+        if self.training_state == "completed" or (every and self._done_steps % every == 0):
+            super().save_checkpoint(step)
+
+    def steps_left(self) -> int:
+        return ENDLESS if self.pipeline.rounds_left() > 0 else 0
+
+    def keeps_viewer_open(self) -> bool:
+        return super().keeps_viewer_open() and self.config.max_seconds is None
+
+    def train(self) -> None:
+        try:
+            super().train()
+        finally:
+            self.pipeline.disconnect()
+
+    def take_step(self, step: int) -> Any:
+        pipeline = self.pipeline
+        with self._viewer_let_in(), explained():
+            figures = pipeline.play_round()
+            self._done_steps = pipeline.coordinator.round
+            say(_describe(self._done_steps, pipeline.config.rounds, figures))
+            self.save_checkpoint(step)  # The stock loop would skip the first round's.
+        if self.viewer_state is not None:
+            self.viewer_state._trigger_rerender()  # It would wait for dozens of iterations.
+        writer.GLOBAL_BUFFER["max_iter"] = pipeline.config.rounds
+        self.stop_training = self.stop_training or pipeline.rounds_left() <= 0
+        return torch.zeros(()), {}, figures
+
+    def _train_complete_viewer(self) -> None:
+        self._finish()
+        super()._train_complete_viewer()
+
+    def _after_train(self) -> None:
+        budget, coordinator = self.pipeline.budget, self.pipeline.coordinator
+        say(f"\nTrained for {budget.seconds:.1f} s: {coordinator.round} rounds, and {budget.steps} steps a client.")
+        super()._after_train()
+        self._finish()
+
+    def _finish(self) -> None:
+        """After the last save."""
+        if self.pipeline.transport is not None and self.pipeline.rounds_left() <= 0:
+            self.pipeline.coordinator.discard_client_states(self._client_states())
+            with suppress(OSError):
+                self._client_states().rmdir()
+        self.pipeline.disconnect()
+
+    def _client_states(self) -> Path:
+        """On each client's own machine."""
+        if self.pipeline.config.ray_address is None:
+            return self.base_dir / "clients"
+        return Path("~/.local/state/hardmine-nerf", *self.base_dir.parts[-3:])
+
+    @contextmanager
+    def _viewer_let_in(self) -> Iterator[None]:
+        """The stock loop locks the viewer out for an iteration. A round is long, and the model has its own lock."""
+        self.train_lock.release()
+        try:
+            yield
+        finally:
+            self.train_lock.acquire()
+
+
+def _describe(round: int, rounds: int, figures: dict[str, float]) -> str:
+    up, down, dense, total, files = (
+        figures[name] / 1e6
+        for name in ("round_bytes_up", "round_bytes_down", "round_bytes_dense", "total_bytes_up", "image_file_bytes")
+    )
+    return (
+        f"Round {round} of {rounds}, {figures['clients_averaged']} clients | each {up:.2f} MB up, {down:.2f} MB down "
+        f"(dense: {dense:.1f} MB) | {total:.1f} MB up so far (image files: {files:.1f} MB)"
+    )
+
+
+@dataclass
+class FederationRunConfig(TimedRunConfig):
+    _target: type = field(default_factory=lambda: FederatedTrainer)
+    pipeline: FederationPipelineConfig = field(default_factory=FederationPipelineConfig)
+    logging: LoggingConfig = field(default_factory=lambda: line_logging(1))
+    max_num_iterations: tyro.conf.Suppress[int | None] = None
+    steps_per_save: int = 1
+    """Rounds between checkpoints."""
+    steps_per_eval_image: int = 5
+    """Rounds between eval images, with --vis tensorboard and its like."""
+
+    def find_capture(self) -> None:
+        pipeline, manager = self.pipeline, self.pipeline.datamanager
+        manager.knows_poses, manager.opens_photos = not pipeline.client_folders, pipeline.transport == "local"
+        if manager.knows_poses:
+            super().find_capture()
+            return
+        places = [node_and_folder(written) for written in pipeline.client_folders]
+        if pipeline.ray_address is None and any(node for node, _ in places):
+            raise InputError("--pipeline.client-folders names a node, which needs --pipeline.ray-address")
+        pipeline.client_folders = tuple(f"{node}:{path}" if node else str(path.absolute()) for node, path in places)
+        if self.given_capture() is None:
+            manager.data, manager.dataparser = self.output_dir, NoCaptureConfig()
+            self.experiment_name = self.experiment_name or "federation"
+            return
+        super().find_capture()
+        kind = type(manager.dataparser)
+        if kind not in _FRAME_KEEPING:
+            raise InputError("With --pipeline.client-folders, --data needs a transforms.json in the clients' frame")
+        every_view = {} if kind is BlenderDataParserConfig else {"eval_mode": "all"}
+        manager.dataparser = replace(manager.dataparser, **_FRAME_KEEPING[kind], **every_view)  # type: ignore[arg-type]
+
+
+@dataclass
+class FederatedTrainerConfig(FederationRunConfig):
+    """Clients train one hash-grid field without pooling their photos."""
+
+    pipeline: FederatedPipelineConfig = field(default_factory=FederatedPipelineConfig)
+
+
+@dataclass
+class LowRankTrainerConfig(FederationRunConfig):
+    """Holden et al.'s federated NeRF: an MLP whose frozen low-rank factors shrink what clients send."""
+
+    pipeline: LowRankPipelineConfig = field(default_factory=LowRankPipelineConfig)

@@ -1,0 +1,124 @@
+"""What the viewer, ns-eval, ns-render and ns-export need of a model, given a way to render rays."""
+
+import sys
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import tyro
+from nerfstudio.cameras.rays import RayBundle
+from nerfstudio.model_components import renderers
+from nerfstudio.models.base_model import Model, ModelConfig
+from nerfstudio.utils import colormaps
+from torch import Tensor
+
+from hardmine_nerf.radiance.renderer import Picture
+from hardmine_nerf.settings import require_ranges
+from hardmine_nerf.studio.metrics import ImageScorer, psnr
+
+_BASIC_OUTPUTS = {"rgb", "accumulation", "depth", "normals"}
+
+
+@dataclass
+class PictureModelConfig(ModelConfig):
+    eval_num_rays_per_chunk: int = 1 << 15
+    """Rays rendered at a time."""
+    enable_collider: tyro.conf.Suppress[bool] = False
+    collider_params: tyro.conf.Suppress[dict[str, float] | None] = None
+    loss_coefficients: tyro.conf.Suppress[dict[str, float]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_ranges(self, "pipeline.model.", eval_num_rays_per_chunk=(1, 1 << 24))
+
+
+class PictureModel(Model):
+    def populate_modules(self) -> None:
+        super().populate_modules()
+        self.background = torch.ones(3)
+        self.lock = threading.Lock()
+        """Held while rendering."""
+        self._scorer = ImageScorer()
+
+    def picture(self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None) -> Picture:
+        raise NotImplementedError
+
+    def more_outputs(self, picture: Picture) -> dict[str, Tensor]:
+        """Each is [rays, 1], from 0 to 1."""
+        return {}
+
+    def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:
+        """None: our learners have their own optimizers."""
+        return {}
+
+    def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Tensor]:
+        # The viewer cancels a render by raising from a trace function, which could leave the lock held or a kernel
+        # running. A context manager would itself be open to that.
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        try:
+            return self._render(ray_bundle)
+        finally:
+            sys.settrace(tracer)
+
+    def _render(self, ray_bundle: RayBundle) -> dict[str, Tensor]:
+        origins, directions = (part.reshape(-1, 3) for part in (ray_bundle.origins, ray_bundle.directions))
+        nears, fars = (None if ends is None else ends.reshape(-1) for ends in (ray_bundle.nears, ray_bundle.fars))
+        with self.lock:
+            picture = self.picture(origins, directions, nears, fars)
+        opacities = picture.opacities[:, None]
+        outputs = {
+            "rgb": (picture.colours + (1 - opacities) * self._background()).clamp(0, 1),
+            "accumulation": opacities,
+            "depth": picture.depths[:, None],
+            "normals": (picture.normals * 0.5 + 0.5).clamp(0, 1),
+            **self.more_outputs(picture),
+        }
+        return {name: values.view(*ray_bundle.shape, values.shape[-1]) for name, values in outputs.items()}
+
+    def _background(self) -> Tensor:
+        """A crop box brings its own."""
+        override = renderers.BACKGROUND_COLOR_OVERRIDE
+        return (self.background if override is None else override).to(self.device)
+
+    def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Tensor:
+        alpha, colours = outputs["accumulation"], outputs[output_name]
+        if output_name == "rgb":
+            colours = ((colours - (1 - alpha) * self._background().to(colours)) / alpha.clamp(min=1e-6)).clamp(0, 1)
+        return torch.cat([colours.expand(*alpha.shape[:-1], 3), alpha], -1)
+
+    def get_metrics_dict(self, outputs: dict[str, Tensor], batch: dict[str, Tensor]) -> dict[str, float]:
+        return {"psnr": psnr(float(self.get_loss_dict(outputs, batch)["rgb_loss"]))}
+
+    def get_loss_dict(
+        self, outputs: dict[str, Tensor], batch: dict[str, Tensor], metrics_dict: Any = None
+    ) -> dict[str, Tensor]:
+        """For evaluation only; the training loss comes from the learner."""
+        return {"rgb_loss": (outputs["rgb"] - batch["image"].to(self.device)).square().mean()}
+
+    def get_image_metrics_and_images(
+        self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
+    ) -> tuple[dict[str, float], dict[str, Tensor]]:
+        outputs = {name: values.cpu() for name, values in outputs.items()}
+        return self._scorer(outputs["rgb"], batch), {
+            "img": torch.cat([batch["image"].cpu(), outputs["rgb"]], 1),
+            "accumulation": colormaps.apply_colormap(outputs["accumulation"]),
+            "depth": _depth_picture(outputs["depth"], outputs["accumulation"]),
+            "normals": outputs["normals"],
+            **{
+                name: colormaps.apply_float_colormap(outputs[name], "inferno")
+                for name in outputs.keys() - _BASIC_OUTPUTS
+            },
+        }
+
+
+def _depth_picture(depth: Tensor, accumulation: Tensor) -> Tensor:
+    """On a log scale between percentiles, so that a few far pixels don't flatten the rest."""
+    logs = depth.clamp(min=1e-6).log()
+    solid = logs[accumulation > 0.5]
+    near, far = (
+        solid[:: len(solid) // 100_000 + 1].quantile(torch.tensor([0.01, 0.99])).tolist()
+        if len(solid)
+        else (None, None)
+    )
+    return colormaps.apply_depth_colormap(logs, accumulation, near_plane=near, far_plane=far)
