@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from hardmine_nerf.radiance.space import fit_space
-from hardmine_nerf.radiance.views import Photo, build_pixel_table, pinhole_lens
+from hardmine_nerf.radiance.views import Photo, build_pixel_table, pinhole_lens, thumbnail
 from hardmine_nerf.radiance.visibility import carve, seen_cells
 
 
@@ -70,3 +70,8 @@ def test_draws_are_even_over_usable_pixels_of_mixed_sizes(cpu):
     x, y, view, _ = batch.targets.pixels[used].float().T
     expected = torch.stack([x + 0.5 - (18.5 - 14 * view), (10 + 6.5 * view) - y - 0.5, 0 * x - 30], 1)
     torch.testing.assert_close(batch.rays.directions[used], torch.nn.functional.normalize(expected, dim=1))
+
+
+def test_a_thumbnail_is_every_fourth_pixel(object_scene):
+    poses, lens, images = bare.load(object_scene)
+    assert torch.equal(thumbnail(bare.table_of(poses, lens, images), 3), torch.from_numpy(images[3][::4, ::4].copy()))

@@ -223,7 +223,8 @@ def test_the_gpu_check_runs_without_nerfstudio_and_its_other_helpers(object_scen
     hidden = (
         "import sys, runpy; sys.modules.update(nerfstudio=None, numba=None, tyro=None, jaxtyping=None, psutil=None)"
     )
-    code = f"{hidden}; sys.path.insert(0, {str(SCRIPTS)!r}); runpy.run_path({str(SCRIPTS / 'gpu_check.py')!r}, run_name='__main__')"
+    script = f"runpy.run_path({str(SCRIPTS / 'gpu_check.py')!r}, run_name='__main__')"
+    code = f"{hidden}; sys.path.insert(0, {str(SCRIPTS)!r}); {script}"
     flags = ["--seconds", "0.5", "--stride", "8", *(["--rehearse"] if DEVICE == "cpu" else [])]
     done = subprocess.run(
         [sys.executable, "-c", code, object_scene, *flags], cwd=tmp_path, capture_output=True, text=True

@@ -16,7 +16,7 @@ from hardmine_nerf.ops.layout import FEATURES, FieldLayout
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.radiance.corrections import PoseMode
 from hardmine_nerf.radiance.field import HashField
-from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
+from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION, OccupancyGrid
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import Recipe, SceneSettings, field_layout
 from hardmine_nerf.radiance.space import SceneSpace
@@ -37,10 +37,8 @@ def values_of(field: HashField) -> Values:
 
 def renderable(scene: Scene, values: Values, allowed: Tensor, progress: float) -> Scene:
     """A scene like the given one around averaged values. No client's occupancy grid fits those, so one is rebuilt."""
-    scene, phase = (
-        scene.with_values(*(part.to(scene.backend.device) for part in values)),
-        phase_at(progress, scene.recipe),
-    )
+    device, phase = scene.backend.device, phase_at(progress, scene.recipe)
+    scene = scene.with_values(values.table.to(device), values.weights.to(device), OccupancyGrid().to(device))
     scene.step, scene.active_levels = phase.step, phase.active_levels
     scene.grid.rebuild(scene.backend, scene.field_params(), allowed, phase.empty_density)
     return scene
@@ -79,7 +77,7 @@ class GridPlan(NamedTuple):
 class GridTrainee:
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
-        self._modules = dict(
+        self._modules: dict[str, Any] = dict(
             zip(Parts._fields, learner.parts, strict=True), learner=learner, optimizer=learner.optimizer
         )
 

@@ -181,7 +181,7 @@ def _unseal(message: Any, rows: int, weights: int, longest: int) -> tuple[Kind, 
         raise BadMessage("is truncated or damaged")
     if sizes != [rows, weights] or kind > max(Kind):
         raise BadMessage("is for another model")
-    sections, at = [], _HEADER.size
+    sections, at = list[bytes](), _HEADER.size
     while at + _WORD.size <= end and len(sections) < 5:
         (length,), at = _WORD.unpack_from(message, at), at + _WORD.size
         sections.append(message[at : at + length])

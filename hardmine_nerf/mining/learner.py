@@ -17,6 +17,7 @@ from hardmine_nerf.ops.interface import (
     Keep,
     PixelTable,
     QueuedBackend,
+    Rays,
     Regularisers,
     RowGradient,
     Samples,
@@ -100,7 +101,7 @@ class Learner(nn.Module):
         """The pass without a graph."""
         scene = self.parts.scene
         keep = Keep.ACTIVATIONS if self.settings.mode == "off" else Keep.ENCODINGS
-        samples = scene.trace(batch.rays, keep, scene.step)
+        samples = self._trace(batch.rays, keep)
         regularisers = Regularisers(float(self._phase.distortion), float(scene.recipe.damping_distance))
         scores = scene.backend.score(samples, batch.targets, scene.step, regularisers)
         return Scored(batch, samples, scores, scores.losses.mean())
@@ -112,7 +113,7 @@ class Learner(nn.Module):
         if self._queue is not None:
             self._queue.make_room(samples)
         # Rays differ widely in cost, so their number follows the samples that they bring.
-        wanted = self.settings.final_samples(loss.is_cuda) * self._phase.batch_share
+        wanted = self._wanted_samples()
         growth = min(math.sqrt(wanted / max(count, 1)), 2)
         self.rays = max(min(round(self.rays * growth), round(_MOST_RAYS_A_SAMPLE * wanted)), _MIN_RAYS)
         steps, self._unwatched_steps = 1 + self._unwatched_steps, 0
@@ -156,6 +157,12 @@ class Learner(nn.Module):
             self.table, cumulative, self.rays, float(scene.recipe.near), self._seed(_DRAWING)
         )
         return self.parts.corrections.with_gains(batch)
+
+    def _trace(self, rays: Rays, keep: Keep) -> Samples:
+        return self.parts.scene.trace(rays, keep, self.parts.scene.step)
+
+    def _wanted_samples(self) -> float:
+        return self.settings.final_samples(self.table.poses.is_cuda) * self._phase.batch_share
 
     def _select(self, scored: Scored) -> Selection:
         batch, samples, scores, _ = scored

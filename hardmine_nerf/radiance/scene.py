@@ -34,15 +34,18 @@ class Scene(nn.Module):
     def field_params(self) -> FieldParams:
         return self.field.params(self.active_levels)
 
-    def with_values(self, table: Tensor, weights: Tensor) -> "Scene":
-        """The same scene around other parameters, which are not copied, and with a blank occupancy grid."""
+    def with_values(self, table: Tensor, weights: Tensor, grid: OccupancyGrid) -> "Scene":
+        """The same scene around other parameters, which are not copied."""
         other, field = copy.copy(self), copy.copy(self.field)
         field._parameters = {"table": nn.Parameter(table), "weights": nn.Parameter(weights)}
-        other._modules = {"field": field, "grid": OccupancyGrid().to(table.device)}
+        other._modules = {"field": field, "grid": grid}
         return other
 
-    def trace(self, rays: Rays, keep: Keep, step: float) -> Samples:
+    def trace(self, rays: Rays, keep: Keep, step: float, every_step: bool = False) -> Samples:
+        """With `every_step`, the field has no say in which samples there are: only the grid and the rays' ends do."""
         marching = Marching(self.space.contracted, step, _FAINT_SHARE * self.grid.threshold, MIN_TRANSMITTANCE)
+        if every_step:
+            marching = marching._replace(min_density=0.0, min_transmittance=0.0)
         return self.backend.trace(self.field_params(), self.grid.packed(self.backend), marching, rays, keep)
 
     def get_extra_state(self) -> dict[str, Any]:

@@ -77,6 +77,18 @@ def _cut(image: np.ndarray) -> np.ndarray:
     return padded.reshape(-1, PATCH, padded.shape[1] // PATCH, PATCH).swapaxes(1, 2).reshape(-1, PATCH * PATCH)
 
 
+def thumbnail(table: PixelTable, view: int) -> UInt8[Tensor, "height width 4"]:
+    """Every fourth row and column of a view. Patches that are wholly masked are transparent."""
+    (width, height), kept = table.lenses[view, 3:].tolist(), PATCH // 4
+    first, end = torch.searchsorted(
+        table.corners[:, 0].contiguous(), table.corners.new_tensor([view, view + 1])
+    ).tolist()
+    _, columns, rows = (table.corners[first:end] // PATCH).T
+    blocks = table.pixels.new_zeros(-(-height // PATCH), kept, -(-width // PATCH), kept, 4)
+    blocks[rows, :, columns] = table.pixels[first:end].view(-1, PATCH, PATCH, 4)[:, ::4, ::4]
+    return blocks.flatten(2, 3).flatten(0, 1)[: -(-height // 4), : -(-width // 4)]
+
+
 def lens_slopes(table: PixelTable, view: int) -> Float[Tensor, "down across 2"] | None:
     """(x / depth, y / depth) of a view's lattice, or None if its rays fit in no pyramid."""
     first, across, down, _, _ = table.lenses[view].tolist()

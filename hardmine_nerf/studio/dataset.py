@@ -13,7 +13,8 @@ from nerfstudio.data.datasets.base_dataset import InputDataset
 from hardmine_nerf.captures.images import Size, checked_size
 from hardmine_nerf.captures.transforms import check_pose
 from hardmine_nerf.captures.views import MaskMeaning, PhotoFile, View
-from hardmine_nerf.radiance.views import Lens, Photo, lattice_pixels
+from hardmine_nerf.ops.interface import PixelTable
+from hardmine_nerf.radiance.views import Lens, Photo, lattice_pixels, thumbnail
 
 
 class CaptureDataset(InputDataset):
@@ -85,6 +86,20 @@ class CaptureDataset(InputDataset):
             for key, index in {key: index for index, key in enumerate(keys)}.items()
         }
         return [made[key] for key in keys]
+
+
+class Thumbnails:
+    """Stands in for a loaded dataset before the viewer, which would decode every image again to shrink it."""
+
+    def __init__(self, dataset: CaptureDataset, table: PixelTable) -> None:
+        self.cameras, self._background, self._table = dataset.cameras, dataset.background(), table
+
+    def __len__(self) -> int:
+        return len(self.cameras)
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        rgb, alpha = (thumbnail(self._table, index).cpu() / 255).split([3, 1], 2)
+        return {"image": self._background.lerp(rgb, alpha)}
 
 
 def _sizes(cameras: Cameras) -> list[Size]:

@@ -10,7 +10,7 @@ from hardmine_nerf.mining.budget import Budget
 from hardmine_nerf.mining.learner import Learner
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import choose_backend
-from hardmine_nerf.ops.interface import Backend
+from hardmine_nerf.ops.interface import Backend, PixelTable
 from hardmine_nerf.radiance.settings import SceneSettings, field_layout
 from hardmine_nerf.radiance.space import SceneSpace, fit_space
 from hardmine_nerf.settings import InputError
@@ -56,10 +56,13 @@ class HardminePipeline(CarefulPipeline):
         table = self.datamanager.pixel_table if self.test_mode == "val" else None
         space = SceneSpace((0, 0, 0), 1, False) if table is None else fit_space(table, config.model.space)
         self.model.build(space, self.datamanager.train_dataset.background(), backend, seed)
-        self.learner = None if table is None else Learner(self.model.parts, table, config.mining, seed)
+        self.learner = None if table is None else self.make_learner(table, seed)
         if self.learner is not None:
             self.mining = FiguresPanel()
             say(f"The scene is {'unbounded' if space.contracted else 'a bounded object'}.")
+
+    def make_learner(self, table: PixelTable, seed: int) -> Learner:
+        return Learner(self.model.parts, table, self.config.mining, seed)
 
     def get_train_loss_dict(self, step: int) -> tuple[dict, dict[str, torch.Tensor], dict[str, float]]:
         learner = self.learner

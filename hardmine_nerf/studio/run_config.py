@@ -31,6 +31,7 @@ class CarefulRunConfig(TrainerConfig):
 
     if TYPE_CHECKING:
         output_dir: Path
+        experiment_name: str | None
         load_step: int | None
 
     viewer: ViewerConfig = field(default_factory=lambda: ViewerConfig(websocket_host="127.0.0.1"))

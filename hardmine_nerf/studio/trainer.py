@@ -14,6 +14,7 @@ from hardmine_nerf import checkpoints
 from hardmine_nerf.mining.budget import DEFAULT_GPU_STEPS, DEFAULT_STEPS, Budget
 from hardmine_nerf.ops.backends import torch_beside
 from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio.dataset import Thumbnails
 from hardmine_nerf.studio.errors import explained, quiet_known_warnings, say
 from hardmine_nerf.studio.pipeline import HardminePipeline
 
@@ -183,6 +184,12 @@ class HardmineTrainer(CarefulTrainer):
     def train(self) -> None:
         with torch_beside(self.pipeline.model.scene.backend.name):
             super().train()
+
+    def _init_viewer_state(self) -> None:
+        if self.viewer_state is not None:
+            manager = self.pipeline.datamanager
+            thumbnails = Thumbnails(manager.train_dataset, manager.pixel_table)
+            self.viewer_state.init_scene(thumbnails, self.training_state, manager.eval_dataset)
 
     def steps_left(self) -> int:
         return ENDLESS if self.pipeline.budget.progress < 1 else 0

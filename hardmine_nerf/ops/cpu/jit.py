@@ -16,7 +16,7 @@ from hardmine_nerf.ops import formulas, noise
 
 # Kernels allocate nothing, so they do without Numba's reference counts, which are atomic and slow in inner loops.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_SHARED_SOURCES = ("formulas", "interface", "layout", "noise")
+_SHARED_SOURCES = ("formulas", "interface", "layout", "material_layout", "noise")
 
 # Registered here and not where they stand, so that the torch backend works without Numba.
 for _shared in (formulas.harmonics, formulas.stratum_mark, noise.scramble, noise.random_bits, noise.uniform):

@@ -19,8 +19,8 @@ def _block_rows() -> int:
     return 8 if "avx512f" in features else 4 if features & {"avx", "neon"} else 2
 
 
-_ROWS = _block_rows()
-_product = block_product(_ROWS)
+BLOCK_ROWS = _block_rows()
+product = block_product(BLOCK_ROWS)
 
 
 @inline
@@ -59,11 +59,11 @@ def forward(mlp: Mlp, layers: int, transposed: np.ndarray, activations: np.ndarr
         target = source + TILE * inputs
         floor = np.float32(0 if index < mlp.hidden_layers else -np.inf)
         for column in range(0, outputs, 16):
-            for row in range(0, count, _ROWS):
-                sums = _product(
+            for row in range(0, count, BLOCK_ROWS):
+                sums = product(
                     activations, source + row * inputs, inputs, 1, transposed, matrix + column, outputs, inputs
                 )
-                for i in range(_ROWS):
+                for i in range(BLOCK_ROWS):
                     store(activations, target + (row + i) * outputs + column, where(sums[i] < floor, floor, sums[i]))
 
 
@@ -76,16 +76,14 @@ def backward(
         inputs, outputs, matrix, source = _layer(mlp, index)
         target = source + TILE * inputs
         for column in range(0, inputs, 16):
-            for row in range(0, outputs, _ROWS):
-                sums = _product(gradients, target + row, 1, outputs, activations, source + column, inputs, TILE)
-                for i in range(_ROWS):
+            for row in range(0, outputs, BLOCK_ROWS):
+                sums = product(gradients, target + row, 1, outputs, activations, source + column, inputs, TILE)
+                for i in range(BLOCK_ROWS):
                     at = matrix + (row + i) * inputs + column
                     store(weight_gradients, at, load16(weight_gradients, at) + sums[i])
-            for row in range(0, TILE, _ROWS):
-                sums = _product(
-                    gradients, target + row * outputs, outputs, 1, weights, matrix + column, inputs, outputs
-                )
-                for i in range(_ROWS):
+            for row in range(0, TILE, BLOCK_ROWS):
+                sums = product(gradients, target + row * outputs, outputs, 1, weights, matrix + column, inputs, outputs)
+                for i in range(BLOCK_ROWS):
                     at = source + (row + i) * inputs + column
                     store(gradients, at, sums[i] if index == 0 else where(load16(activations, at) > 0.0, sums[i], 0.0))
 

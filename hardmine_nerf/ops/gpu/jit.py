@@ -2,14 +2,15 @@
 
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import triton
 import triton.language as tl
 
 from hardmine_nerf.ops import formulas, noise
 
-Pointer = Block = tl.tensor
+Pointer: TypeAlias = tl.tensor
+Block: TypeAlias = tl.tensor
 
 
 def kernel(function: Callable[..., None]) -> Any:

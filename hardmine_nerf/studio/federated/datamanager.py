@@ -64,9 +64,10 @@ class CoordinatorDataManagerConfig(HardmineDataManagerConfig):
 
 
 class CoordinatorDataManager(HardmineDataManager):
-    """The viewer and ns-export need training cameras. Where the real ones are the clients' secret, they get stand-ins."""
+    """The viewer and ns-export need training cameras. Where the real ones are secret, they get stand-ins."""
 
     config: CoordinatorDataManagerConfig
+    train_dataparser_outputs: DataparserOutputs
 
     def create_train_dataset(self) -> CaptureDataset:
         if not self.config.knows_poses:

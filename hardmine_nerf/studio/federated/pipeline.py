@@ -167,8 +167,8 @@ class FederationPipeline(CarefulPipeline):
         needed = len(self.agreement.views) * _COPIES_A_CLIENT * plan.shape.dense_bytes
         if self.config.ray_address is None and needed > available_memory():
             raise InputError(
-                f"{len(self.agreement.views)} clients need {needed / 1e9:.1f} GB, and {available_memory() / 1e9:.1f} GB "
-                "is free. Lower --pipeline.clients or --pipeline.model.log2-table-size"
+                f"{len(self.agreement.views)} clients need {needed / 1e9:.1f} GB, and {available_memory() / 1e9:.1f} "
+                "GB is free. Lower --pipeline.clients or --pipeline.model.log2-table-size"
             )
 
 

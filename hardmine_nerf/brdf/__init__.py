@@ -1,0 +1,1 @@
+"""Fits a tiny network to a material's reflectance."""

@@ -1,0 +1,85 @@
+"""`hardmine-nerf fit-brdf`: from a material to a tiny network, a shader and pictures."""
+
+import json
+import signal
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+from rich.progress import Progress
+
+from hardmine_nerf.brdf.fitting import Data, FitSettings, Reading, choose_kernels, fit
+from hardmine_nerf.brdf.glsl import write_glsl
+from hardmine_nerf.brdf.neural import bake
+from hardmine_nerf.brdf.pictures import compare, plot_losses
+from hardmine_nerf.brdf.samples import Material, open_material
+from hardmine_nerf.settings import InputError
+
+
+def fit_brdf(
+    material: tyro.conf.Positional[Path],
+    settings: Annotated[FitSettings, tyro.conf.arg(name="")],
+    output_dir: Path | None = None,
+) -> None:
+    """Fits a network small enough for a shader to a material. Ctrl-C ends it early, and keeps the best so far.
+
+    Args:
+        material: An RGL .bsdf file, or a folder of PBR textures.
+        output_dir: Where the results go. Left out, a new folder in outputs/brdf.
+    """
+    folder = output_dir or _unused_folder(Path("outputs/brdf", material.resolve().stem))
+    _fit_into(folder, open_material(material), settings)
+
+
+def _fit_into(folder: Path, material: Material, settings: FitSettings) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "metrics.json").touch()  # Now, so that no fit is lost to a folder that can't be written.
+    except OSError as error:
+        raise InputError(f"--output-dir {folder} can't be written ({error.strerror})") from error
+    print("Drawing samples of the material. The first time, compiling the kernels takes some seconds more.", flush=True)
+    data, layout = Data.of(material, settings), settings.layout(material)
+    kernels, interrupted = choose_kernels(layout, settings, data.pool, print), list[int]()
+    handler = signal.signal(signal.SIGINT, lambda number, _: interrupted.append(number))
+    with Progress() as progress:
+        task = progress.add_task("Training", total=1)
+
+        def watch(reading: Reading) -> bool:
+            state = f"{len(reading.numbers)} member(s), best loss {min(reading.losses):.4f}"
+            progress.update(task, completed=reading.progress, description=state)
+            return bool(interrupted)
+
+        try:
+            members, loss, budget, history = fit(settings, kernels, data, watch=watch)
+        finally:
+            signal.signal(signal.SIGINT, handler)
+
+    brdf = bake(layout, members.values[members.leader], material, settings.directions)
+    try:
+        brdf.save(folder / "weights.safetensors")
+        (folder / "brdf.glsl").write_text(write_glsl(brdf))
+        flip, picture = compare(material, brdf)
+        picture.save(folder / "sphere.png")
+        plot_losses(history, int(members.numbers[members.leader]), folder / "losses.png")
+        figures = {
+            "loss": loss,
+            "flip": flip,
+            "seconds": budget.seconds,
+            "steps": budget.steps,
+            "backend": kernels.name,
+        }
+        (folder / "metrics.json").write_text(json.dumps({**figures, "settings": asdict(settings)}, indent=1))
+    except OSError as error:
+        raise InputError(f"--output-dir {folder} can't be written ({error.strerror})") from error
+    print(
+        f"Held-out loss {loss:.4f} and HDR FLIP {flip:.4f}, after {budget.seconds:.1f} s. The results are in {folder}."
+    )
+
+
+def _unused_folder(first: Path) -> Path:
+    folder, number = first, 1
+    while folder.exists():
+        number += 1
+        folder = first.with_name(f"{first.name}-{number}")
+    return folder

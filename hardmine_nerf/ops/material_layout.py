@@ -1,0 +1,65 @@
+"""Where a neural material's parameters lie, and what a training sample holds.
+
+Every layer's sides are padded to a multiple of 16. Padding starts at zero and gets no gradient.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+# A sample's columns. The directions are wi, wo, h and d: their four x, then their four y, then their four z.
+DIRECTIONS, TARGET, ATTRIBUTES, SAMPLE = 0, 12, 16, 24
+LATENTS, FRAMES = 8, 2
+LEAK, SMOOTHING = 0.01, 0.5
+"""LeakySmeLU's epsilon and beta."""
+
+
+class Activation(IntEnum):
+    NONE = 0
+    LEAKY_RELU = 1
+    LEAKY_SMELU = 2
+    SOFTSIGN = 3
+
+
+class Layer(NamedTuple):
+    """Its [in, out] matrix starts at `first_weight`, and is followed by its bias."""
+
+    inputs: int
+    outputs: int
+    activation: int
+    has_bias: int
+    first_weight: int
+
+    @property
+    def padded(self) -> tuple[int, int]:
+        return -(-self.inputs // 16) * 16, -(-self.outputs // 16) * 16
+
+    @property
+    def end(self) -> int:
+        return self.first_weight + (self.padded[0] + 1) * self.padded[1]
+
+
+@dataclass(frozen=True)
+class MaterialLayout:
+    """A textured material has an encoder, then one layer that makes its frames. Every material ends in a decoder."""
+
+    textured: bool
+    width: int = 16
+    activation: Activation = Activation.LEAKY_SMELU
+
+    @cached_property
+    def layers(self) -> tuple[Layer, ...]:
+        leaky, none = Activation.LEAKY_RELU, Activation.NONE
+        encoder = [(SAMPLE - ATTRIBUTES, 64, leaky, 1), (64, 64, leaky, 1), (64, 64, leaky, 1)]
+        encoder += [(64, LATENTS, Activation.SOFTSIGN, 1), (LATENTS, 6 * FRAMES, none, 0)]
+        inputs, width = 12 * FRAMES + LATENTS if self.textured else 12, self.width
+        decoder = [(inputs, width, self.activation, 1), (width, width, self.activation, 1), (width, 3, none, 1)]
+        layers: list[Layer] = []
+        for sizes in (encoder if self.textured else []) + decoder:
+            layers.append(Layer(*sizes, layers[-1].end if layers else 0))
+        return tuple(layers)
+
+    @property
+    def size(self) -> int:
+        return self.layers[-1].end

@@ -1,0 +1,141 @@
+#!/usr/bin/env python
+"""Compares fit-brdf's ensemble with single networks at equal training time, and prints one JSON line a study.
+
+All runs of a material draw their batches from one pool of samples. Run nothing else meanwhile.
+"""
+
+import json
+import statistics
+import sys
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import tyro
+
+from hardmine_nerf.brdf.fitting import Data, Fit, FitSettings, choose_kernels, fit
+from hardmine_nerf.brdf.neural import bake
+from hardmine_nerf.brdf.pictures import compare
+from hardmine_nerf.brdf.samples import Material, open_material
+from hardmine_nerf.ensemble.members import Schedule
+from hardmine_nerf.settings import InputError
+
+Study = Literal["baselines", "speed", "ablation", "rank"]
+
+_RATES, _BATCHES = (3e-3, 1e-2, 3e-2), (1024, 4096, 16384)
+_ALTERNATIVES: list[dict[str, Any]] = [
+    {},
+    {"loss": "log"},
+    {"activation": "leaky-relu"},
+    {"directions": "rusinkiewicz"},
+    {"directions": "plain"},
+]
+
+
+class _NeverPruned(Schedule):
+    def size_at(self, progress: float) -> int:
+        return self.members
+
+
+class Studies:
+    def __init__(self, material: Material, seconds: float, seeds: int) -> None:
+        self.material, self.seeds, self.default = material, range(seeds), FitSettings(max_seconds=seconds)
+        self._data: dict[str, Data] = {}
+
+    def baselines(self) -> dict[str, Any]:
+        """The tuned single network takes the best rate and batch of a grid, on a seed of its own."""
+        grid = list(product(_RATES, _BATCHES))
+        rate, batch = min(
+            grid, key=lambda each: self._fit(members=1, learning_rate=each[0], batch=each[1], seed=999).loss
+        )
+        variants: dict[str, dict[str, Any]] = {
+            "ensemble": {},
+            "paper's single": {"members": 1, "learning_rate": 1e-3, "batch": 65536},
+            "tuned single": {"members": 1, "learning_rate": rate, "batch": batch},
+        }
+        losses = [
+            {name: self._fit(**changes, seed=seed).loss for name, changes in variants.items()} for seed in self.seeds
+        ]
+        return {"tuned": (rate, batch), **{name: _spread([each[name] for each in losses]) for name in variants}}
+
+    def speed(self) -> dict[str, float]:
+        def seconds_a_step(steps: int, **changes: Any) -> float:
+            return self._fit(max_seconds=None, steps=steps, **changes).budget.seconds / steps
+
+        times = [
+            (seconds_a_step(600), seconds_a_step(600, members=1), seconds_a_step(60, backend="torch")) for _ in range(3)
+        ]
+        ensemble, single, twin = map(statistics.median, zip(*times, strict=True))
+        return {
+            "ensemble over single": ensemble / single,
+            "torch over fused": twin / ensemble,
+            "ms a step": 1e3 * ensemble,
+        }
+
+    def ablation(self) -> dict[str, Any]:
+        def flip(**changes: Any) -> float:
+            members, settings = self._fit(**changes).members, replace(self.default, **changes)
+            brdf = bake(
+                settings.layout(self.material), members.values[members.leader], self.material, settings.directions
+            )
+            return compare(self.material, brdf).flip
+
+        return {str(changes): _spread([flip(**changes, seed=seed) for seed in self.seeds]) for changes in _ALTERNATIVES}
+
+    def rank(self) -> dict[str, Any]:
+        """Where the survivor would stand if all members took every step, on the batches of the first phase."""
+        steps, ranks = self._fit().budget.steps, []
+        for seed in self.seeds:
+            survivor = self._fit(max_seconds=None, steps=steps, seed=seed).members.numbers[0]
+            settings = replace(self.default, max_seconds=None, steps=steps, seed=seed)
+            kernels, data = self._prepared(settings)
+            everyone = fit(settings, kernels, data, _NeverPruned(settings.members, 1)).members
+            order = everyone.numbers[kernels.losses(everyone.values, data.held_out[: 1 << 15]).argsort()]
+            ranks.append(1 + int(torch.cat([order, survivor[None]]).eq(survivor).int().argmax()))
+        return {"steps": steps, "ranks": ranks}
+
+    def _prepared(self, settings: FitSettings) -> tuple[Any, Data]:
+        if settings.directions not in self._data:
+            self._data[settings.directions] = Data.of(self.material, settings)
+        data = self._data[settings.directions]
+        return choose_kernels(settings.layout(self.material), settings, data.pool, print), data
+
+    def _fit(self, **changes: Any) -> Fit:
+        settings = replace(self.default, **changes)
+        return fit(settings, *self._prepared(settings))
+
+
+def _spread(values: list[float]) -> dict[str, float]:
+    figures = {"mean": statistics.fmean, "deviation": statistics.pstdev, "median": statistics.median, "worst": max}
+    return {name: float(f"{figure(values):.4g}") for name, figure in figures.items()}  # type: ignore[operator]
+
+
+def main(
+    materials: tyro.conf.Positional[list[Path]],
+    studies: tuple[Study, ...] = ("baselines",),
+    seconds: float = 60,
+    seeds: int = 8,
+) -> None:
+    """Args:
+    materials: RGL .bsdf files, or folders of textures.
+    studies: baselines gives held-out losses, speed gives ratios of time, ablation gives HDR FLIP for each alternative
+        to the defaults, and rank gives the survivor's place among all members.
+    seconds: Training time of each run.
+    seeds: Runs of each variant.
+    """
+    if not (seconds > 0 and seeds > 0):
+        sys.exit("Error: --seconds and --seeds must be positive.")
+    try:
+        opened = {path.stem: open_material(path) for path in materials}
+    except InputError as error:
+        sys.exit(f"Error: {error}.")
+    for name, material in opened.items():
+        runner = Studies(material, seconds, seeds)
+        for study in studies:
+            print(json.dumps({"material": name, "study": study, **getattr(runner, study)()}), flush=True)
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)

@@ -1,0 +1,175 @@
+"""The fused kernels of the neural material, the ensemble that runs on them, and what a fit writes."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from commands import refusal, run
+from materials import measured_fields, tensor_file, write_textures
+from PIL import Image
+
+from hardmine_nerf.brdf.directions import draw_pairs
+from hardmine_nerf.brdf.fitting import Data, FitSettings, first_values, fit
+from hardmine_nerf.brdf.glsl import write_glsl
+from hardmine_nerf.brdf.neural import bake, load_brdf, texels_at
+from hardmine_nerf.brdf.samples import open_material
+from hardmine_nerf.ensemble.members import Members, Schedule
+from hardmine_nerf.ops.cpu.material import CpuMaterials
+from hardmine_nerf.ops.interface import AdamStep
+from hardmine_nerf.ops.material_layout import SAMPLE, Activation, MaterialLayout
+from hardmine_nerf.ops.reference.material import TorchMaterials, activate, unpack
+from hardmine_nerf.settings import InputError
+
+STEP = AdamStep(0.01, 0.9, 0.999, 1e-7)
+
+
+def uniform(*shape):
+    return torch.rand(shape, generator=torch.Generator().manual_seed(0))
+
+
+def rough_values(layout, members):
+    """With biases, which a first draw has none of."""
+    values = first_values(layout, members, 1)
+    for _ in range(3):
+        gradients = TorchMaterials(layout).gradients(values, uniform(50, SAMPLE))[1]
+        values -= 0.03 * gradients[:, 0].sign()
+    return values
+
+
+@pytest.fixture(scope="module", params=["measured", "textured"])
+def path(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("materials")
+    (folder / "measured").write_bytes(tensor_file(measured_fields()))
+    write_textures(folder / "textured")
+    return folder / request.param
+
+
+def test_the_decoder_has_the_papers_947_parameters():
+    layout = MaterialLayout(textured=True)
+    assert sum((each.inputs + each.has_bias) * each.outputs for each in layout.layers[-4:]) == 947
+
+
+def test_leaky_smelu():
+    x = torch.tensor([-2, -0.5, 0, 0.5, 2])
+    assert activate(x, Activation.LEAKY_SMELU).tolist() == pytest.approx([-0.02, -0.005, 0.99 / 8, 0.5, 2])
+
+
+@pytest.mark.parametrize("textured", [False, True])
+@pytest.mark.parametrize(
+    ("members", "samples", "width", "activation", "log_loss"),
+    [
+        (1, 1, 16, Activation.LEAKY_SMELU, False),
+        (7, 130, 16, Activation.LEAKY_SMELU, False),
+        (2, 700, 21, Activation.LEAKY_RELU, True),
+    ],
+)
+def test_the_fused_kernels_agree_with_their_twin(textured, members, samples, width, activation, log_loss):
+    layout, batch, results = MaterialLayout(textured, width, activation), uniform(samples, SAMPLE), []
+    for kernels in (CpuMaterials(layout, log_loss, 3), TorchMaterials(layout, log_loss)):
+        values, moments = rough_values(layout, members), uniform(members, 2 * layout.size) * 1e-3
+        judged, (losses, gradients) = kernels.losses(values, batch), kernels.gradients(values, batch)
+        kernels.adam(values, moments, gradients, 1 + uniform(members), STEP)
+        results.append((judged, losses, gradients.sum(1), values - rough_values(layout, members), moments))
+    for ours, twins in zip(*results, strict=True):
+        assert (ours - twins).norm() < 1e-3 * twins.norm()
+
+
+@pytest.mark.parametrize("kind", [CpuMaterials, TorchMaterials])
+def test_a_member_that_is_not_finite_harms_no_other_and_is_dropped(kind):
+    layout = MaterialLayout(True)
+    sound, spoilt = (Members(rough_values(layout, 4)) for _ in range(2))
+    unpack(layout.layers, spoilt.values)[2][0][1, 0, 0] = torch.nan
+    for members in (sound, spoilt):
+        kernels = kind(layout)
+        members.losses, gradients = kernels.gradients(members.values, uniform(100, SAMPLE))
+        kernels.adam(members.values, members.moments, gradients, members.rates, STEP)
+    spoilt.prune(4)
+    assert spoilt.numbers.tolist() == [0, 2, 3]
+    assert torch.equal(spoilt.values, sound.values[[0, 2, 3]]) and torch.equal(spoilt.moments, sound.moments[[0, 2, 3]])
+
+
+def test_the_schedule_and_the_pruning():
+    assert [Schedule(64, 0.75).size_at(progress) for progress in (0, 0.24, 0.25, 0.5, 0.75, 1)] == [64, 64, 16, 4, 1, 1]
+    assert Schedule(10, 0.5).sizes == [10, 2, 1] and Schedule(1, 0.5).size_at(0) == 1
+    members = Members(torch.arange(4.0)[:, None])
+    members.moments += members.values
+    members.losses = torch.tensor([3, 1, -torch.inf, 2])
+    members.prune(2)
+    assert members.numbers.tolist() == [1, 3] == members.moments[:, 0].tolist() and members.leader == 0
+
+
+def test_a_fit_learns_repeats_and_keeps_its_work_constant(path):
+    material, settings = open_material(path), FitSettings(members=16, steps=300, batch=1024)
+    data, kernels, work = Data.of(material, settings, 1 << 14), CpuMaterials(settings.layout(material)), set()
+    honest = kernels.gradients
+    kernels.gradients = lambda values, samples: (work.add((len(values), len(samples))), honest(values, samples))[1]
+    first, again = (fit(settings, kernels, data) for _ in range(2))
+    assert work == {(16, 64), (4, 256), (1, 1024)} and first.budget.steps == 300
+    assert torch.equal(first.members.values, again.members.values)
+    assert first.loss < 0.3 * min(first.history[0].losses)
+
+
+@pytest.fixture(scope="module")
+def opengl():
+    moderngl = pytest.importorskip("moderngl")
+    try:
+        return moderngl.create_standalone_context(require=330, backend="egl")
+    except Exception as error:
+        pytest.skip(f"needs OpenGL through EGL, as from Mesa ({error})")
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"width": 10, "activation": "leaky-relu", "directions": "rusinkiewicz"}, {"directions": "plain"}]
+)
+def test_the_shader_and_the_saved_weights_give_what_torch_does(opengl, path, tmp_path, changes):
+    material, settings = open_material(path), FitSettings(**changes)
+    layout, (wi, wo), uv = settings.layout(material), draw_pairs(200, torch.Generator().manual_seed(0)), uniform(200, 2)
+    brdf = bake(layout, rough_values(layout, 1)[0], material, settings.directions)
+    wo[0] *= -1
+    brdf.save(tmp_path / "weights.safetensors")
+    torch.testing.assert_close(load_brdf(tmp_path / "weights.safetensors")(wi, wo, uv), brdf(wi, wo, uv))
+
+    inputs = {"wi": wi, "wo": wo}
+    if layout.textured:
+        inputs["a"], inputs["b"] = texels_at(brdf.latents, uv).float().split(4, 1)
+    declared = "".join(f"in vec{each.shape[1]} {name};\n" for name, each in inputs.items())
+    main = f"{declared}out vec3 value;\nvoid main() {{ value = neural_brdf({', '.join(inputs)}); }}"
+    program = opengl.program(vertex_shader=f"#version 330\n{write_glsl(brdf)}\n{main}", varyings=["value"])
+    buffers = [
+        (opengl.buffer(each.contiguous().numpy().tobytes()), f"{each.shape[1]}f", name) for name, each in inputs.items()
+    ]
+    result = opengl.buffer(reserve=200 * 12)
+    opengl.simple_framebuffer((1, 1)).use()
+    opengl.vertex_array(program, buffers).transform(result, vertices=200)
+    np.testing.assert_allclose(np.frombuffer(result.read(), np.float32).reshape(-1, 3), brdf(wi, wo, uv), rtol=2e-3)
+
+
+def test_the_command_writes_everything(path, tmp_path):
+    assert "HDR FLIP" in run(
+        "hardmine-nerf", "fit-brdf", path, "--steps", 600, "--batch", 2048, "--output-dir", tmp_path
+    )
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert 0 < metrics["loss"] < 0.4 and 0 < metrics["flip"] < 0.4 and metrics["backend"] == "cpu"
+    assert Image.open(tmp_path / "sphere.png").size == (768, 256) and Image.open(tmp_path / "losses.png").width > 500
+    assert "neural_brdf(" in (tmp_path / "brdf.glsl").read_text()
+    (wi, wo), uv, material = draw_pairs(2000, torch.Generator().manual_seed(5)), uniform(2000, 2), open_material(path)
+    truth = material.reflectance(wi, wo, None if material.attributes is None else texels_at(material.attributes, uv))
+    fitted = load_brdf(tmp_path / "weights.safetensors")(wi, wo, uv)
+    assert 3 * (truth ** (1 / 3) - fitted ** (1 / 3)).abs().mean() == pytest.approx(metrics["loss"], rel=0.4)
+    with pytest.raises(InputError, match="can't be read as a fitted material"):
+        load_brdf(tmp_path / "metrics.json")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--members", 0], "--members must be between 1"),
+        (["--batch", 8], "--batch must be between 64"),
+        (["--max-seconds", -1], "--max-seconds must be a positive number"),
+        ([], "nothing.bsdf can't be read: No such file"),
+    ],
+)
+def test_bad_input_is_refused_by_name(tmp_path, flags, message):
+    assert message in refusal("hardmine-nerf", "fit-brdf", "nothing.bsdf", *flags, cwd=tmp_path)
+    assert not list(tmp_path.iterdir())
