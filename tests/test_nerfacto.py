@@ -13,9 +13,10 @@ from nerfstudio.scripts import train
 from nerfstudio.scripts.eval import ComputePSNR
 from torchmetrics.image import lpip
 
-from hardmine_nerf import checkpoints, lpips
+from hardmine_nerf import checkpoints
 from hardmine_nerf.demo.scene import write_scene
 from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio import lpips
 from hardmine_nerf.studio.nerfacto import MinedNerfactoModelConfig, logit_gradient_norm
 
 TINY = {

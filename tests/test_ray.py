@@ -9,12 +9,15 @@ import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 
 import psutil
 import pytest
 import torch
 import trimesh
 from commands import NO_VIEWER, checkpoint_of, federated_words, refusal, run
+
+from hardmine_nerf.ops.cpu.jit import cache_folder
 
 pytest.importorskip("ray", reason="needs the extra [federated]")
 
@@ -41,10 +44,10 @@ def isolation():
 
 
 @contextmanager
-def coordinator(words):
-    command = [*isolation(), sys.executable, "-uc", _WATCHED_TRAIN, *map(str, words[1:])]
+def coordinator(words, first="", **environment):
+    command = [*isolation(), sys.executable, "-uc", first + _WATCHED_TRAIN, *map(str, words[1:])]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
-    with subprocess.Popen(command, env={**os.environ, "COLUMNS": "200"}, **options) as process:
+    with subprocess.Popen(command, env={**os.environ, "COLUMNS": "200", **environment}, **options) as process:
         try:
             yield process
         finally:
@@ -52,6 +55,8 @@ def coordinator(words):
                 for each in [*psutil.Process(process.pid).children(recursive=True), psutil.Process(process.pid)]:
                     with suppress(psutil.Error):
                         each.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def read_until(process, pattern):
@@ -87,6 +92,12 @@ def addresses(process):
                     yield columns[1 if columns[3] == "0A" else 2].partition(":")[0]
 
 
+def unroutable_attempts(process):
+    """With only loopback, every try to reach another machine ends here."""
+    names, counts = (line.split() for line in Path(f"/proc/{process.pid}/net/snmp").read_text().splitlines()[:2])
+    return int(counts[names.index("OutNoRoutes")])
+
+
 @pytest.fixture(scope="module")
 def own_folders(object_scene, tmp_path_factory):
     """Two clients' captures, in one frame."""
@@ -118,6 +129,7 @@ def test_ray_gives_the_same_model_while_the_coordinator_sees_no_photo(cpu, own_f
     with coordinator(federated_words(tmp_path, "ray", *flags, "--pipeline.transport", "ray")) as process:
         said = read_until(process, "Round 1 of")
         used = set(addresses(process))
+        assert not isolation() or unroutable_attempts(process) == 0
         said += process.stdout.read()
         assert process.wait() == 0, said
     assert "OPENED" not in said
@@ -148,3 +160,24 @@ def test_a_killed_and_a_stalled_actor_are_left_out_and_rejoin(cpu, own_folders, 
         said += process.stdout.read()
         assert process.wait() == 0 and "Stopped early, and saved" in said
     assert table_of(tmp_path, "a").isfinite().all() and f"OPENED {own_folders[0].parent}" not in said
+
+
+@pytest.mark.slow
+def test_a_users_own_cluster_with_a_token_and_named_nodes(cpu, own_folders, object_scene, tmp_path):
+    if not isolation():
+        pytest.skip("needs a network namespace, as the cluster takes a fixed port")
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    head = "start --head --node-ip-address 127.0.0.1 --port 6379 --include-dashboard false --num-cpus 1"
+    first = f"import subprocess; subprocess.run({[str(Path(sys.executable).with_name('ray')), *head.split()]}); "
+    environment = {"HOME": str(tmp_path), "NUMBA_CACHE_DIR": str(cache_folder().parent), "RAY_USAGE_STATS_ENABLED": "0"}
+    environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a" * 64, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    flags = ["--pipeline.client-folders", *(f"127.0.0.1:{folder}" for folder in own_folders), "--data", object_scene]
+    flags += ["--pipeline.transport", "ray", "--pipeline.ray-address", "127.0.0.1:6379", "--pipeline.rounds", 8]
+    words = federated_words(tmp_path, "a", *flags, "--pipeline.local-steps", 40, *NO_VIEWER)
+    with coordinator(words, first, **environment) as process:
+        read_until(process, "Round 3 of 8, 2 clients")
+        assert list(tmp_path.glob(".local/state/hardmine-nerf/**/*.ckpt"))
+        read_until(process, "Training Finished")
+        assert process.wait() == 0
+    run("ns-eval", "--load-config", tmp_path / "e/federated-nerf/a/config.yml", cwd=tmp_path)
+    assert json.loads((tmp_path / "output.json").read_text())["results"]["psnr"] > 19

@@ -21,6 +21,7 @@ from hardmine_nerf.ops.interface import (
 )
 from hardmine_nerf.ops.layout import FEATURES, FieldLayout
 from hardmine_nerf.ops.reference.backend import TorchBackend
+from hardmine_nerf.ops.reference.compositing import sum_by_ray
 
 SMALL_LAYOUT = FieldLayout(num_levels=5, log2_table_size=10, coarsest=4, finest=32, width=32, colour_layers=2)
 _TWIN = TorchBackend()
@@ -169,10 +170,14 @@ def trace_both(backend: Backend, problem: Problem, keep: Keep) -> tuple[Samples,
         return trace(rays) if isinstance(backend, QueuedBackend) and keep and backend.make_room(ours) else (ours, twins)
 
     ours, twins = trace(rays)
-    differ = ours.packed_info[:, 1] != twins.packed_info[:, 1]
+    # A ray can also lose one sample and gain another, which only their distances show.
+    sums = [sum_by_ray(each.distances, each) for each in (ours.without_padding(), twins)]
+    differ = (ours.packed_info[:, 1] != twins.packed_info[:, 1]) | (
+        (sums[0] - sums[1]).abs() > problem.marching.step / 2 + 1e-3 * sums[1].abs() * problem.marching.contracted
+    )
     if differ.sum() > (2 + problem.rays // 8 if backend.half_precision else 1 + problem.rays // 100):
         raise Disagreement(
-            f"marching gives other sample counts than plain torch on {int(differ.sum())} of {len(differ)} rays"
+            f"marching gives other samples than plain torch on {int(differ.sum())} of {len(differ)} rays"
         )
     return trace(rays._replace(fars=rays.nears.where(differ, rays.fars))) if differ.any() else (ours, twins)
 
