@@ -16,6 +16,7 @@ from hardmine_nerf.ops.reference.pixels import draw_rays
 from hardmine_nerf.radiance.space import SceneSpace
 
 _RATE, _STEPS_A_TENFOLD_DECAY = 5e-3, 250_000
+_WARM_UP_STEPS = 50
 
 
 def flat_values(weights: Tensor) -> Values:
@@ -32,6 +33,8 @@ class MlpTrainee:
     def __init__(self, field: MlpField, space: SceneSpace, table: PixelTable, rays: int, seed: int) -> None:
         self.field, self.contracted, self.rays, self.seed = field, space.contracted, rays, seed
         self.table = space.table_to_scene(table).to(field.weights.device)
+        # In place of the original NeRF's centre crop: too many empty pixels teach a young field that all is empty.
+        self._cumulative = (32 + self.table.pixels[..., 3].amax(1).long()).cumsum(0)
         self.optimizer, self.steps = torch.optim.Adam([field.weights], _RATE), 0
 
     @property
@@ -41,7 +44,7 @@ class MlpTrainee:
     def errors(self, step: int) -> Tensor:
         """The coarse and the fine network's mean squared error on that step's rays."""
         seed, sizes = random_bits(step, self.seed), self.field.sizes
-        rays, targets, *_ = draw_rays(self.table, None, self.rays, 0.0, seed)
+        rays, targets, *_ = draw_rays(self.table, self._cumulative, self.rays, 0.0, seed)
         generator = torch.Generator().manual_seed(seed)
         jitter = torch.rand(self.rays, sizes.coarse_samples + sizes.fine_samples, generator=generator)
         rgb, alpha = (targets.pixels / 255).split([3, 1], 1)
@@ -54,7 +57,9 @@ class MlpTrainee:
     @torch.enable_grad()
     def train(self, steps: int, start: float = 0, end: float = 1) -> None:
         for _ in range(steps):
-            self.optimizer.param_groups[0]["lr"] = _RATE * 0.1 ** (self.steps / _STEPS_A_TENFOLD_DECAY)
+            self.optimizer.param_groups[0]["lr"] = (
+                _RATE * min((self.steps + 1) / _WARM_UP_STEPS, 1) * 0.1 ** (self.steps / _STEPS_A_TENFOLD_DECAY)
+            )
             self.errors(self.steps).sum().backward()
             self.optimizer.step()
             self.optimizer.zero_grad()

@@ -14,6 +14,7 @@ _POSITION_OCTAVES, _DIRECTION_OCTAVES = 10, 4
 _DENSITY_UNIT = 10.0
 """Per scene radius. The paper's scenes are several radii across, in units that make its densities small."""
 _NEAR = 0.2
+_EMPTY_LOGIT = -9.0
 
 
 class MlpSizes(NamedTuple):
@@ -105,7 +106,13 @@ def _geometry(layers: list[tuple[Tensor, Tensor]], points: Tensor) -> tuple[Tens
     hidden = _encoded(points * (math.pi / 2), _POSITION_OCTAVES)
     for layer in layers[:-4]:
         hidden = nn.functional.linear(hidden, *layer).relu_()
-    return _DENSITY_UNIT * nn.functional.softplus(nn.functional.linear(hidden, *layers[-4])[..., 0] - 2), hidden
+    logits = nn.functional.linear(hidden, *layers[-4])[..., 0] - 2
+    if logits.requires_grad:
+        # Space that is already empty is pushed no further, or a thin object would sink with it and never return.
+        empty = logits < _EMPTY_LOGIT
+        logits.register_hook(lambda gradient: gradient.masked_fill(empty & (gradient > 0), 0))
+    floored = logits + (_EMPTY_LOGIT - logits).relu().detach()
+    return _DENSITY_UNIT * nn.functional.softplus(floored), hidden
 
 
 def _trace(layers: list[tuple[Tensor, Tensor]], rays: Rays, contracted: bool, shares: Tensor) -> Traced:
