@@ -19,3 +19,13 @@ def require_ranges(settings: Any, prefix: str, **ranges: tuple[float, float]) ->
         value = getattr(settings, name)
         holds = value is None or (low <= value <= high and math.isfinite(value))
         require(settings, prefix, name, holds, f"at least {low}" if high == math.inf else f"between {low} and {high}")
+
+
+def require_share(settings: Any, prefix: str, name: str) -> None:
+    value = getattr(settings, name)
+    require(settings, prefix, name, value is None or 0 < value <= 1, "above 0 and at most 1")
+
+
+def require_positive(settings: Any, prefix: str, name: str) -> None:
+    value = getattr(settings, name)
+    require(settings, prefix, name, value is None or 0 < value < math.inf, "a positive number")

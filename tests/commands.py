@@ -88,36 +88,16 @@ def refusal(*words, **options):
     return " ".join(command.output.replace("│", " ").split())
 
 
+def _small_run_flags(output, name):
+    return ["--output-dir", output, "--experiment-name", "e", "--timestamp", name, *SMALL]
+
+
 def train_words(data, output, name, *flags):
-    return [
-        "ns-train",
-        "hardmine-ngp",
-        "--data",
-        data,
-        "--output-dir",
-        output,
-        "--experiment-name",
-        "e",
-        "--timestamp",
-        name,
-        *SMALL,
-        *flags,
-    ]
+    return ["ns-train", "hardmine-ngp", "--data", data, *_small_run_flags(output, name), *flags]
 
 
 def federated_words(output, name, *flags):
-    return [
-        "ns-train",
-        "federated-nerf",
-        "--output-dir",
-        output,
-        "--experiment-name",
-        "e",
-        "--timestamp",
-        name,
-        *SMALL,
-        *flags,
-    ]
+    return ["ns-train", "federated-nerf", *_small_run_flags(output, name), *flags]
 
 
 def run_folder(output, name):

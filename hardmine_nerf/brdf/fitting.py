@@ -17,7 +17,7 @@ from hardmine_nerf.ops.interface import AdamStep
 from hardmine_nerf.ops.material_layout import Activation, MaterialLayout
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.ops.reference.material import TorchMaterials, unpack
-from hardmine_nerf.settings import InputError, require, require_ranges
+from hardmine_nerf.settings import InputError, require_positive, require_ranges
 
 _POOL, _HELD_OUT, _RANKING = 1 << 20, 1 << 17, 1 << 13
 _HELD_OUT_SEED = 1 << 40
@@ -56,9 +56,7 @@ class FitSettings:
     def __post_init__(self) -> None:
         require_ranges(self, "", members=(1, 1024), contest=(0.001, 0.95), steps=(1, math.inf), seed=(0, 2**32 - 1))
         require_ranges(self, "", batch=(self.members, _POOL // 2), learning_rate=(1e-8, 1), width=(1, 256))
-        require(
-            self, "", "max_seconds", self.max_seconds is None or 0 < self.max_seconds < math.inf, "a positive number"
-        )
+        require_positive(self, "", "max_seconds")
 
     def layout(self, material: Material) -> MaterialLayout:
         return MaterialLayout(

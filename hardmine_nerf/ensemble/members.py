@@ -41,12 +41,12 @@ class Members(nn.Module):
     losses: Float[Tensor, " members"]
     """As last judged."""
 
-    def __init__(self, values: Float[Tensor, "members values"], rates: Tensor | None = None) -> None:
+    def __init__(self, values: Float[Tensor, "members values"]) -> None:
         super().__init__()
         count, size = values.shape
         self.register_buffer("values", values)
         self.register_buffer("moments", values.new_zeros(count, 2 * size))
-        self.register_buffer("rates", values.new_ones(count) if rates is None else rates.to(values))
+        self.register_buffer("rates", values.new_ones(count))
         self.register_buffer("numbers", torch.arange(count, device=values.device))
         self.register_buffer("losses", values.new_zeros(count))
 

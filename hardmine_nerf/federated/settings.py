@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from hardmine_nerf.settings import require, require_ranges
+from hardmine_nerf.settings import require, require_ranges, require_share
 
 Partition = Literal["interleave", "sectors", "folders"]
 FLAG = "pipeline."
@@ -36,7 +36,7 @@ class FederationSettings:
     def __post_init__(self) -> None:
         whole = (1, math.inf)
         require_ranges(self, FLAG, clients=whole, rounds=whole, local_steps=whole, deadline=(0.001, math.inf))
-        require(self, FLAG, "client_share", 0 < self.client_share <= 1, "above 0 and at most 1")
+        require_share(self, FLAG, "client_share")
         own = len(self.client_folders)
         require(self, FLAG, "clients", not own or self.clients in (None, own), f"{own}, as there are {own} folders")
         require(self, FLAG, "transport", self.ray_address is None or self.transport == "ray", "ray for a Ray address")
@@ -52,6 +52,6 @@ class CodecSettings:
     """Send each MLP layer's sparse-codec update as two factors of this rank."""
 
     def __post_init__(self) -> None:
-        require(self, FLAG, "share_sent", 0 < self.share_sent <= 1, "above 0 and at most 1")
+        require_share(self, FLAG, "share_sent")
         require_ranges(self, FLAG, mlp_rank=(1, 255))
         require(self, FLAG, "codec", self.mlp_rank is None or self.codec == "sparse", "sparse for an MLP rank")

@@ -15,7 +15,7 @@ from nerfstudio.models.nerfacto import NerfactoModel, NerfactoModelConfig
 from torch import Tensor, nn
 
 from hardmine_nerf.mining.wrapper import SampleMiner, Tensors, gradient_norm, in_chunks
-from hardmine_nerf.settings import require
+from hardmine_nerf.settings import require, require_share
 from hardmine_nerf.studio.datamanager import run_seed
 from hardmine_nerf.studio.metrics import ImageScorer
 
@@ -35,8 +35,8 @@ class MinedNerfactoModelConfig(NerfactoModelConfig):
     """On a CPU, also train with the proposal networks run in chunks where they need no graph. This is not mining."""
 
     def __post_init__(self) -> None:
-        prefix, share = "pipeline.model.", self.mining_share
-        require(self, prefix, "mining_share", share is None or 0 < share <= 1, "above 0 and at most 1")
+        prefix = "pipeline.model."
+        require_share(self, prefix, "mining_share")
         require(self, prefix, "predict_normals", not self.predict_normals, "False (normals need every sample's graph)")
 
 

@@ -11,7 +11,7 @@ from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, Vie
 from nerfstudio.engine.trainer import TrainerConfig
 
 from hardmine_nerf import checkpoints
-from hardmine_nerf.settings import InputError, require, require_ranges
+from hardmine_nerf.settings import InputError, require, require_positive, require_ranges
 from hardmine_nerf.studio.errors import explained
 from hardmine_nerf.studio.parsing import suited_parser
 from hardmine_nerf.studio.pipeline import HardminePipelineConfig
@@ -151,9 +151,7 @@ class TimedRunConfig(CarefulRunConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            self, "", "max_seconds", self.max_seconds is None or 0 < self.max_seconds < math.inf, "a positive number"
-        )
+        require_positive(self, "", "max_seconds")
 
 
 @dataclass

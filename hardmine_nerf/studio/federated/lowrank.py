@@ -18,7 +18,7 @@ from hardmine_nerf.ops.backends import BackendName
 from hardmine_nerf.ops.interface import Rendering
 from hardmine_nerf.radiance.renderer import Picture, finish_picture, scene_rays
 from hardmine_nerf.radiance.space import SceneSpace, SpaceKind
-from hardmine_nerf.settings import InputError, require, require_ranges
+from hardmine_nerf.settings import InputError, require, require_ranges, require_share
 from hardmine_nerf.studio.datamanager import run_seed
 from hardmine_nerf.studio.errors import say
 from hardmine_nerf.studio.federated.datamanager import NoCaptureConfig
@@ -126,7 +126,7 @@ class LowRankPipelineConfig(FederationPipelineConfig):
         super().__post_init__()
         whole = (1, math.inf)
         require_ranges(self, FLAG, initial_images=whole, initial_steps=whole, rays=whole, rank=whole)
-        require(self, FLAG, "kept_share", 0 < self.kept_share <= 1, "above 0 and at most 1")
+        require_share(self, FLAG, "kept_share")
 
 
 class LowRankPipeline(FederationPipeline):
