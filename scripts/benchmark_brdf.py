@@ -24,7 +24,7 @@ from hardmine_nerf.settings import InputError
 
 Study = Literal["baselines", "speed", "ablation", "rank"]
 
-_RATES, _BATCHES = (3e-3, 1e-2, 3e-2), (1024, 4096, 16384)
+_RATES, _BATCHES = (3e-3, 7e-3, 1.5e-2), (128, 256, 1024)
 _ALTERNATIVES: list[dict[str, Any]] = [
     {},
     {"loss": "log"},
@@ -61,18 +61,22 @@ class Studies:
         return {"tuned": (rate, batch), **{name: _spread([each[name] for each in losses]) for name in variants}}
 
     def speed(self) -> dict[str, float]:
-        def seconds_a_step(steps: int, **changes: Any) -> float:
-            return self._fit(max_seconds=None, steps=steps, **changes).budget.seconds / steps
+        """At a batch that one network can spread over the threads, and that 64 members can share."""
+
+        def seconds_an_evaluation(steps: int, **changes: Any) -> float:
+            run = self._fit(max_seconds=None, steps=steps, batch=8192, **changes)
+            return run.seconds / run.evaluations
 
         times = [
-            (seconds_a_step(600), seconds_a_step(600, members=1), seconds_a_step(60, backend="torch")) for _ in range(3)
+            [
+                seconds_an_evaluation(400),
+                seconds_an_evaluation(400, members=1),
+                seconds_an_evaluation(40, backend="torch"),
+            ]
+            for _ in range(3)
         ]
         ensemble, single, twin = map(statistics.median, zip(*times, strict=True))
-        return {
-            "ensemble over single": ensemble / single,
-            "torch over fused": twin / ensemble,
-            "ms a step": 1e3 * ensemble,
-        }
+        return {"ensemble over single": ensemble / single, "torch over fused": twin / ensemble}
 
     def ablation(self) -> dict[str, Any]:
         def flip(**changes: Any) -> float:
@@ -86,15 +90,15 @@ class Studies:
 
     def rank(self) -> dict[str, Any]:
         """Where the survivor would stand if all members took every step, on the batches of the first phase."""
-        steps, ranks = self._fit().budget.steps, []
+        run, ranks = self._fit(), []
+        members, batch = self.default.members, round(run.evaluations / run.steps)
         for seed in self.seeds:
-            survivor = self._fit(max_seconds=None, steps=steps, seed=seed).members.numbers[0]
-            settings = replace(self.default, max_seconds=None, steps=steps, seed=seed)
-            kernels, data = self._prepared(settings)
-            everyone = fit(settings, kernels, data, _NeverPruned(settings.members, 1)).members
-            order = everyone.numbers[kernels.losses(everyone.values, data.held_out[: 1 << 15]).argsort()]
+            survivor = self._fit(max_seconds=None, steps=run.steps, batch=batch, seed=seed).members.numbers[0]
+            settings = replace(self.default, max_seconds=None, steps=run.steps, batch=64 * members, seed=seed)
+            everyone = fit(settings, *self._prepared(settings), _NeverPruned(members, 1)).members
+            order = everyone.numbers[everyone.losses.argsort()]
             ranks.append(1 + int(torch.cat([order, survivor[None]]).eq(survivor).int().argmax()))
-        return {"steps": steps, "ranks": ranks}
+        return {"steps": run.steps, "ranks": ranks}
 
     def _prepared(self, settings: FitSettings) -> tuple[Any, Data]:
         if settings.directions not in self._data:

@@ -16,24 +16,24 @@ from hardmine_nerf.brdf.neural import bake, load_brdf, texels_at
 from hardmine_nerf.brdf.samples import open_material
 from hardmine_nerf.ensemble.members import Members, Schedule
 from hardmine_nerf.ops.cpu.material import CpuMaterials
-from hardmine_nerf.ops.interface import AdamStep
-from hardmine_nerf.ops.material_layout import SAMPLE, Activation, MaterialLayout
+from hardmine_nerf.ops.material_layout import SAMPLE, Activation, MaterialLayout, Steps
 from hardmine_nerf.ops.reference.material import TorchMaterials, activate, unpack
 from hardmine_nerf.settings import InputError
-
-STEP = AdamStep(0.01, 0.9, 0.999, 1e-7)
 
 
 def uniform(*shape):
     return torch.rand(shape, generator=torch.Generator().manual_seed(0))
 
 
+def steps_at(firsts, size):
+    return Steps(np.array(firsts), size, np.full(len(firsts[0]), 0.005))
+
+
 def rough_values(layout, members):
     """With biases, which a first draw has none of."""
     values = first_values(layout, members, 1)
-    for _ in range(3):
-        gradients = TorchMaterials(layout).gradients(values, uniform(50, SAMPLE))[1]
-        values -= 0.03 * gradients[:, 0].sign()
+    moments = torch.zeros(1, members, 2 * layout.size)
+    TorchMaterials(layout).train(values[None], moments, uniform(50, SAMPLE), steps_at([[0, 0, 0]], 50))
     return values
 
 
@@ -65,14 +65,15 @@ def test_leaky_smelu():
     ],
 )
 def test_the_fused_kernels_agree_with_their_twin(textured, members, samples, width, activation, log_loss):
-    layout, batch, results = MaterialLayout(textured, width, activation), uniform(samples, SAMPLE), []
+    layout, pool, results = MaterialLayout(textured, width, activation), uniform(samples + 9, SAMPLE), []
+    first = rough_values(layout, members)
     for kernels in (CpuMaterials(layout, log_loss, 3), TorchMaterials(layout, log_loss)):
-        values, moments = rough_values(layout, members), uniform(members, 2 * layout.size) * 1e-3
-        judged, (losses, gradients) = kernels.losses(values, batch), kernels.gradients(values, batch)
-        kernels.adam(values, moments, gradients, 1 + uniform(members), STEP)
-        results.append((judged, losses, gradients.sum(1), values - rough_values(layout, members), moments))
+        values, moments = first.repeat(2, 1, 1), uniform(2, members, 2 * layout.size) * 1e-3
+        moments[..., : layout.size] = 0  # So that the means hold the gradients alone.
+        losses = kernels.train(values, moments, pool, steps_at([[0, 3], [9, 5]], samples))
+        results.append((kernels.losses(first, pool), losses, values - first, *moments.chunk(2, 2)))
     for ours, twins in zip(*results, strict=True):
-        assert (ours - twins).norm() < 1e-3 * twins.norm()
+        assert (ours - twins).norm() < 2e-3 * twins.norm()
 
 
 @pytest.mark.parametrize("kind", [CpuMaterials, TorchMaterials])
@@ -81,9 +82,10 @@ def test_a_member_that_is_not_finite_harms_no_other_and_is_dropped(kind):
     sound, spoilt = (Members(rough_values(layout, 4)) for _ in range(2))
     unpack(layout.layers, spoilt.values)[2][0][1, 0, 0] = torch.nan
     for members in (sound, spoilt):
-        kernels = kind(layout)
-        members.losses, gradients = kernels.gradients(members.values, uniform(100, SAMPLE))
-        kernels.adam(members.values, members.moments, gradients, members.rates, STEP)
+        losses = kind(layout).train(
+            members.values[None], members.moments[None], uniform(100, SAMPLE), steps_at([[0, 9]], 90)
+        )
+        members.record(losses[0], 2, 2)
     spoilt.prune(4)
     assert spoilt.numbers.tolist() == [0, 2, 3]
     assert torch.equal(spoilt.values, sound.values[[0, 2, 3]]) and torch.equal(spoilt.moments, sound.moments[[0, 2, 3]])
@@ -99,13 +101,23 @@ def test_the_schedule_and_the_pruning():
     assert members.numbers.tolist() == [1, 3] == members.moments[:, 0].tolist() and members.leader == 0
 
 
-def test_a_fit_learns_repeats_and_keeps_its_work_constant(path):
-    material, settings = open_material(path), FitSettings(members=16, steps=300, batch=1024)
-    data, kernels, work = Data.of(material, settings, 1 << 14), CpuMaterials(settings.layout(material)), set()
-    honest = kernels.gradients
-    kernels.gradients = lambda values, samples: (work.add((len(values), len(samples))), honest(values, samples))[1]
+def test_members_are_ranked_by_a_running_mean():
+    members = Members(torch.zeros(2, 1))
+    for step in range(1, 101):
+        members.record(torch.tensor([1.0, 2.0] if step < 100 else [1.0, 0.0]), 1, step)
+    assert members.leader == 0
+
+
+@pytest.mark.parametrize(
+    ("members", "expected"), [(16, {(1, 16, 64), (1, 4, 256), (1, 2, 512)}), (1, {(2, 1, 512)})], ids=["many", "one"]
+)
+def test_a_fit_learns_repeats_and_keeps_its_work_constant_and_its_threads_busy(path, members, expected):
+    material, settings = open_material(path), FitSettings(members=members, steps=400, batch=1024)
+    data, kernels, work = Data.of(material, settings, 1 << 14), CpuMaterials(settings.layout(material), False, 2), set()
+    honest = kernels.train
+    kernels.train = lambda values, *rest: (work.add((*values.shape[:2], rest[2].size)), honest(values, *rest))[1]
     first, again = (fit(settings, kernels, data) for _ in range(2))
-    assert work == {(16, 64), (4, 256), (1, 1024)} and first.budget.steps == 300
+    assert work == expected and first.steps == 400 and len(first.members) == 1
     assert torch.equal(first.members.values, again.members.values)
     assert first.loss < 0.3 * min(first.history[0].losses)
 
@@ -147,7 +159,7 @@ def test_the_shader_and_the_saved_weights_give_what_torch_does(opengl, path, tmp
 
 def test_the_command_writes_everything(path, tmp_path):
     assert "HDR FLIP" in run(
-        "hardmine-nerf", "fit-brdf", path, "--steps", 600, "--batch", 2048, "--output-dir", tmp_path
+        "hardmine-nerf", "fit-brdf", path, "--steps", 2400, "--batch", 512, "--output-dir", tmp_path
     )
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert 0 < metrics["loss"] < 0.4 and 0 < metrics["flip"] < 0.4 and metrics["backend"] == "cpu"

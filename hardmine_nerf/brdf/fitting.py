@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,33 +14,37 @@ from hardmine_nerf.brdf.samples import Material, draw_samples
 from hardmine_nerf.ensemble.members import Members, Schedule
 from hardmine_nerf.mining.budget import Budget
 from hardmine_nerf.ops.backends import torch_beside
-from hardmine_nerf.ops.interface import AdamStep
-from hardmine_nerf.ops.material_layout import Activation, MaterialLayout
+from hardmine_nerf.ops.formulas import bias_correction
+from hardmine_nerf.ops.material_layout import BETAS, Activation, MaterialLayout, Steps
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.ops.reference.material import TorchMaterials, unpack
 from hardmine_nerf.settings import InputError, require_positive, require_ranges
 
-_POOL, _HELD_OUT, _RANKING = 1 << 20, 1 << 17, 1 << 13
+_POOL, _HELD_OUT = 1 << 20, 1 << 17
 _HELD_OUT_SEED = 1 << 40
 """Beyond any run's seed."""
-_BETAS, _EPSILON, _LAST_RATE_SHARE = (0.9, 0.999), 1e-7, 0.01
-_STEPS_A_READING, _READINGS = 16, 200
+_LEAST_BATCH, _BATCH_A_THREAD, _TORCH_BATCH = 64, 256, 8192
+"""Many small steps teach more than a few large ones, but torch pays for each step."""
+_EVALUATIONS_A_THREAD = {False: 700_000_000, True: 70_000_000}
+"""Of a default fit, by whether the material is textured."""
+_EVALUATIONS_A_CALL, _READINGS = 1 << 15, 200
 
 
 @dataclass
 class FitSettings:
     members: int = 64
     """Networks at the start. Each pruning keeps a quarter. 1 trains a single network."""
-    contest: float = 0.15
-    """The part of the run before one member is left. The paper's is 0.75."""
+    contest: float = 0.1
+    """The part of the run before one member a thread is left. The paper's is 0.75."""
     max_seconds: float | None = None
     """Train for this long. Drawing the samples, compiling and writing the results don't count."""
     steps: int | None = None
-    """Train for this many steps. With neither limit, a fit takes about a minute on two cores."""
-    batch: int = 8192
-    """Evaluations in a step: the members times the samples that they share. The paper's is 65,536."""
-    learning_rate: float = 1e-2
-    """At the start of a cosine that ends at a hundredth of it. The paper's is 0.001."""
+    """Train for this many times --batch evaluations. With neither limit, a fit takes about a minute."""
+    batch: int | None = None
+    """Evaluations in a step: the members times the samples that they share, which are at least 64. None is 256 a
+    thread, or 8,192 on the torch backend. The paper's is 65,536."""
+    learning_rate: float = 7e-3
+    """It falls evenly to zero over the run. The paper's is 0.001."""
     seed: int = 0
     """Of the first weights and the training samples."""
     width: int = 16
@@ -55,7 +60,7 @@ class FitSettings:
 
     def __post_init__(self) -> None:
         require_ranges(self, "", members=(1, 1024), contest=(0.001, 0.95), steps=(1, math.inf), seed=(0, 2**32 - 1))
-        require_ranges(self, "", batch=(self.members, _POOL // 2), learning_rate=(1e-8, 1), width=(1, 256))
+        require_ranges(self, "", batch=(_LEAST_BATCH, _POOL // 2), learning_rate=(1e-8, 1), width=(1, 256))
         require_positive(self, "", "max_seconds")
 
     def layout(self, material: Material) -> MaterialLayout:
@@ -86,7 +91,9 @@ class Fit(NamedTuple):
     members: Members
     loss: float
     """The leader's, on the held-out samples."""
-    budget: Budget
+    seconds: float
+    steps: int
+    evaluations: int
     history: list[Reading]
 
 
@@ -111,8 +118,7 @@ def choose_kernels(layout: MaterialLayout, settings: FitSettings, samples: Tenso
         kernels, results = CpuMaterials(layout, settings.loss == "log"), []
         for each in (kernels, twin):
             members = Members(first_values(layout, 2, 0))
-            gradients = each.gradients(members.values, samples[:200])[1]
-            each.adam(members.values, members.moments, gradients, members.rates, AdamStep(0.01, *_BETAS, _EPSILON))
+            _train_copies(each, members, samples, Steps(np.array([[0, 100]]), 100, np.full(2, 1e-3)))
             results.append(members.moments)
         if not (results[0] - results[1]).norm() <= 0.02 * results[1].norm():
             raise RuntimeError("its gradients differ from plain torch's")
@@ -136,39 +142,56 @@ def fit(
     layout, schedule = kernels.layout, schedule or Schedule(settings.members, settings.contest)
     device = "cuda" if kernels.name == "torch" and torch.cuda.is_available() else "cpu"
     members, pool = Members(first_values(layout, settings.members, settings.seed)).to(device), data.pool.to(device)
-    evaluations = 1.3e8 if layout.textured else 1.2e9
-    budget = Budget(settings.steps, settings.max_seconds, default_steps=round(evaluations / settings.batch))
+    batch = settings.batch or (_TORCH_BATCH if kernels.name == "torch" else _BATCH_A_THREAD * kernels.threads)
+    # The budget counts evaluations, of which a step of the contest may take more than `batch`.
+    budget = Budget(
+        settings.steps and settings.steps * batch,
+        settings.max_seconds,
+        default_steps=_EVALUATIONS_A_THREAD[layout.textured] * kernels.threads,
+    )
     history: list[Reading] = []
+    taken = 0
     with torch_beside(kernels.name):
         while (progress := budget.progress) < 1:
             with budget.clock():
-                if (size := schedule.size_at(progress)) < len(members):
-                    members.losses = kernels.losses(members.values, pool[-_RANKING * 8 // min(len(members), 8) :])
-                    members.prune(size)
-                members.losses = _take_steps(settings, kernels, members, pool, budget)
-                members.prune(len(members))  # Drops any that is no longer finite.
+                # A thread teaches more as a rival to the end than as a part of one network's batch.
+                members.prune(max(schedule.size_at(progress), kernels.threads))
+                steps = _next_steps(settings, batch, len(members), kernels.threads, budget, taken, len(pool))
+                taken += len(steps.rates)
+                members.record(_train_copies(kernels, members, pool, steps), len(steps.rates), taken)
+                budget.steps += steps.firsts.size * steps.size * len(members)
             if not members.losses.isfinite().any():
                 raise InputError(f"The fit diverged. Lower --learning-rate from {settings.learning_rate:g}")
             if not history or budget.progress >= min(history[-1].progress + 1 / _READINGS, 1):
                 history.append(Reading(budget.progress, members.numbers.tolist(), members.losses.tolist()))
                 if watch(history[-1]):
                     break
-        leader = members.values[members.leader][None]
-        return Fit(members, float(kernels.losses(leader, data.held_out.to(device))), budget, history)
+        members.losses = kernels.losses(members.values, pool[:_HELD_OUT])
+        members.prune(schedule.size_at(1))
+        loss = float(kernels.losses(members.values[members.leader][None], data.held_out.to(device)))
+    return Fit(members, loss, budget.seconds, taken, budget.steps, history)
 
 
-def _take_steps(settings: FitSettings, kernels: Any, members: Members, pool: Tensor, budget: Budget) -> Tensor:
-    """A few, at one learning rate. Returns each member's mean loss."""
-    size, (beta1, beta2), losses = min(settings.batch // len(members), len(pool)), _BETAS, []
-    rate = settings.learning_rate * (
-        _LAST_RATE_SHARE + (1 - _LAST_RATE_SHARE) * math.cos(budget.progress * math.pi / 2) ** 2
-    )
-    values, moments, rates = members.values, members.moments, members.rates
-    for _ in range(math.ceil(min(_STEPS_A_READING, budget.step_limit - budget.steps, budget.step_limit / 100))):
-        budget.steps += 1
-        first = random_bits(budget.steps, settings.seed) % (len(pool) - size + 1)
-        loss, gradients = kernels.gradients(values, pool[first : first + size])
-        corrected = rate * math.sqrt(1 - beta2**budget.steps) / (1 - beta1**budget.steps)
-        kernels.adam(values, moments, gradients, rates, AdamStep(corrected, beta1, beta2, _EPSILON))
-        losses.append(loss)
-    return torch.stack(losses).mean(0)
+def _next_steps(
+    settings: FitSettings, batch: int, members: int, threads: int, budget: Budget, taken: int, pool: int
+) -> Steps:
+    """As many as make a call worth its overhead, and enough copies of the ensemble to keep every thread busy."""
+    size = min(max(batch // members, _LEAST_BATCH), pool)
+    copies = max(min(threads // members, size // _BATCH_A_THREAD), 1)
+    size //= copies
+    evaluations = min(_EVALUATIONS_A_CALL * threads, budget.step_limit / 100, budget.step_limit - budget.steps)
+    numbers = taken + 1 + np.arange(math.ceil(evaluations / (members * copies * size)))
+    firsts = random_bits(numbers * copies + np.arange(copies)[:, None], settings.seed) % (pool - size + 1)
+    rate = settings.learning_rate * (1 - budget.progress)
+    return Steps(firsts, size, rate * bias_correction(BETAS, numbers))
+
+
+def _train_copies(kernels: Any, members: Members, pool: Tensor, steps: Steps) -> Tensor:
+    """Each copy takes the steps on its own part of the batches, and then they are averaged."""
+    if len(steps.firsts) == 1:
+        return kernels.train(members.values[None], members.moments[None], pool, steps)[0]
+    values, moments = (each.repeat(len(steps.firsts), 1, 1) for each in (members.values, members.moments))
+    losses = kernels.train(values, moments, pool, steps)
+    torch.mean(values, 0, out=members.values)
+    torch.mean(moments, 0, out=members.moments)
+    return losses.mean(0)

@@ -51,7 +51,7 @@ def _fit_into(folder: Path, material: Material, settings: FitSettings) -> None:
             return bool(interrupted)
 
         try:
-            members, loss, budget, history = fit(settings, kernels, data, watch=watch)
+            members, loss, seconds, steps, evaluations, history = fit(settings, kernels, data, watch=watch)
         finally:
             signal.signal(signal.SIGINT, handler)
 
@@ -65,16 +65,15 @@ def _fit_into(folder: Path, material: Material, settings: FitSettings) -> None:
         figures = {
             "loss": loss,
             "flip": flip,
-            "seconds": budget.seconds,
-            "steps": budget.steps,
+            "seconds": seconds,
+            "steps": steps,
+            "evaluations": evaluations,
             "backend": kernels.name,
         }
         (folder / "metrics.json").write_text(json.dumps({**figures, "settings": asdict(settings)}, indent=1))
     except OSError as error:
         raise InputError(f"--output-dir {folder} can't be written ({error.strerror})") from error
-    print(
-        f"Held-out loss {loss:.4f} and HDR FLIP {flip:.4f}, after {budget.seconds:.1f} s. The results are in {folder}."
-    )
+    print(f"Held-out loss {loss:.4f} and HDR FLIP {flip:.4f}, after {seconds:.1f} s. The results are in {folder}.")
 
 
 def _unused_folder(first: Path) -> Path:

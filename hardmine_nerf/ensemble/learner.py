@@ -11,8 +11,6 @@ from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.radiance.field import HashField
 
-_LOSS_RATE = 0.03
-"""Members are ranked by a running mean of their losses, as one small batch would rank them by luck."""
 _STEPS_A_RANKING = 16
 _MARGIN_STEPS = 2.5
 
@@ -47,10 +45,15 @@ class EnsembleLearner(Learner):
         """The others take their whole step here. The caller goes on with the leader's."""
         if len(self.members) == 1:
             return super().score(batch)
-        for member in range(len(self.members)):
+        losses = torch.empty_like(self.members.losses)
+        for member in sorted(range(len(self.members)), key=lambda each: each == self._leader):
+            self._seat(member)
+            scored = super().score(batch)
+            losses[member] = scored.loss
             if member != self._leader:
-                self._follow(self._judged(member, batch))
-        return self._judged(self._leader, batch)
+                self._follow(scored)
+        self.members.record(losses, 1, self.steps + 1)
+        return scored
 
     def run_unwatched(self, most: float) -> int:
         return super().run_unwatched(most) if len(self.members) == 1 else 0
@@ -72,14 +75,6 @@ class EnsembleLearner(Learner):
         stretch = (rays.origins + lasts[:, None] * rays.directions).abs().amax(1).clamp(min=1) ** 2
         opaque = scene.backend.composite(samples).opacities > 0.98
         return rays._replace(fars=(lasts + _MARGIN_STEPS * scene.step * stretch).where(opaque, rays.fars))
-
-    def _judged(self, member: int, batch: Batch) -> Scored:
-        self._seat(member)
-        scored = super().score(batch)
-        self.members.losses[member] += max(_LOSS_RATE, 1 / (self.steps + 1)) * (
-            scored.loss - self.members.losses[member]
-        )
-        return scored
 
     def _follow(self, scored: Scored) -> None:
         _, samples, scores, loss = scored

@@ -7,10 +7,11 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 _PRUNING_FACTOR = 4
+_MEMORY_PARTS = 8
 
 
 class Schedule(NamedTuple):
-    """Each pruning keeps a quarter. The caller grows its batch to match, so that every step costs the same."""
+    """Each pruning keeps a quarter. The caller grows its batch to match."""
 
     members: int
     contest: float
@@ -34,19 +35,16 @@ class Members(nn.Module):
     values: Float[Tensor, "members values"]
     moments: Float[Tensor, "members moments"]
     """Adam's two for each value, in whatever order the optimizer likes."""
-    rates: Float[Tensor, " members"]
-    """Factors on the learning rate."""
     numbers: Int[Tensor, " members"]
     """Each member's place at the start."""
     losses: Float[Tensor, " members"]
-    """As last judged."""
+    """A running mean: one batch, however large, would rank members by the noise of their latest steps."""
 
     def __init__(self, values: Float[Tensor, "members values"]) -> None:
         super().__init__()
         count, size = values.shape
         self.register_buffer("values", values)
         self.register_buffer("moments", values.new_zeros(count, 2 * size))
-        self.register_buffer("rates", values.new_ones(count))
         self.register_buffer("numbers", torch.arange(count, device=values.device))
         self.register_buffer("losses", values.new_zeros(count))
 
@@ -56,6 +54,10 @@ class Members(nn.Module):
     @property
     def leader(self) -> int:
         return int(self._ranking()[0])
+
+    def record(self, losses: Float[Tensor, " members"], steps: int, all_steps: int) -> None:
+        """Takes the mean losses of the latest `steps`. The running mean spans about an eighth of `all_steps`."""
+        self.losses += min(_MEMORY_PARTS * steps / all_steps, 1) * (losses - self.losses)
 
     def prune(self, count: int) -> None:
         """Keeps the `count` of lowest loss, but none whose loss is not finite, unless all are so."""

@@ -2,9 +2,11 @@
 
 from typing import TypeVar
 
+import numpy as np
 from torch import Tensor
 
 Value = TypeVar("Value", float, Tensor)
+Count = TypeVar("Count", float, np.ndarray)
 Whole = TypeVar("Whole", int, Tensor)
 
 MAX_LOG_DENSITY = 15.0
@@ -44,3 +46,8 @@ def stratum_mark(index: Whole, count: int, total: int, bits: Whole) -> Whole:
     """A whole number below `total`, even within the `index`-th of `count` equal parts, given 32 random bits."""
     within = ((bits >> 16) * total + (((bits & 0xFFFF) * total) >> 16)) >> 16
     return (index * total + within) // count
+
+
+def bias_correction(betas: tuple[float, float], steps: Count) -> Count:
+    """The factor on Adam's rate that makes up for moments that began at zero."""
+    return (1 - betas[1] ** steps) ** 0.5 / (1 - betas[0] ** steps)

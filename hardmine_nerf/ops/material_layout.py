@@ -1,4 +1,4 @@
-"""Where a neural material's parameters lie, and what a training sample holds.
+"""Where a neural material's parameters lie, and what its samples and steps of training hold.
 
 Every layer's sides are padded to a multiple of 16. Padding starts at zero and gets no gradient.
 """
@@ -8,11 +8,25 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+from jaxtyping import Float, Int
+
 # A sample's columns. The directions are wi, wo, h and d: their four x, then their four y, then their four z.
 DIRECTIONS, TARGET, ATTRIBUTES, SAMPLE = 0, 12, 16, 24
 LATENTS, FRAMES = 8, 2
 LEAK, SMOOTHING = 0.01, 0.5
 """LeakySmeLU's epsilon and beta."""
+BETAS, EPSILON = (0.9, 0.999), 1e-7
+"""Adam's."""
+
+
+class Steps(NamedTuple):
+    """Several steps of training, for copies of an ensemble. A batch is a slice of a pool of samples."""
+
+    firsts: Int[np.ndarray, "copies steps"]
+    size: int
+    rates: Float[np.ndarray, " steps"]
+    """Bias correction included."""
 
 
 class Activation(IntEnum):

@@ -1,14 +1,15 @@
 """Random numbers as a function of a key and a seed.
 
 Every backend and thread count draws the same numbers, and a run's random state is just its seed and step.
-The arithmetic works alike on Python integers, int64 tensors and inside kernels.
+The arithmetic works alike on Python integers, int64 arrays and tensors, and inside kernels.
 """
 
 from typing import TypeVar
 
+import numpy as np
 from torch import Tensor
 
-Key = TypeVar("Key", int, Tensor)
+Key = TypeVar("Key", int, np.ndarray, Tensor)
 
 
 def scramble(bits: Key) -> Key:

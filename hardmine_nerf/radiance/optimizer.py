@@ -1,10 +1,10 @@
 """Adam that visits only the table rows that a step touched."""
 
-import math
 from typing import Any
 
 import torch
 
+from hardmine_nerf.ops.formulas import bias_correction
 from hardmine_nerf.ops.interface import AdamStep, Backend, RowGradient
 from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.ops.memory import table_zeros
@@ -16,7 +16,7 @@ EPSILON = 1e-15
 
 
 def adam_step(rate: float, steps: int) -> AdamStep:
-    return AdamStep(rate * math.sqrt(1 - BETAS[1] ** steps) / (1 - BETAS[0] ** steps), *BETAS, EPSILON)
+    return AdamStep(rate * bias_correction(BETAS, steps), *BETAS, EPSILON)
 
 
 class SparseAdam(torch.optim.Optimizer):

@@ -23,11 +23,9 @@ from hardmine_nerf.ops.cpu.simd import (
 )
 from hardmine_nerf.ops.cpu.vector_math import exp, sum3
 from hardmine_nerf.ops.cpu.workspace import Workspace, as_array
-from hardmine_nerf.ops.interface import AdamStep
-from hardmine_nerf.ops.material_layout import SAMPLE, MaterialLayout
+from hardmine_nerf.ops.material_layout import BETAS, EPSILON, SAMPLE, MaterialLayout, Steps
 
-_TASKS_A_THREAD = 2
-_VALUES_A_THREAD = 1 << 16
+_BETA1, _BETA2 = BETAS
 _JUDGE, _CUBE_ROOT, _LOG = range(3)
 
 
@@ -83,66 +81,69 @@ def _run_tile(
     return loss
 
 
+@routine
+def _run_batch(
+    layers: np.ndarray,
+    weights: np.ndarray,
+    transposed: np.ndarray,
+    samples: np.ndarray,
+    scratch: np.ndarray,
+    by_weights: np.ndarray,
+    mode: int,
+) -> float:
+    total, share = 0.0, 1 / (3 * len(samples))
+    for first in range(0, len(samples), TILE):
+        total += _run_tile(layers, weights, transposed, samples[first : first + TILE], scratch, by_weights, mode, share)
+    return total * share
+
+
+@routine
+def _descend(values: np.ndarray, moments: np.ndarray, gradients: np.ndarray, rate: float) -> None:
+    """Also clears the gradients."""
+    size = len(values)
+    for at in range(0, size, 16):
+        g, old_mean, old_square = load16(gradients, at), load16(moments, at), load16(moments, size + at)
+        sound = g * g < np.inf
+        mean = where(sound, old_mean * _BETA1 + g * (1 - _BETA1), old_mean)
+        square = where(sound, old_square * _BETA2 + g * g * (1 - _BETA2), old_square)
+        store(moments, at, mean)
+        store(moments, size + at, square)
+        store(values, at, load16(values, at) - where(sound, mean * rate / (sqrt(square) + EPSILON), 0.0))
+        store(gradients, at, fill16(0.0))
+
+
 @kernel
 def run_members(
     counters: np.ndarray,
     worker: int,
     layers: np.ndarray,
     values: np.ndarray,
-    samples: np.ndarray,
+    moments: np.ndarray,
+    pool: np.ndarray,
+    steps: Steps,
     mode: int,
-    transposed: np.ndarray,
+    by_worker: np.ndarray,
     scratch: np.ndarray,
     losses: np.ndarray,
-    gradients: np.ndarray,
 ) -> None:
-    """A task is one member on a fixed share of the tiles, so the sums don't depend on which thread takes it."""
-    members, shares = losses.shape
-    weight = 1 / (3 * len(samples))
+    """One thread takes a network through all the steps: handing over a step would take longer than the step."""
+    transposed, gradients, count = by_worker[worker, 0], by_worker[worker, 1], len(steps.rates)
     while True:
         task = claim(counters, 0, 1)
-        if task >= members * shares:
+        if task >= losses.size:
             return
-        member, share = divmod(task, shares)
-        by_weights, total = gradients[member, share], 0.0
-        if mode != _JUDGE:
-            dense.transpose(layers, values[member], transposed[worker])
-            for at in range(0, len(by_weights), 16):
-                store(by_weights, at, fill16(0.0))
-        for first in range(share * TILE, len(samples), shares * TILE):
-            tile = samples[first : first + TILE]
-            total += _run_tile(
-                layers, values[member], transposed[worker], tile, scratch[worker], by_weights, mode, weight
+        copy, member = divmod(task, losses.shape[1])
+        own, total = values[copy, member], 0.0
+        for step in range(count):
+            first = steps.firsts[copy, step]
+            if mode != _JUDGE:
+                dense.transpose(layers, own, transposed)
+            total += _run_batch(
+                layers, own, transposed, pool[first : first + steps.size], scratch[worker], gradients, mode
             )
-        losses[member, share] = total * weight
-
-
-@kernel
-def adam(
-    counters: np.ndarray,
-    worker: int,
-    values: np.ndarray,
-    moments: np.ndarray,
-    gradients: np.ndarray,
-    rates: np.ndarray,
-    step: AdamStep,
-) -> None:
-    members, shares, size = gradients.shape
-    while True:
-        member = claim(counters, 0, 1)
-        if member >= members:
-            return
-        own, own_moments, rate = values[member], moments[member], step.rate * rates[member]
-        for at in range(0, size, 16):
-            g = fill16(0.0)
-            for share in range(shares):
-                g = g + load16(gradients, (member * shares + share) * size + at)
-            sound, old_mean, old_square = g * g < np.inf, load16(own_moments, at), load16(own_moments, size + at)
-            mean = where(sound, old_mean * step.beta1 + g * (1 - step.beta1), old_mean)
-            square = where(sound, old_square * step.beta2 + g * g * (1 - step.beta2), old_square)
-            store(own_moments, at, mean)
-            store(own_moments, size + at, square)
-            store(own, at, load16(own, at) - where(sound, mean * rate / (sqrt(square) + step.epsilon), 0.0))
+            if mode != _JUDGE:
+                _descend(own, moments[copy, member], gradients, steps.rates[step])
+        losses[copy, member] = total / count
 
 
 class CpuMaterials:
@@ -152,7 +153,7 @@ class CpuMaterials:
 
     def __init__(self, layout: MaterialLayout, log_loss: bool = False, num_threads: int | None = None) -> None:
         self.layout, self.threads = layout, num_threads or threads.default_threads()
-        self._mode, self._workspace = _LOG if log_loss else _CUBE_ROOT, Workspace(self.threads)
+        self._mode, workspace = _LOG if log_loss else _CUBE_ROOT, Workspace(self.threads)
         rows, source = [], 0
         for index, layer in enumerate(layout.layers):
             # The decoder's inputs are a block of their own, and not the output of the layer before.
@@ -160,32 +161,22 @@ class CpuMaterials:
             target = source + TILE * layer.padded[0]
             rows.append((*layer.padded, layer.activation, layer.has_bias, layer.first_weight, source, target))
             source = target
-        self._layers, self._block_size = np.array(rows, np.int64), source + TILE * 16
+        self._layers = np.array(rows, np.int64)
+        self._scratch = (
+            workspace.take("by worker", self.threads, 2, layout.size),
+            workspace.take("blocks", self.threads, 3, source + TILE * 16),
+        )
 
     def losses(self, values: Tensor, samples: Tensor) -> Tensor:
-        return self._run(values, samples, _JUDGE)[0]
+        everything = Steps(np.zeros((1, 1), np.int64), len(samples), np.zeros(1))
+        return self._run(values[None], values[None], samples, everything, _JUDGE)[0]
 
-    def gradients(self, values: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
-        return self._run(values, samples, self._mode)
+    def train(self, values: Tensor, moments: Tensor, pool: Tensor, steps: Steps) -> Tensor:
+        return self._run(values, moments, pool, steps, self._mode)
 
-    def adam(self, values: Tensor, moments: Tensor, gradients: Tensor, rates: Tensor, step: AdamStep) -> None:
-        workers = max(min(self.threads, len(values), values.numel() // _VALUES_A_THREAD), 1)
-        threads.run(workers, adam, *map(as_array, (values, moments, gradients, rates)), step)
-
-    def _run(self, values: Tensor, samples: Tensor, mode: int) -> tuple[Tensor, Tensor]:
-        take, (members, size) = self._workspace.take, values.shape
-        shares = -(-_TASKS_A_THREAD * self.threads // members)
-        losses, gradients = np.empty((members, shares), np.float32), take("gradients", members, shares, size)
-        scratch = take("transposed", self.threads, size), take("blocks", self.threads, 3, self._block_size)
+    def _run(self, values: Tensor, moments: Tensor, pool: Tensor, steps: Steps, mode: int) -> Tensor:
+        losses, arrays = np.empty(values.shape[:2], np.float32), map(as_array, (values, moments, pool))
         threads.run(
-            self.threads,
-            run_members,
-            self._layers,
-            as_array(values),
-            as_array(samples),
-            mode,
-            *scratch,
-            losses,
-            gradients,
+            min(self.threads, losses.size), run_members, self._layers, *arrays, steps, mode, *self._scratch, losses
         )
-        return torch.from_numpy(losses.sum(1)), torch.from_numpy(gradients)
+        return torch.from_numpy(losses)

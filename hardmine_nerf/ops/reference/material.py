@@ -6,9 +6,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from hardmine_nerf.ops.interface import AdamStep
 from hardmine_nerf.ops.material_layout import (
     ATTRIBUTES,
+    BETAS,
+    EPSILON,
     FRAMES,
     LEAK,
     SMOOTHING,
@@ -16,6 +17,7 @@ from hardmine_nerf.ops.material_layout import (
     Activation,
     Layer,
     MaterialLayout,
+    Steps,
 )
 
 Dense = tuple[Float[Tensor, "... in out"], Float[Tensor, "... 1 out"], int]
@@ -62,7 +64,7 @@ def decode(layers: Sequence[Dense], directions: Float[Tensor, "samples 12"], lat
 class TorchMaterials:
     """`samples` hold the cube roots of their targets. Whichever loss trains, the cube-root one judges."""
 
-    name = "torch"
+    name, threads = "torch", 1
 
     def __init__(self, layout: MaterialLayout, log_loss: bool = False) -> None:
         self.layout, self.log_loss = layout, log_loss
@@ -72,20 +74,31 @@ class TorchMaterials:
         chunks = samples.split(max((1 << 16) // len(values), 1))
         return torch.stack([self._losses(values, chunk)[0] * len(chunk) for chunk in chunks]).sum(0) / len(samples)
 
-    def gradients(self, values: Tensor, samples: Tensor) -> tuple[Tensor, Float[Tensor, "members shares values"]]:
-        """Each member's loss, and its gradient as a sum of shares."""
-        with torch.enable_grad():
-            values = values.detach().requires_grad_()
-            judged, trained = self._losses(values, samples)
-            return judged.detach(), torch.autograd.grad(trained.sum(), values)[0][:, None]
+    def train(
+        self,
+        values: Float[Tensor, "copies members values"],
+        moments: Float[Tensor, "copies members moments"],
+        pool: Tensor,
+        steps: Steps,
+    ) -> Float[Tensor, "copies members"]:
+        """Adam, in place, and each network's mean loss. Non-finite gradients are skipped.
 
-    def adam(self, values: Tensor, moments: Tensor, gradients: Tensor, rates: Tensor, step: AdamStep) -> None:
-        """`moments` [members, 2 * values] holds all means, then all squares. Non-finite gradients are skipped."""
-        g, (means, squares) = gradients.sum(1), moments.chunk(2, 1)
-        sound = (g * g).isfinite()
-        means.copy_(means.lerp(g, 1 - step.beta1).where(sound, means))
-        squares.copy_(squares.lerp(g * g, 1 - step.beta2).where(sound, squares))
-        values -= (step.rate * rates[:, None] * means / (squares.sqrt() + step.epsilon)).where(sound, 0)
+        A network's `moments` are all its means, then all its squares.
+        """
+        losses = values.new_zeros(values.shape[:2])
+        for own, own_moments, loss, firsts in zip(values, moments, losses, steps.firsts.tolist(), strict=True):
+            means, squares = own_moments.chunk(2, 1)
+            for first, rate in zip(firsts, steps.rates.tolist(), strict=True):
+                with torch.enable_grad():
+                    leaf = own.detach().requires_grad_()
+                    judged, trained = self._losses(leaf, pool[first : first + steps.size])
+                    (g,) = torch.autograd.grad(trained.sum(), leaf)
+                sound = (g * g).isfinite()
+                means.copy_(means.lerp(g, 1 - BETAS[0]).where(sound, means))
+                squares.copy_(squares.lerp(g * g, 1 - BETAS[1]).where(sound, squares))
+                own.sub_((rate * means / (squares.sqrt() + EPSILON)).where(sound, 0))
+                loss.add_(judged.detach())
+        return losses / len(steps.rates)
 
     def _losses(self, values: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
         layers, roots = unpack(self.layout.layers, values), samples[:, TARGET : TARGET + 3]
