@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Trains variants for equal times, one after another, and writes PSNR against time as JSON, a table and a plot.
+"""Trains variants for equal times, one after another, and scores them.
 
 Each run is a fresh process that goes through Nerfstudio's Trainer, as ns-train does. Run nothing else meanwhile.
 """
@@ -9,85 +9,87 @@ import json
 import math
 import multiprocessing
 import os
-import platform
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
 import tyro
+from results_page import OUTPUTS, publish
 
-Variant = Literal["combined", "off", "paper", "rays", "torch", "nerfacto"]
+Variant = Literal["combined", "off", "paper", "rays", "torch", "nerfacto", "ensemble", "single", "yardstick"]
 
 _CURVE_PIXELS = 100_000
 # A full evaluation of these would take hours on a CPU.
 _SLOW_PIXELS = {"torch": 100_000, "nerfacto": 10_000}
+_COMMANDS = {
+    "torch": "hardmine-ngp --pipeline.model.backend torch",
+    "ensemble": "ensemble-nerf",
+    "single": "ensemble-nerf --pipeline.members 1",
+}
 
 
 def main(
     scenes: tyro.conf.Positional[list[Path]],
-    variants: tuple[Variant, ...] = ("combined", "off", "paper", "rays", "torch", "nerfacto"),
-    seconds: float = 120,
+    variants: tuple[Variant, ...] = ("combined", "off"),
+    seconds: tuple[float, ...] = (60,),
+    seeds: tuple[int, ...] = (42,),
     points: int = 6,
     stride: int = 1,
-    seed: int = 42,
     flags: str = "",
-    output_dir: Path = Path("outputs/benchmark"),
+    yardstick: Path | None = None,
+    output_dir: Path = OUTPUTS,
 ) -> None:
     """Args:
     scenes: Capture folders.
-    variants: Mining modes on the default backend; torch is combined on the torch backend; nerfacto is the stock method.
-    seconds: Training time of each run.
+    variants: The first four are hardmine-ngp's mining modes, and torch is combined on the torch backend. nerfacto is
+        the stock method. ensemble is ensemble-nerf, and single is that with one member.
+    seconds: Training times. Each is a whole run, with its own schedule.
+    seeds: A run for each.
     points: Scores along each curve. All but the last are on a subset of the pixels, and before the rate has decayed.
     stride: The last score uses every stride-th row and column. With 1 it is ns-eval's PSNR.
-    seed: Of every run.
-    flags: More flags for hardmine-ngp, in one string.
-    output_dir: Where results.json, results.md and results.png go.
+    flags: More flags for ns-train, in one string.
+    yardstick: Another trainer's script, for that variant. It takes a scene, --seconds, --stride and --seed, and prints
+        JSON with a psnr.
+    output_dir: Where the results page and its records go. docs updates the manual's.
     """
     for scene in scenes:
         if not scene.exists():
             sys.exit(f"Error: the scene {scene} does not exist.")
-    if not (seconds > 0 and points > 0 and stride > 0):
+    if not all(0 < each < math.inf for each in (*seconds, points, stride)):
         sys.exit("Error: --seconds, --points and --stride must be positive.")
-    output_dir.mkdir(parents=True, exist_ok=True)
+    if "yardstick" in variants and not (yardstick and yardstick.is_file()):
+        sys.exit("Error: that variant needs --yardstick, the path of its script.")
+    for scene, length, seed, variant in product(scenes, seconds, seeds, variants):
+        if variant == "yardstick":
+            words = [sys.executable, yardstick, scene, "--seconds", length, "--stride", stride, "--seed", seed]
+            printed = subprocess.run(list(map(str, words)), stdout=subprocess.PIPE, check=True).stdout
+            figures = {"psnr": json.loads(printed)["psnr"]}
+        else:
+            figures = _in_own_process(scene, variant, length, points, stride, seed, flags)
+        key = {"scene": scene.name, "variant": f"{variant} {flags}".strip(), "seconds": length, "seed": seed}
+        publish(output_dir, "compact" if variant in ("ensemble", "single") else "speed", key, figures)
+
+
+def _in_own_process(scene: Path, variant: str, *settings: Any) -> dict[str, Any]:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["nerfstudio.scripts.train"])
-    runs = []
-    for scene in scenes:
-        for variant in variants:
-            receiver, sender = context.Pipe(duplex=False)
-            log = output_dir / f"{scene.name}-{variant}.log"
-            process = context.Process(
-                target=_run, args=(sender, log, scene, variant, seconds, points, stride, seed, flags)
-            )
-            process.start()
-            sender.close()
-            try:
-                runs.append({"scene": scene.name, "variant": variant, **receiver.recv()})
-            except EOFError:
-                sys.exit(f"Error: {variant} failed on {scene}; see {log}.")
+    receiver, sender = context.Pipe(duplex=False)
+    with tempfile.TemporaryDirectory() as scratch:
+        log = Path(scratch, "log")
+        process = context.Process(target=_run, args=(sender, log, scene, variant, *settings))
+        process.start()
+        sender.close()
+        try:
+            return receiver.recv()
+        except EOFError:
+            sys.exit(f"{log.read_text()[-3000:]}\nError: {variant} failed on {scene}.")
+        finally:
             process.join()
-            print(_row(runs[-1]), flush=True)
-            report = {"command": sys.argv, "processor": platform.machine(), "cores": os.cpu_count(), "runs": runs}
-            (output_dir / "results.json").write_text(json.dumps(report, indent=1))
-    header = (
-        "| Scene | Variant | Seconds | PSNR | Pixel stride | Steps | Samples a second | Peak MB |\n" + "|---" * 8 + "|"
-    )
-    (output_dir / "results.md").write_text("\n".join([header, *map(_row, runs), ""]))
-    _plot(runs, output_dir / "results.png")
-    print(f"Wrote results.json, results.md and results.png in {output_dir}.")
-
-
-def _row(run: dict[str, Any]) -> str:
-    seconds, psnr = run["curve"][-1]
-    cells = [run["scene"], run["variant"], f"{seconds:.0f}", f"{psnr:.2f}", run["stride"], run["steps"]]
-    return (
-        "| "
-        + " | ".join(map(str, [*cells, f"{run['samples'] / seconds:,.0f}", f"{run['peak_memory_mb']:,.0f}"]))
-        + " |"
-    )
 
 
 def _run(
@@ -131,7 +133,8 @@ def _run(
         )
     else:
         samples = pipeline.figures.total_samples
-    results.send({"curve": curve, "stride": stride, "steps": steps, "samples": samples, "peak_memory_mb": peak})
+    figures = {"psnr": curve[-1][1], "curve": curve, "stride": stride, "steps": steps, "samples": samples}
+    results.send({**figures, "peak_memory_mb": peak})
 
 
 def _config(scene: Path, variant: str, seconds: float, flags: str, scratch: Path) -> Any:
@@ -159,8 +162,8 @@ def _config(scene: Path, variant: str, seconds: float, flags: str, scratch: Path
             model.use_average_appearance_embedding, model.distortion_loss_mult = False, 0
             model.camera_optimizer.mode = "off"
     else:
-        choice = ["--pipeline.model.backend", "torch"] if variant == "torch" else ["--pipeline.mining.mode", variant]
-        arguments = ["hardmine-ngp", "--data", str(scene), "--max-seconds", str(seconds), *choice, *flags.split()]
+        method = _COMMANDS.get(variant, f"hardmine-ngp --pipeline.mining.mode {variant}")
+        arguments = [*method.split(), "--data", str(scene), "--max-seconds", str(seconds), *flags.split()]
         config = tyro.cli(AnnotatedBaseConfigUnion, args=arguments)
         config.pipeline.datamanager.data = scene
     config.output_dir, config.vis, config.steps_per_save = scratch, "tensorboard", 0
@@ -191,21 +194,6 @@ def _psnr(pipeline: Any, dataset: Any, stride: int) -> float:
         scores.append(psnr(float((errors[batch["mask"][grid][..., 0]] if "mask" in batch else errors).mean())))
     pipeline.train()
     return statistics.fmean(scores)
-
-
-def _plot(runs: list[dict[str, Any]], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    scenes = list(dict.fromkeys(run["scene"] for run in runs))
-    figure = Figure(figsize=(4.5 * len(scenes), 3.6), layout="constrained")
-    for axes, scene in zip(figure.subplots(1, len(scenes), squeeze=False)[0], scenes, strict=True):
-        for run in runs:
-            if run["scene"] == scene:
-                axes.plot(*zip(*run["curve"], strict=True), marker=".", label=run["variant"])
-        axes.set(title=scene, xlabel="Training time (s)", ylabel="PSNR (dB)", xlim=(0, None))
-        axes.grid(alpha=0.3)
-        axes.legend()
-    figure.savefig(path, dpi=110)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 #!/usr/bin/env python
-"""Compares fit-brdf's ensemble with single networks at equal training time, and prints one JSON line a study.
+"""Compares fit-brdf's ensemble with single networks at equal training time.
 
 All runs of a material draw their batches from one pool of samples. Run nothing else meanwhile.
 """
 
-import json
 import statistics
 import sys
 from dataclasses import replace
@@ -14,6 +13,7 @@ from typing import Any, Literal
 
 import torch
 import tyro
+from results_page import OUTPUTS, publish
 
 from hardmine_nerf.brdf.fitting import Data, Fit, FitSettings, choose_kernels, fit
 from hardmine_nerf.brdf.neural import bake
@@ -58,7 +58,7 @@ class Studies:
         losses = [
             {name: self._fit(**changes, seed=seed).loss for name, changes in variants.items()} for seed in self.seeds
         ]
-        return {"tuned": (rate, batch), **{name: _spread([each[name] for each in losses]) for name in variants}}
+        return {"rate": rate, "batch": batch, **{name: _spread([each[name] for each in losses]) for name in variants}}
 
     def speed(self) -> dict[str, float]:
         """At a batch that one network can spread over the threads, and that 64 members can share."""
@@ -86,7 +86,12 @@ class Studies:
             )
             return compare(self.material, brdf).flip
 
-        return {str(changes): _spread([flip(**changes, seed=seed) for seed in self.seeds]) for changes in _ALTERNATIVES}
+        return {
+            " ".join(f"--{flag} {value}" for flag, value in changes.items()) or "defaults": _spread(
+                [flip(**changes, seed=seed) for seed in self.seeds]
+            )
+            for changes in _ALTERNATIVES
+        }
 
     def rank(self) -> dict[str, Any]:
         """Where the survivor would stand if all members took every step, on the batches of the first phase."""
@@ -121,6 +126,7 @@ def main(
     studies: tuple[Study, ...] = ("baselines",),
     seconds: float = 60,
     seeds: int = 8,
+    output_dir: Path = OUTPUTS,
 ) -> None:
     """Args:
     materials: RGL .bsdf files, or folders of textures.
@@ -128,6 +134,7 @@ def main(
         to the defaults, and rank gives the survivor's place among all members.
     seconds: Training time of each run.
     seeds: Runs of each variant.
+    output_dir: Where the results page and its records go. docs updates the manual's.
     """
     if not (seconds > 0 and seeds > 0):
         sys.exit("Error: --seconds and --seeds must be positive.")
@@ -138,7 +145,7 @@ def main(
     for name, material in opened.items():
         runner = Studies(material, seconds, seeds)
         for study in studies:
-            print(json.dumps({"material": name, "study": study, **getattr(runner, study)()}), flush=True)
+            publish(output_dir, f"brdf-{study}", {"material": name}, getattr(runner, study)())
 
 
 if __name__ == "__main__":

@@ -1,11 +1,9 @@
 #!/usr/bin/env python
 """Scores federated-nerf against centralised training, lone clients and dense averaging, and plots PSNR against bytes.
 
-Every run takes a fixed number of steps, so several may run at once. Each writes its own JSON file, and the table and
-the plot take in all that the output folder holds.
+Every run takes a fixed number of steps, so several may run at once.
 """
 
-import json
 import os
 import signal
 import sys
@@ -16,6 +14,7 @@ from typing import Any, Literal, get_args
 import psutil
 import tyro
 from bare_runs import Scorer, new_learner, read_splits, train
+from results_page import OUTPUTS, publish
 
 from hardmine_nerf.captures.views import View, load_views
 from hardmine_nerf.federated.agreement import agree
@@ -35,10 +34,10 @@ from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.radiance.space import fit_space
 from hardmine_nerf.settings import InputError
 
-Variant = Literal["centralised", "sparse", "dense", "low-rank", "quarter", "sectors", "lone", "32-clients", "killed"]
+Variant = Literal["centralised", "sparse", "dense", "quarter", "sectors", "lone", "32-clients", "killed"]
 
 _SEED, _CURVE_POINTS = 42, 2
-_CODECS = {"dense": CodecSettings("dense"), "low-rank": CodecSettings(mlp_rank=8)}
+_CODECS = {"dense": CodecSettings("dense")}
 _STEP_SHARES = {"quarter": 1 / 4, "32-clients": 1 / 8}
 
 
@@ -47,7 +46,7 @@ def main(
     variants: tuple[Variant, ...] = get_args(Variant),
     steps: int = 6000,
     stride: int = 4,
-    output_dir: Path = Path("outputs/benchmark-federated"),
+    output_dir: Path = OUTPUTS,
 ) -> None:
     """Args:
     scene: A Blender scene, or a folder with a transforms.json.
@@ -56,7 +55,7 @@ def main(
         killed runs on Ray, and one actor gets SIGKILL halfway.
     steps: Of centralised training, and of each client.
     stride: Score every so-manieth row and column.
-    output_dir: Where the results go.
+    output_dir: Where the results page and its records go. docs updates the manual's.
     """
     if steps < 160 or stride < 1:
         sys.exit("Error: --steps must be at least 160, and --stride at least 1.")
@@ -64,19 +63,10 @@ def main(
         views, held_back = read_splits(scene)
     except InputError as error:
         sys.exit(f"Error: {error}.")
-    output_dir.mkdir(parents=True, exist_ok=True)
     backend, scorer = choose_backend("auto"), Scorer(held_back, stride)
     for variant in variants:
-        method = _alone if variant in ("centralised", "lone") else _federated
-        result = {
-            "scene": scene.name,
-            "variant": variant,
-            "steps": steps,
-            **method(variant, views, backend, scorer, steps),
-        }
-        (output_dir / f"{scene.name}-{variant}-{steps}.json").write_text(json.dumps(result, indent=1))
-        print(json.dumps(result), flush=True)
-    _report([json.loads(path.read_text()) for path in sorted(output_dir.glob("*.json"))], output_dir)
+        figures = (_alone if variant in ("centralised", "lone") else _federated)(variant, views, backend, scorer, steps)
+        publish(output_dir, "federation", {"scene": scene.name, "steps": steps, "variant": variant}, figures)
 
 
 def _alone(variant: str, views: list[View], backend: Backend, scorer: Scorer, steps: int) -> dict[str, Any]:
@@ -103,14 +93,13 @@ def _federated(variant: str, views: list[View], backend: Backend, scorer: Scorer
         agreement.space, agreement.allowed_cells, scene.recipe, MiningSettings(), "off", False, codec, _SEED
     )
     coordinator = Coordinator(settings, plan, transport, agreement.views, _SEED, print)
-    coordinator.admit(coordinator.drawn_clients())
     curve, seconds, peak = [], 0.0, 0
     for index in range(settings.rounds):
         if variant == "killed" and index == settings.rounds // 2:
             os.kill(transport.process_id(1), signal.SIGKILL)
         start, end = (progress_at(each, settings.rounds, warms_up=True) for each in (index, index + 1))
-        began = time.perf_counter()
-        coordinator.play_round(max(round(end * steps) - round(start * steps), 1), start, end)
+        clients, began = coordinator.admit(), time.perf_counter()
+        coordinator.play_round(clients, max(round(end * steps) - round(start * steps), 1), start, end)
         seconds, peak = seconds + time.perf_counter() - began, max(peak, psutil.Process().memory_info().rss)
         means = {
             way: sum(vars(each)[way] for each in coordinator.traffic) / len(sources) for way in ("up", "down", "dense")
@@ -130,34 +119,6 @@ def _federated(variant: str, views: list[View], backend: Backend, scorer: Scorer
         "resident_mb": peak / 1e6,
         "curve": curve,
     }
-
-
-def _report(results: list[dict[str, Any]], folder: Path) -> None:
-    from matplotlib.figure import Figure
-
-    lines = ["| Scene | Steps | Variant | PSNR | MB up | MB down |", "|---" * 6 + "|"]
-    panels = sorted({(each["scene"], each["steps"]) for each in results})
-    figure = Figure(figsize=(5 * len(panels), 3.8), layout="constrained")
-    for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
-        for each in (each for each in results if (each["scene"], each["steps"]) == panel):
-            figures = (f"{value:.2f}" for value in (each["psnr"], each["up"] / 1e6, each["down"] / 1e6))
-            lines.append(f"| {panel[0]} | {panel[1]} | {each['variant']} | {' | '.join(figures)} |")
-            if each["variant"] == "lone":
-                axes.axhline(each["psnr"], color="grey", linestyle=":", label="lone")
-            else:
-                axes.plot(
-                    *zip(*((sent / 1e6, psnr) for sent, psnr in each["curve"]), strict=True),
-                    "o-",
-                    label=each["variant"],
-                )
-        axes.set(
-            title=f"{panel[0]}, {panel[1]} steps", xscale="log", xlabel="MB a client, up and down", ylabel="PSNR (dB)"
-        )
-        axes.grid(alpha=0.3)
-        axes.legend(fontsize="small")
-    (folder / "results.md").write_text("\n".join([*lines, ""]))
-    figure.savefig(folder / "results.png", dpi=100)
-    print(f"Wrote results.md and results.png in {folder}.")
 
 
 if __name__ == "__main__":

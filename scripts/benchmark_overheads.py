@@ -4,7 +4,6 @@
 The variants take their steps in turn, so that a change in the machine's load falls on all.
 """
 
-import json
 import statistics
 import time
 from pathlib import Path
@@ -14,6 +13,7 @@ import psutil
 import torch
 import tyro
 from bare_runs import new_learner, read_splits, train
+from results_page import OUTPUTS, publish
 
 from hardmine_nerf.mining.budget import Budget
 from hardmine_nerf.mining.learner import Learner
@@ -26,10 +26,11 @@ from hardmine_nerf.radiance.views import Photo, build_pixel_table
 _TURNS = 20
 
 
-def main(scene: tyro.conf.Positional[Path], steps: int = 640) -> None:
+def main(scene: tyro.conf.Positional[Path], steps: int = 640, output_dir: Path = OUTPUTS) -> None:
     """Args:
     scene: A Blender scene, or a folder with a transforms.json.
     steps: Of each variant.
+    output_dir: Where the results page and its records go. docs updates the manual's.
     """
     views, backend = read_splits(scene)[0], choose_backend("cpu")
     poses, lenses = torch.stack([view.pose for view in views]), [view.lens for view in views]
@@ -60,7 +61,8 @@ def main(scene: tyro.conf.Positional[Path], steps: int = 640) -> None:
             train(learner, budgets[name], turn / _TURNS)
     ratios = {name: budget.seconds / budgets["plain"].seconds for name, budget in budgets.items()}
     with torch_beside(backend.name):
-        print(json.dumps({"step time": ratios, "MB": megabytes, **_rendering(learners["plain"])}, indent=1))
+        figures = {"step time": ratios, "MB": megabytes, **_rendering(learners["plain"])}
+    publish(output_dir, "overheads", {"scene": scene.name}, figures)
 
 
 def _rendering(learner: Learner) -> dict[str, float]:

@@ -39,7 +39,7 @@ class Federation:
 
     def play(self, until, rounds=10, steps=8):
         while (done := self.coordinator.round) < until:
-            self.coordinator.play_round(steps, done / rounds, (done + 1) / rounds)
+            self.coordinator.play_round(self.coordinator.admit(), steps, done / rounds, (done + 1) / rounds)
         return self
 
     def psnr(self):

@@ -1,6 +1,7 @@
 """The fused kernels of the neural material, the ensemble that runs on them, and what a fit writes."""
 
 import json
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -124,6 +125,8 @@ def test_a_fit_learns_repeats_and_keeps_its_work_constant_and_its_threads_busy(p
 
 @pytest.fixture(scope="module")
 def opengl():
+    with suppress(ImportError):
+        import triton  # noqa: F401  # Loaded after the LLVM in Mesa, its own would crash the process.
     moderngl = pytest.importorskip("moderngl")
     try:
         return moderngl.create_standalone_context(require=330, backend="egl")

@@ -76,7 +76,7 @@ def test_rays_mode_keeps_whole_rays(cpu, table):
     assert ((kept == 0) | (kept == counts)).all() and 0 < kept.sum() < counts.sum()
 
 
-@pytest.mark.parametrize(("settings", "scaled"), [({}, True), ({"reweight": False}, False), ({"mode": "paper"}, False)])
+@pytest.mark.parametrize(("settings", "scaled"), [({}, True), ({"mode": "rays"}, True), ({"mode": "paper"}, False)])
 def test_which_rules_reweight(cpu, table, settings, scaled):
     selection = bare.make_learner(table, cpu, **settings).step(0)[1]
     assert bool((selection.factors > 1).any()) == scaled

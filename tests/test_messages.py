@@ -18,7 +18,7 @@ from hardmine_nerf.federated.settings import CodecSettings
 from hardmine_nerf.settings import InputError
 
 SHAPE = Shape((101, 3000, 900), ((16, 32), (32, 8)))
-CODECS = [CodecSettings("dense"), CodecSettings(), CodecSettings(mlp_rank=2)]
+CODECS = [CodecSettings("dense"), CodecSettings()]
 
 
 def change(seed=0):
@@ -65,14 +65,11 @@ def test_sparse_sends_the_rows_of_most_worth_to_within_a_step(seed, share):
 def test_error_feedback_delivers_everything_in_the_end():
     owed = change()
     for _ in range(40):
-        owed = Values(*(left - got for left, got in zip(owed, sent(CODECS[2], owed)[1], strict=True)))
+        owed = Values(*(left - got for left, got in zip(owed, sent(CODECS[1], owed)[1], strict=True)))
     assert all(left.norm() < 0.01 * whole.norm() for left, whole in zip(owed, change(), strict=True))
 
 
-def test_a_full_rank_changes_nothing_and_no_change_costs_little():
-    torch.testing.assert_close(
-        sent(CodecSettings(mlp_rank=99), change())[1].weights, change().weights, atol=0.01, rtol=0
-    )
+def test_no_change_costs_little():
     message, received = sent(CODECS[1], Values(*map(torch.zeros_like, change())))
     assert len(message) < 150 and not any(part.any() for part in received)
 

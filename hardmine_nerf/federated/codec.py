@@ -51,6 +51,4 @@ def _encode(
         values = level.index_select(0, chosen.nonzero()[:, 0])
         steps.append(max(_STEP * float(values.square().mean().sqrt().nan_to_num()), 1e-20))
         symbols.append(values.div_(steps[-1]).round_().clamp_(-127, 127))
-    return messages.write_sparse(
-        shape, round, listed, torch.tensor(steps), torch.cat(symbols), change.weights, settings.mlp_rank
-    )
+    return messages.write_sparse(shape, round, listed, torch.tensor(steps), torch.cat(symbols), change.weights)

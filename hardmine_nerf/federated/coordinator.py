@@ -62,8 +62,9 @@ class Coordinator:
         by_lot = sorted(range(len(self.views)), key=lambda each: random_bits(each, random_bits(self.round, self.seed)))
         return sorted(by_lot[:count])
 
-    def admit(self, clients: list[int]) -> list[int]:
-        """Lets those join that have not, and returns all that now have."""
+    def admit(self) -> list[int]:
+        """Lets the round's drawn clients join if they have not, and returns those that now have."""
+        clients = self.drawn_clients()
         new = {client: (self.plan, *self._saved) for client in clients if client not in self._held_rounds}
         for client, held in self._ask("join", new).items():
             if held == 0 and client in self._introduced and self._saved[1] > 1:
@@ -73,10 +74,10 @@ class Coordinator:
             self._introduced.add(client)
         return [client for client in clients if client in self._held_rounds]
 
-    def play_round(self, steps: int, start: float, end: float) -> None:
+    def play_round(self, clients: list[int], steps: int, start: float, end: float) -> None:
         """`start` and `end` are the run's progress. A round in which no client delivers changes nothing."""
         orders = {}
-        for client in self.admit(self.drawn_clients()):
+        for client in clients:
             downloads = self._downloads_since(self._held_rounds[client])
             orders[client] = (Order(self.round, downloads, steps, start, end),)
             self.traffic[client].down += sum(map(len, downloads))

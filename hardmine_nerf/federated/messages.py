@@ -31,8 +31,7 @@ class Kind(IntEnum):
     WHOLE_MODEL = 1
     """Dense too, but values and not changes."""
     SPARSE = 2
-    LOW_RANK = 3
-    CELLS = 4
+    CELLS = 3
 
 
 class Shape(NamedTuple):
@@ -86,27 +85,15 @@ def write_dense(values: Values, round: int, kind: Kind = Kind.DENSE) -> bytes:
 
 
 def write_sparse(
-    shape: Shape,
-    round: int,
-    listed: Bool[Tensor, " rows"],
-    steps: Tensor,
-    symbols: Tensor,
-    weights: Tensor,
-    rank: int | None,
+    shape: Shape, round: int, listed: Bool[Tensor, " rows"], steps: Tensor, symbols: Tensor, weights: Tensor
 ) -> bytes:
     """`symbols` [listed, 4] count steps, of which there is one a level. The weights are quantised here."""
     sections = [_raw(steps, "<f4"), _deflate(np.packbits(listed.numpy()).tobytes()), _deflate(_raw(symbols, "i1"))]
-    matrices = [flat.view(size) for flat, size in zip(weights.split(shape.matrix_sizes), shape.matrices, strict=True)]
-    if rank is None:
-        units = torch.stack([matrix.abs().max().clamp(min=1e-20) / 127 for matrix in matrices])
-        counts = torch.cat([(matrix / unit).round().flatten() for matrix, unit in zip(matrices, units, strict=True)])
-        sections += [_raw(units, "<f4"), _deflate(_raw(counts, "i1"))]
-    else:
-        factors = []
-        for left, sizes, right in (torch.linalg.svd(matrix, full_matrices=False) for matrix in matrices):
-            factors += [(left[:, :rank] * sizes[:rank]).flatten(), right[:rank].flatten()]
-        sections += [bytes([rank]), _raw(torch.cat(factors), "<f2")]
-    return _seal(Kind.SPARSE if rank is None else Kind.LOW_RANK, round, shape.rows, len(weights), sections)
+    matrices = weights.split(shape.matrix_sizes)
+    units = torch.stack([matrix.abs().max().clamp(min=1e-20) / 127 for matrix in matrices])
+    counts = torch.cat([(matrix / unit).round() for matrix, unit in zip(matrices, units, strict=True)])
+    sections += [_raw(units, "<f4"), _deflate(_raw(counts, "i1"))]
+    return _seal(Kind.SPARSE, round, shape.rows, len(weights), sections)
 
 
 def read(message: bytes, shape: Shape) -> Update:
@@ -116,14 +103,15 @@ def read(message: bytes, shape: Shape) -> Update:
     if kind in (Kind.DENSE, Kind.WHOLE_MODEL) and len(sections) == 2:
         table = _numbers(sections[0], "<f4", shape.rows * FEATURES).view(-1, FEATURES)
         update = Update(kind, round, None, Values(table, _numbers(sections[1], "<f4", weights)))
-    elif kind in (Kind.SPARSE, Kind.LOW_RANK) and len(sections) == 5:
+    elif kind == Kind.SPARSE and len(sections) == 5:
         listed = _bits(sections[1], shape.rows)
         rows = torch.from_numpy(np.flatnonzero(listed))
         symbols = _numbers(_inflate(sections[2], len(rows) * FEATURES), "i1", len(rows) * FEATURES).view(-1, FEATURES)
         ends = torch.searchsorted(rows, torch.tensor(shape.level_rows).cumsum(0))
         steps = _numbers(sections[0], "<f4", len(ends)).repeat_interleave(ends.diff(prepend=ends.new_zeros(1)))
-        read_weights = _quantised_weights if kind == Kind.SPARSE else _low_rank_weights
-        update = Update(kind, round, rows, Values(symbols.mul_(steps[:, None]), read_weights(shape, *sections[3:])))
+        update = Update(
+            kind, round, rows, Values(symbols.mul_(steps[:, None]), _quantised_weights(shape, *sections[3:]))
+        )
     else:
         raise BadMessage("is not an update")
     if not all(-_LARGEST_VALUE < end < _LARGEST_VALUE for part in update.values if len(part) for end in part.aminmax()):
@@ -147,17 +135,6 @@ def _quantised_weights(shape: Shape, units: bytes, counts: bytes) -> Tensor:
     total = sum(shape.matrix_sizes)
     by_weight = _numbers(units, "<f4", len(shape.matrices)).repeat_interleave(torch.tensor(shape.matrix_sizes))
     return _numbers(_inflate(counts, total), "i1", total) * by_weight
-
-
-def _low_rank_weights(shape: Shape, rank: bytes, factors: bytes) -> Tensor:
-    most = int(_numbers(rank, "u1", 1))
-    sizes = [side * min(most, *matrix) for matrix in shape.matrices for side in matrix]
-    parts = _numbers(factors, "<f2", sum(sizes)).split(sizes)
-    products = (
-        left.view(outputs, min(most, outputs, inputs)) @ right.view(min(most, outputs, inputs), inputs)
-        for left, right, (outputs, inputs) in zip(parts[::2], parts[1::2], shape.matrices, strict=True)
-    )
-    return torch.cat([product.flatten() for product in products])
 
 
 def _seal(kind: Kind, round: int, rows: int, weights: int, sections: list[bytes]) -> bytes:

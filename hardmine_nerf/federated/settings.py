@@ -48,10 +48,6 @@ class CodecSettings:
     """sparse sends the rows that matter most, quantised and entropy-coded. dense sends every value in float32."""
     share_sent: float = 0.16
     """The part of the hash table's rows in a sparse upload. A download has up to three times as many."""
-    mlp_rank: int | None = None
-    """Send each MLP layer's sparse-codec update as two factors of this rank."""
 
     def __post_init__(self) -> None:
         require_share(self, FLAG, "share_sent")
-        require_ranges(self, FLAG, mlp_rank=(1, 255))
-        require(self, FLAG, "codec", self.mlp_rank is None or self.codec == "sparse", "sparse for an MLP rank")

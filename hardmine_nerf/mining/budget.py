@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-DEFAULT_STEPS, DEFAULT_GPU_STEPS = 18_000, 30_000
+DEFAULT_STEPS, DEFAULT_GPU_STEPS = 12_000, 30_000
 
 
 @dataclass

@@ -9,8 +9,8 @@ from hardmine_nerf.ops.interface import Batch
 
 _RATE = 0.3
 """How far one ray moves its patch's mean."""
-_FLOOR, _CEILING = 0.15, 1.5
-"""A patch weighs its RMS error over that of the drawn rays, within these: none is forgotten, and no outlier rules."""
+_POWER, _FLOOR, _CEILING = 0.75, 0.04, 4.0
+"""A patch weighs a power of its relative squared error, within bounds: none is forgotten, and none rules."""
 _UNTRIED_ERROR = 0.01
 _WEIGHT_UNITS = 4096
 
@@ -39,7 +39,7 @@ class ErrorMap(nn.Module):
         mean = float(self.sums.sum() / self.counts.sum())
         if mean > 0:
             self.errors.lerp_(self.sums / self.counts.clamp(min=1), -torch.expm1(self.counts * math.log(1 - _RATE)))
-            weights = (self.errors / mean).sqrt_().clamp_(_FLOOR, _CEILING).mul_(_WEIGHT_UNITS)
+            weights = (self.errors / mean).pow_(_POWER).clamp_(_FLOOR, _CEILING).mul_(_WEIGHT_UNITS)
             torch.cumsum(weights.long(), 0, out=self.cumulative)
         self.sums.zero_()
         self.counts.zero_()

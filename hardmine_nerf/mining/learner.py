@@ -89,7 +89,7 @@ class Learner(nn.Module):
     def draw(self, progress: float) -> Batch:
         """Also brings the schedules, the occupancy grid, the error map and the poses up to date."""
         scene = self.parts.scene
-        self._phase = phase_at(progress, scene.recipe)
+        self._phase = phase_at(progress, scene.recipe, self.steps)
         scene.step, scene.active_levels = self._phase.step, self._phase.active_levels
         self._update_grid()
         self._update_corrections()

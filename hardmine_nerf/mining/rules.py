@@ -55,5 +55,4 @@ def select(
         # The root of a ray's loss grows as its gradient does.
         norms, keys = scores.losses.sqrt().index_select(0, samples.ray_indices), samples.ray_indices
         norms = norms.nan_to_num_(0, 0) * (samples.deltas > 0)  # Padding has no length.
-    selection = backend.select_by_chance(norms, keys, settings.share * count, seed)
-    return selection if settings.reweight else selection._replace(factors=selection.factors.sign())
+    return backend.select_by_chance(norms, keys, settings.share * count, seed)

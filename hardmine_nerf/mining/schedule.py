@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from hardmine_nerf.radiance.settings import Recipe
 
+_SHORT_RUN = 3000
+"""Beyond this many steps, noise and the marching step limit the quality, so batches and samples a ray grow twofold."""
+
 
 class Phase(NamedTuple):
     rate_share: float
@@ -15,18 +18,19 @@ class Phase(NamedTuple):
     empty_density: float
 
 
-def phase_at(progress: float, recipe: Recipe) -> Phase:
+def phase_at(progress: float, recipe: Recipe, steps: int = 0) -> Phase:
     """Coarse and cheap first. Pruning and distortion come late, as they would fix a young field's mistakes for good."""
 
     def ramp(end: float) -> float:
         return min(progress / end, 1.0)
 
+    maturity = min(max(steps / _SHORT_RUN, 1) ** 0.3, 2)
     first_levels = recipe.num_levels // 3 + 1
     return Phase(
         rate_share=0.02 + 0.98 * min(1.0, max(0.0, 2 * (1 - progress))),
         pose_rate_share=ramp(0.1) ** 2 * 0.05 ** max(0.0, (progress - 0.2) / 0.8),
-        batch_share=0.5 ** (1 - ramp(1.0)),
-        step=2 / recipe.march_steps * 3 ** (1 - ramp(0.6)),
+        batch_share=maturity * 0.5 ** (1 - ramp(1.0)),
+        step=2 / (maturity * recipe.march_steps) * 3 ** (1 - ramp(0.6)),
         active_levels=first_levels + int((recipe.num_levels - first_levels) * ramp(0.2)),
         distortion=recipe.distortion * ramp(0.5),
         empty_density=recipe.empty_density * 0.05 ** (1 - ramp(0.5)),
@@ -42,6 +46,8 @@ class GridUpdate(NamedTuple):
 
 
 YOUNG_STEPS, _YOUNG_INTERVAL, GRID_INTERVAL = 192, 16, 64
+_GROWING_STEPS = 2048
+"""Until then, surfaces often move into cells that were pruned."""
 
 
 def grid_update_at(step: int) -> GridUpdate | None:
@@ -50,4 +56,4 @@ def grid_update_at(step: int) -> GridUpdate | None:
         turn, rest = divmod(step, _YOUNG_INTERVAL)
         return None if rest or turn < 2 else GridUpdate(64, (1, 1 if turn == 2 else 4), turn, 0.5)
     turn, rest = divmod(step, GRID_INTERVAL)
-    return None if rest else GridUpdate(128, (4, 32), turn, 0.8)
+    return None if rest else GridUpdate(128, (4, 8 if step < _GROWING_STEPS else 32), turn, 0.8)

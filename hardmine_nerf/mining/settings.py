@@ -13,14 +13,13 @@ class MiningSettings:
     mode: Literal["off", "paper", "rays", "combined"] = "combined"
     """off: plain Instant-NGP. paper: hard point samples, as published. rays: whole rays, by their loss.
     combined: rays where the error is high, then the hard samples within them."""
-    share: float = 0.3
+    share: float = 0.4
     """The part of the scored samples that rays and combined keep. paper finds its own."""
-    reweight: bool = True
-    """In rays and combined, scale a kept sample by 1 / its chance. Without that, the gradient is biased."""
     samples_per_step: int | None = None
-    """Samples scored in a step at the end of training; it starts with half. None takes the mode's tuned value."""
-    learning_rate: float = 1e-2
-    """Adam's rate, before it decays."""
+    """Samples scored in a step at the end of a short run. A run starts with half, and a long one goes on to twice as
+    many. None takes the mode's tuned value."""
+    learning_rate: float = 2.5e-2
+    """Adam's rate for the hash table, before it decays. The networks take 0.3 of it."""
 
     def __post_init__(self) -> None:
         require_ranges(
@@ -28,4 +27,4 @@ class MiningSettings:
         )
 
     def final_samples(self, on_gpu: bool) -> int:
-        return self.samples_per_step or (1 << 18 if on_gpu else 10_000) * (1 if self.mode == "off" else 2)
+        return self.samples_per_step or (1 << 17 if on_gpu else 10_000) * (1 if self.mode == "off" else 2)

@@ -9,6 +9,9 @@ from hardmine_nerf.ops.interface import FieldParams, RowGradient
 from hardmine_nerf.ops.layout import FEATURES, FieldLayout
 from hardmine_nerf.ops.memory import table_zeros
 
+_DENSITY_GAIN = 4.0
+"""On the first weights of the log-density, which must span far more than a colour logit before surfaces are sharp."""
+
 
 class HashField(nn.Module):
     """`weights` holds the density network, then the colour network, as an Instant-NGP snapshot does."""
@@ -19,6 +22,7 @@ class HashField(nn.Module):
         self.table = nn.Parameter(table_zeros(layout.table_rows, FEATURES).uniform_(-1e-4, 1e-4, generator=generator))
         shapes = layout.density_mlp.shapes + layout.colour_mlp.shapes
         limits = torch.cat([torch.full((math.prod(shape),), math.sqrt(6 / sum(shape))) for shape in shapes])
+        limits[math.prod(shapes[0]) :][: layout.width] *= _DENSITY_GAIN
         self.weights = nn.Parameter(torch.empty_like(limits).uniform_(-1, 1, generator=generator) * limits)
         self.table_gradient: RowGradient | None = None
         """Stands in for `table.grad`: zeroing or scanning a dense gradient would cost a large part of a step."""

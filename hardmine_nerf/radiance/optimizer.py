@@ -13,6 +13,8 @@ from hardmine_nerf.radiance.field import HashField
 BETAS = (0.7, 0.9)
 """Shorter memories than Instant-NGP's: a row is seldom touched, so its moments are older than their count says."""
 EPSILON = 1e-15
+NETWORK_RATE_SHARE = 0.3
+"""Of the table's rate: the networks move at every step, and a row only now and then."""
 
 
 def adam_step(rate: float, steps: int) -> AdamStep:
@@ -28,7 +30,7 @@ class SparseAdam(torch.optim.Optimizer):
 
     def __init__(self, field: HashField, backend: Backend, lr: float) -> None:
         super().__init__([field.table, field.weights], {"lr": lr, "steps": 0})
-        self._field, self._backend = field, backend
+        self._field, self.backend = field, backend
         self._reset()
 
     def _reset(self) -> None:
@@ -43,9 +45,13 @@ class SparseAdam(torch.optim.Optimizer):
         if field.table_gradient is None or field.weights.grad is None:
             return
         group["steps"] += 1
-        step, by_weights = adam_step(group["lr"], group["steps"]), RowGradient.of_all_rows(field.weights.grad)
-        for values, gradient in ((field.table, field.table_gradient), (field.weights, by_weights)):
-            self._backend.adam(values.detach().view(-1, FEATURES), self.state[values]["moments"], gradient, step)
+        by_weights = RowGradient.of_all_rows(field.weights.grad)
+        for values, gradient, share in (
+            (field.table, field.table_gradient, 1),
+            (field.weights, by_weights, NETWORK_RATE_SHARE),
+        ):
+            step = adam_step(share * group["lr"], group["steps"])
+            self.backend.adam(values.detach().view(-1, FEATURES), self.state[values]["moments"], gradient, step)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Copies the moments, so that they lie in huge pages."""

@@ -14,7 +14,7 @@ from hardmine_nerf.radiance.space import SceneSpace
 from hardmine_nerf.settings import InputError
 
 MIN_TRANSMITTANCE = 1e-2
-_FAINT_SHARE = 0.1
+_FAINT_SHARE = 0.3
 """A sample is dropped if its density is below this share of the one that keeps a cell occupied."""
 _LAYOUT_SETTINGS = ("num_levels", "log2_table_size", "finest", "width", "colour_layers")
 

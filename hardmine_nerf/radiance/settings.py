@@ -27,12 +27,12 @@ class Recipe(NamedTuple):
     """Cells that stay below this are pruned."""
 
 
-BOUNDED = Recipe(8, 19, 1024, 64, 2, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=3.0)
-UNBOUNDED = Recipe(8, 19, 2048, 64, 2, 128, near=0.2, distortion=2e-3, damping_distance=2.0, empty_density=1.0)
+BOUNDED = Recipe(8, 19, 768, 64, 2, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=3.0)
+UNBOUNDED = Recipe(8, 19, 2048, 64, 2, 96, near=0.2, distortion=2e-3, damping_distance=2.0, empty_density=1.0)
 COARSEST = 32
 # A GPU takes far more samples in its run. These follow Instant-NGP's paper, and were not tuned on one.
-_GPU_BOUNDED = BOUNDED._replace(finest=2048, march_steps=768)
-_GPU_UNBOUNDED = UNBOUNDED._replace(log2_table_size=20, finest=8192, march_steps=384)
+_GPU_BOUNDED = BOUNDED._replace(finest=2048, march_steps=384)
+_GPU_UNBOUNDED = UNBOUNDED._replace(log2_table_size=20, finest=8192, march_steps=192)
 
 
 @dataclass
@@ -54,7 +54,7 @@ class SceneSettings:
     colour_layers: int | None = None
     """Hidden layers of the colour network."""
     march_steps: int | None = None
-    """Samples across the scene's cube, at the end of training."""
+    """Samples across the scene's cube, at the end of a short run. A long one goes on to twice as many."""
     near: float | None = None
     """Nothing is placed nearer to a camera than this many scene radii."""
     distortion: float | None = None

@@ -27,7 +27,7 @@ class EnsembleModelConfig(HardmineModelConfig):
     """Levels of the latent grid, each of four features."""
     log2_table_size: int | None = 12
     """A level has 2 to this power rows."""
-    finest: int | None = 384
+    finest: int | None = 256
     """Resolution of the finest level."""
 
     def __post_init__(self) -> None:
@@ -55,7 +55,7 @@ class EnsemblePipelineConfig(HardminePipelineConfig):
     model: EnsembleModelConfig = field(default_factory=EnsembleModelConfig)
     members: int = 4
     """Fields at the start. Each pruning keeps a quarter. 1 trains a single field."""
-    contest: float = 0.1
+    contest: float = 0.03
     """The part of the run before one member is left."""
 
     def __post_init__(self) -> None:

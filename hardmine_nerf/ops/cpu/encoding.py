@@ -11,6 +11,8 @@ from hardmine_nerf.ops.layout import FEATURES, HASH_PRIMES, FieldLayout
 CORNERS = 8 * TILE
 """The size of one level's [corner, sample] block of rows or weights."""
 _, _PRIME_Y, _PRIME_Z = HASH_PRIMES
+_NO_SLOT = 0x7FFFFFFF
+"""Slots are stored with these bits flipped, so that zeros stand for none."""
 
 LEVEL = np.dtype([("scale", np.float32), ("side", np.int32), ("rows", np.int32), ("first_row", np.int32)])
 
@@ -94,6 +96,13 @@ def _scatter_tile(
     used: int,
 ) -> int:
     first_row = level.first_row
+    # Each slot decides where the next write goes, so one that is not in cache would stall all the others.
+    for corner in range(8):
+        for sample in range(count):
+            prefetch(slots, np.int64(read(rows, corner * TILE + sample)))
+    for corner in range(8):
+        for sample in range(count):
+            prefetch(sums, min(np.int64(read(slots, read(rows, corner * TILE + sample)) ^ _NO_SLOT), used) * FEATURES)
     for sample in range(count):
         gradient = load4(gradients, sample * FEATURES)
         for corner in range(8):
@@ -101,8 +110,8 @@ def _scatter_tile(
             row = np.uint32(read(rows, corner * TILE + sample))
             touched[np.uint64(used)] = first_row + row
             store(sums, used * FEATURES, fill4(0.0))
-            slot = min(np.int64(slots[row]), used)
-            slots[row] = slot
+            slot = min(np.int64(slots[row] ^ _NO_SLOT), used)
+            slots[row] = slot ^ _NO_SLOT
             used += slot == used
             store(
                 sums, slot * FEATURES, load4(sums, slot * FEATURES) + gradient * read(weights, corner * TILE + sample)
@@ -127,7 +136,8 @@ def scatter(
 ) -> None:
     """Sums the encodings' gradients [levels, samples, 4] into one list of touched rows a level.
 
-    One thread takes a whole level, so there are no atomics and the sums are the same on every run.
+    One thread takes a whole level, so there are no atomics and the sums are the same on every run. `slots` holds
+    zeros before and after.
     """
     rows, weights, slots = rows[worker], weights[worker], slots[worker]
     while True:
@@ -136,8 +146,6 @@ def scatter(
             return
         index = len(levels) - 1 - taken  # Fine levels take longest, so they go first.
         level = levels[index]
-        for row in range(level.rows):
-            slots[row] = 0x7FFFFFFF
         used = 0
         for first in range(0, count, TILE):
             size = min(TILE, count - first)
@@ -146,6 +154,8 @@ def scatter(
                 level, gradients[index, first:], size, rows, weights, slots, touched[index], sums[index], used
             )
         counts[index] = used
+        for row in touched[index, :used]:
+            slots[np.uint32(row - level.first_row)] = 0
 
 
 @kernel

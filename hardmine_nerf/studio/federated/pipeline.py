@@ -126,7 +126,7 @@ class FederationPipeline(CarefulPipeline):
     def play_round(self) -> dict[str, float]:
         """Returns the round's figures. Bytes are means over all clients."""
         config, coordinator, budget = self.config, self.coordinator, self.budget
-        coordinator.admit(coordinator.drawn_clients())  # Loading doesn't count as training.
+        clients = coordinator.admit()  # Loading doesn't count as training.
         start, end = self.progress(), progress_at(coordinator.round + 1, config.rounds, self.warms_up)
         total = config.rounds * config.local_steps
         steps = round(end * total) - round(start * total)
@@ -135,7 +135,7 @@ class FederationPipeline(CarefulPipeline):
             steps = round((end * budget.max_seconds - budget.seconds) * pace) if pace else _FIRST_TIMED_STEPS
         before, steps, played = self._mean_bytes(), max(steps, 1), coordinator.round
         with budget.clock():
-            coordinator.play_round(steps, start, end)
+            coordinator.play_round(clients, steps, start, end)
         budget.steps += steps * (coordinator.round - played)
         self.model.follow(coordinator, self.progress())
         after = self._mean_bytes()
@@ -208,5 +208,5 @@ class FederatedPipeline(FederationPipeline):
         if not resumed:
             self.model.build(space, self.model.scene.backend, self.agreement.allowed())
         corrections = config.model.camera_optimizer.mode, config.model.learn_exposure
-        codec = CodecSettings(config.codec, config.share_sent, config.mlp_rank)
+        codec = CodecSettings(config.codec, config.share_sent)
         return GridPlan(space, cells, self.model.scene.recipe, config.mining, *corrections, codec, self.seed)

@@ -1,0 +1,156 @@
+#!/usr/bin/env python
+"""Times each stage of a CPU step beside its bounds, then a step's gain from threads and its working memory.
+
+The bounds come from this machine's fastest matrix product, and its fastest reads of random cache lines.
+"""
+
+import os
+import statistics
+import time
+import tracemalloc
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+import tyro
+from bare_runs import new_learner, read_splits, train
+from results_page import OUTPUTS, publish
+
+from hardmine_nerf.captures.views import load_views
+from hardmine_nerf.mining.budget import Budget
+from hardmine_nerf.mining.learner import Learner
+from hardmine_nerf.mining.settings import MiningSettings
+from hardmine_nerf.ops.backends import choose_backend, torch_beside
+from hardmine_nerf.ops.cpu import threads
+from hardmine_nerf.ops.cpu.backend import CpuBackend
+from hardmine_nerf.ops.cpu.jit import kernel
+from hardmine_nerf.ops.cpu.network import BLOCK_ROWS, product
+from hardmine_nerf.ops.cpu.simd import prefetch, read, store
+from hardmine_nerf.ops.interface import RowGradient
+from hardmine_nerf.ops.memory import table_zeros
+
+_LINES_A_RAY = 3
+"""Its patch's weight, its pixel and its mask bit."""
+_LINES_A_HASHED_LEVEL = 5
+"""Four pairs of rows, of which one in four straddles two lines."""
+_STAGES = {
+    "draw_rays": "Draw rays",
+    "trace": "March and evaluate",
+    "pack": "Composite and score",
+    "score": "Composite and score",
+    "backpropagate": "The networks' gradients",
+    "scatter": "The table's gradient",
+    "adam": "Adam",
+    "log_density": "Probe the occupancy grid",
+}
+
+
+def main(scene: tyro.conf.Positional[Path], steps: int = 1500, output_dir: Path = OUTPUTS) -> None:
+    """Args:
+    scene: A Blender scene, or a folder with a transforms.json.
+    steps: Of the training that comes before the measurements.
+    output_dir: Where the results page and its records go. docs updates the manual's.
+    """
+    learner = new_learner(load_views(read_splits(scene)[0]), choose_backend("cpu"), MiningSettings())
+    train(learner, Budget(steps))
+    with torch_beside("cpu"):
+        publish(output_dir, "limits", {"scene": scene.name}, {"stages": _stages(learner)})
+        for samples in (MiningSettings().final_samples(on_gpu=False), 1 << 18):
+            publish(output_dir, "scaling", {"scene": scene.name, "samples": samples}, _scaling(learner, samples))
+
+
+@kernel
+def _multiply(counters: np.ndarray, worker: int, blocks: np.ndarray, times: int) -> None:
+    for _ in range(times):
+        sums = product(blocks[worker], 0, 64, 1, blocks[worker], 1024, 16, 64)
+        for row in range(BLOCK_ROWS):
+            store(blocks[worker], 2048 + 16 * row, sums[row])
+
+
+@kernel
+def _gather(counters: np.ndarray, worker: int, table: np.ndarray, offsets: np.ndarray) -> None:
+    own, total = offsets[worker], np.float32(0)
+    for index in range(len(own) - 64):
+        prefetch(table, read(own, index + 64))
+        total += read(table, read(own, index))
+    counters[0] = total
+
+
+def _least_seconds(*call: Any) -> float:
+    marks = [time.perf_counter()]
+    for _ in range(8):
+        threads.run(*call)
+        marks.append(time.perf_counter())
+    return float(np.diff(marks).min())
+
+
+def _stages(learner: Learner, steps: int = 256) -> dict[str, list[float]]:
+    """Milliseconds a step: measured, the arithmetic bound, and the memory bound."""
+    layout, workers = learner.parts.scene.field.layout, os.cpu_count() or 1
+    seconds, products, lines, run = Counter[str](), Counter[str](), Counter[str](), threads.run
+    hashed = sum(level.side == 0 for level in layout.levels)
+
+    def timed(count: int, work: Any, *arguments: Any) -> np.ndarray:
+        start, result = time.perf_counter(), run(count, work, *arguments)
+        seconds[_STAGES[work.__name__]] += time.perf_counter() - start  # type: ignore[assignment]
+        return result
+
+    def count_lines(gradient: RowGradient) -> None:
+        rows = torch.cat([each[:count] for each, count in zip(gradient.rows, gradient.counts, strict=True)])
+        lines["Adam"] += steps * (len((rows // 4).unique()) + len((rows // 2).unique()))
+
+    start = time.perf_counter()
+    with mock.patch.object(threads, "run", timed):
+        for _ in range(steps):
+            (batch, samples, *_), selection = learner.step(1.0)
+            evaluated, kept = int(samples.evaluated), len(selection.indices) if selection else 0
+            lines.update({"Draw rays": _LINES_A_RAY * len(batch.views)})
+            lines.update({"March and evaluate": evaluated * hashed * _LINES_A_HASHED_LEVEL})
+            products["March and evaluate"] += (
+                evaluated * layout.density_mlp.size + samples.total() * layout.colour_mlp.size
+            )
+            products["The networks' gradients"] += 3 * kept * layout.num_weights
+            products["The table's gradient"] += kept * layout.num_levels * 8 * 4
+    serial = time.perf_counter() - start - seconds.total()
+    learner.step(1.0, count_lines)
+
+    table = table_zeros(layout.table_rows, 4).numpy()
+    offsets = np.random.default_rng(0).integers(table.size, size=(workers, 1 << 21), dtype=np.int32)
+    a_line = _least_seconds(workers, _gather, table, offsets) / offsets.size
+    a_product = _least_seconds(workers, _multiply, np.zeros((workers, 4096), np.float32), 50_000)
+    a_product /= workers * 50_000 * BLOCK_ROWS * 64 * 16
+    times = {name: (spent, products[name] * a_product, lines[name] * a_line) for name, spent in seconds.items()}
+    times["Selection and Python, on one thread"] = (serial, 0, 0)
+    return {name: [1e3 * each / steps for each in three] for name, three in times.items()}
+
+
+def _scaling(learner: Learner, samples: int) -> dict[str, Any]:
+    """Working memory is the peak of all that a fresh backend's steps allocate through numpy."""
+    scene, megabytes = learner.parts.scene, {}
+    for mode in ("off", "combined"):
+        learner.settings = MiningSettings(mode, samples_per_step=samples)
+        for _ in range(16):  # For the number of rays to settle.
+            learner.step(1.0)
+        scene.backend = CpuBackend(os.cpu_count())
+        tracemalloc.start()
+        for _ in range(3):
+            learner.step(1.0)
+        megabytes[mode] = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+
+    def seconds(backend: CpuBackend) -> float:
+        scene.backend = learner.optimizer.backend = backend
+        start = time.perf_counter()
+        for _ in range(max(100_000 // samples, 1)):
+            learner.step(1.0)
+        return time.perf_counter() - start
+
+    one, many = CpuBackend(1), CpuBackend(os.cpu_count())
+    return {"speed-up": statistics.median(seconds(one) / seconds(many) for _ in range(21)), "MB": megabytes}
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)

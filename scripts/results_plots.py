@@ -1,0 +1,48 @@
+"""The plots of the results page."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from matplotlib.figure import Figure
+from results_tables import Record, grouped
+
+_COLOURS = {"combined": "crimson", "off": "steelblue", "yardstick": "dimgrey"}
+
+
+def draw(records: dict[str, list[Record]], folder: Path) -> None:
+    for axes, runs in _panels(records.get("speed", []), "Training time (s)", folder / "speed.png"):
+        for (variant,), own in grouped(runs, "variant").items():
+            ends = [
+                (seconds, fmean(run["psnr"] for run in each)) for (seconds,), each in grouped(own, "seconds").items()
+            ]
+            (line,) = axes.plot(*zip(*ends, strict=True), "o-", label=variant, color=_COLOURS.get(variant))
+            for run in own:
+                axes.plot(*zip(*run.get("curve", []), strict=True), color=line.get_color(), alpha=0.25, linewidth=1)
+    federated = [each for each in records.get("federation", []) if each["up"]]
+    for axes, runs in _panels(federated, "MB a client, up and down", folder / "federation.png"):
+        for run in runs:
+            points = ((sent / 1e6, psnr) for sent, psnr in run["curve"])
+            axes.plot(*zip(*points, strict=True), "o-", label=f"{run['variant']}, {run['steps']} steps")
+
+
+def _panels(records: list[Record], across: str, path: Path) -> Iterator[tuple[Any, list[Record]]]:
+    """One for each scene. The figure is saved once the caller has drawn in all."""
+    scenes = grouped(records, "scene")
+    if not scenes:
+        return
+    columns, rows = min(len(scenes), 3), math.ceil(len(scenes) / 3)
+    figure = Figure(figsize=(3.8 * columns, 3 * rows), layout="constrained")
+    for index, ((scene,), runs) in enumerate(scenes.items()):
+        axes = figure.add_subplot(rows, columns, index + 1, xscale="log")
+        yield axes, runs
+        axes.set(title=scene, xlabel=across, ylabel="PSNR (dB)")
+        low, high = axes.get_xlim()
+        ticks = [tick for power in range(-2, 6) for tick in (10**power, 3 * 10**power) if low <= tick <= high]
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.minorticks_off()
+        axes.grid(alpha=0.3)
+        axes.legend(fontsize="small", loc="lower right")
+    figure.savefig(path, dpi=90)

@@ -1,0 +1,157 @@
+"""Each study's records as rows of a table, the first of which is its header."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from statistics import fmean, pstdev
+from typing import Any
+
+Record = dict[str, Any]
+Rows = list[list[Any]]
+
+_BRDF_VARIANTS = ("ensemble", "tuned single", "paper's single")
+
+
+def grouped(records: list[Record], *names: str) -> dict[tuple, list[Record]]:
+    groups = defaultdict(list)
+    for record in records:
+        groups[tuple(record[name] for name in names)].append(record)
+    return dict(sorted(groups.items()))
+
+
+def _psnr(runs: list[Record]) -> str:
+    scores = [run["psnr"] for run in runs]
+    if len(scores) < 2:
+        return "".join(f"{score:.2f}" for score in scores)
+    return f"{fmean(scores):.2f} ± {pstdev(scores):.2f} ({len(scores)} seeds, {min(scores):.2f} to {max(scores):.2f})"
+
+
+def _scores(records: list[Record]) -> Rows:
+    scenes, cells = [scene for (scene,) in grouped(records, "scene")], grouped(records, "seconds", "variant", "scene")
+    return [
+        ["Seconds", "PSNR (dB) of", *scenes],
+        *(
+            [f"{seconds:g}", f"`{variant}`", *(_psnr(cells.get((seconds, variant, scene), [])) for scene in scenes)]
+            for seconds, variant in grouped(records, "seconds", "variant")
+        ),
+    ]
+
+
+def _limits(records: list[Record]) -> Rows:
+    rows: Rows = [["Scene", "Stage", "Time (ms)", "Arithmetic bound", "Memory bound"]]
+    for each in records:
+        for stage, times in each["stages"].items():
+            rows.append([each["scene"], stage, *(f"{time:.2f}" if time else "" for time in times)])
+    return rows
+
+
+def _scaling(records: list[Record]) -> Rows:
+    rows: Rows = [["Scene", "Samples a step", "Speed on all threads, against one", "MB, `combined`", "MB, `off`"]]
+    for each in records:
+        megabytes = (f"{each['MB'][mode]:.0f}" for mode in ("combined", "off"))
+        rows.append([each["scene"], f"{each['samples']:,}", f"{each['speed-up']:.2f}", *megabytes])
+    return rows
+
+
+def _overheads(records: list[Record]) -> Rows:
+    rows: Rows = [["Scene", "What", "Time, against the plain case"]]
+    for each in records:
+        steps = [(f"A step with {name}", ratio) for name, ratio in each["step time"].items() if name != "plain"]
+        for name, ratio in (*steps, ("Rendering a sample, not scoring it", each["rendering ns"] / each["scoring ns"])):
+            rows.append([each["scene"], name, f"{ratio:.2f}"])
+    return rows
+
+
+def _federation(records: list[Record]) -> Rows:
+    rows: Rows = [["Scene", "Steps", "Variant", "PSNR (dB)", "MB up", "MB down", "MB if dense"]]
+    for key, (each,) in grouped(records, "scene", "steps", "variant").items():
+        megabytes = (f"{each[way] / 1e6:,.1f}" if each.get(way) else "" for way in ("up", "down", "dense"))
+        rows.append([*key, f"{each['psnr']:.2f}", *megabytes])
+    return rows
+
+
+def _spread(figures: dict[str, float]) -> str:
+    return f"{figures['mean']:.4f} ± {figures['deviation']:.4f}"
+
+
+def _brdf_baselines(records: list[Record]) -> Rows:
+    rows: Rows = [["Held-out loss", *_BRDF_VARIANTS, "ensemble's worst", "tuned median", "tuned rate and batch"]]
+    for each in records:
+        extremes = each["ensemble"]["worst"], each["tuned single"]["median"]
+        spreads, tuning = (_spread(each[name]) for name in _BRDF_VARIANTS), f"{each['rate']:g}, {each['batch']}"
+        rows.append([each["material"], *spreads, *(f"{value:.4f}" for value in extremes), tuning])
+    return rows
+
+
+def _brdf_ablation(records: list[Record]) -> Rows:
+    names = [name for name, value in records[0].items() if isinstance(value, dict)]
+    header = ["HDR FLIP", *(each["material"] for each in records)]
+    return [header, *([f"`{name}`", *(_spread(each[name]) for each in records)] for name in names)]
+
+
+def _brdf_rank(records: list[Record]) -> Rows:
+    header = ["Material", "Steps", "The survivor's rank of 64, in each run"]
+    return [
+        header,
+        *([each["material"], each["steps"], ", ".join(map(str, sorted(each["ranks"])))] for each in records),
+    ]
+
+
+def _brdf_speed(records: list[Record]) -> Rows:
+    names = ["ensemble over single", "torch over fused"]
+    return [["Time", *names], *([each["material"], *(f"{each[name]:.2f}" for name in names)] for each in records)]
+
+
+TABLES: dict[str, Callable[[list[Record]], Rows]] = {
+    "speed": _scores,
+    "limits": _limits,
+    "scaling": _scaling,
+    "overheads": _overheads,
+    "federation": _federation,
+    "brdf-baselines": _brdf_baselines,
+    "brdf-ablation": _brdf_ablation,
+    "brdf-rank": _brdf_rank,
+    "brdf-speed": _brdf_speed,
+    "compact": _scores,
+}
+
+
+def _mining_gains(records: list[Record], longer: float) -> list[float]:
+    """`combined` less an `off` that trained `longer` times as long, wherever both were run."""
+    means = {
+        key: fmean(run["psnr"] for run in runs) for key, runs in grouped(records, "variant", "scene", "seconds").items()
+    }
+    pairs = (
+        (psnr, means.get(("off", scene, longer * seconds)))
+        for (variant, scene, seconds), psnr in means.items()
+        if variant == "combined"
+    )
+    return [ours - plain for ours, plain in pairs if plain is not None]
+
+
+def claims(records: dict[str, list[Record]]) -> Rows:
+    rows: Rows = [["Paper", "Its claim", "Measured here"]]
+    for longer, claim in ((1, "+1 dB at equal time"), (2, "Twice as fast to equal PSNR")):
+        if gains := _mining_gains(records.get("speed", []), longer):
+            against = "`off`" if longer == 1 else "an `off` of twice the time"
+            spread = f"{min(gains):+.2f} to {max(gains):+.2f} in {len(gains)} pairs"
+            rows.append(["Korhonen et al.", claim, f"{fmean(gains):+.2f} dB against {against} ({spread})"])
+    for each in records.get("scaling", []):
+        if each["samples"] == 1 << 18:
+            saved = 1 - each["MB"]["combined"] / each["MB"]["off"]
+            rows.append(["Korhonen et al.", "40% less memory at 2^18 samples", f"{saved:.0%} less, on {each['scene']}"])
+    for figure, power, claim in (("mean", 1, "38% less loss"), ("deviation", 2, "88% less variance")):
+        if materials := records.get("brdf-baselines"):
+            ratios = [
+                math.prod(
+                    (each["ensemble"][figure] / max(each[name][figure], 1e-9)) ** (power / len(materials))
+                    for each in materials
+                )
+                for name in ("paper's single", "tuned single")
+            ]
+            changes = f"{ratios[0] - 1:+.0%} against the paper's settings, {ratios[1] - 1:+.0%} against a tuned network"
+            rows.append(["Bitterli et al.", claim, f"{changes} (geometric mean of {len(materials)} materials)"])
+    for each in records.get("brdf-rank", []):
+        share = f"In {sum(rank <= 6 for rank in each['ranks'])} of {len(each['ranks'])} runs, on {each['material']}"
+        rows.append(["Bitterli et al.", "The survivor is among the best 6 of 64 in 99% of runs", share])
+    return rows
