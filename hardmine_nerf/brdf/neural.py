@@ -1,4 +1,4 @@
-"""A fitted material as it is shipped: its decoder, and its encoder baked into a texture. See docs/ensemble.md."""
+"""A fitted material as it is shipped: its decoder, and its encoder baked into a texture. See docs/fit-brdf.md."""
 
 from pathlib import Path
 from typing import NamedTuple, cast, get_args

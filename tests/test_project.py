@@ -1,0 +1,51 @@
+"""The layers, the manual and the results page stay true to the code."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+from results_page import MANUAL, filled_page, publish, read_records
+
+ROOT = Path(__file__).parents[1]
+LAYERS = "settings checkpoints ops radiance captures mining ensemble brdf federated studio demo cli".split()  # noqa: SIM905
+PAGES = [ROOT / "README.md", *sorted(MANUAL.glob("*.md"))]
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from (f"{getattr(node, 'module', '')}.{each.name}".strip(".").split(".") for each in node.names)
+
+
+def test_imports_run_one_way_and_only_studio_knows_nerfstudio():
+    for path in (ROOT / "hardmine_nerf").rglob("*.py"):
+        layer = path.relative_to(ROOT / "hardmine_nerf").parts[0].removesuffix(".py")
+        for package, *rest in imports_of(path):
+            assert package != "nerfstudio" or layer == "studio", path
+            assert package != "hardmine_nerf" or LAYERS.index(rest[0]) <= LAYERS.index(layer), path
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.+)", target.read_text("utf8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_the_results_page_is_made_of_its_records():
+    page = (MANUAL / "results.md").read_text("utf8")
+    assert filled_page(page, read_records(MANUAL)) == page, "run scripts/results_page.py"
+
+
+def test_a_record_replaces_its_like_and_leaves_the_prose(tmp_path):
+    (tmp_path / "results.md").write_text("Before.\n<!-- speed -->\nstale\n<!-- end -->\nAfter.\n")
+    for variant, seed, psnr in (("off", 1, 5.0), ("off", 1, 30.0), ("combined", 1, 31.0), ("combined", 2, 32.0)):
+        publish(tmp_path, "speed", {"scene": "a", "variant": variant, "seconds": 9, "seed": seed}, {"psnr": psnr})
+    page = (tmp_path / "results.md").read_text("utf8")
+    assert page.startswith("Before.") and "After." in page and "stale" not in page
+    assert "31.50 ± 0.50 (2 seeds" in page and "+1.50 dB against `off`" in page
+    assert (tmp_path / "results/speed.png").exists()
