@@ -24,7 +24,7 @@ from hardmine_nerf.settings import InputError
 
 Study = Literal["baselines", "speed", "ablation", "rank"]
 
-_RATES, _BATCHES = (3e-3, 7e-3, 1.5e-2), (128, 256, 1024)
+_RATES, _BATCHES = (3e-3, 7e-3, 1.5e-2), (64, 128, 512)
 _ALTERNATIVES: list[dict[str, Any]] = [
     {},
     {"loss": "log"},

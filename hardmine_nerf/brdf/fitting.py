@@ -23,7 +23,7 @@ from hardmine_nerf.settings import InputError, require_positive, require_ranges
 _POOL, _HELD_OUT = 1 << 20, 1 << 17
 _HELD_OUT_SEED = 1 << 40
 """Beyond any run's seed."""
-_LEAST_BATCH, _BATCH_A_THREAD, _TORCH_BATCH = 64, 256, 8192
+_LEAST_BATCH, _BATCH_A_THREAD, _LEAST_COPY_BATCH, _TORCH_BATCH = 64, 128, 256, 8192
 """Many small steps teach more than a few large ones, but torch pays for each step."""
 _EVALUATIONS_A_THREAD = {False: 700_000_000, True: 70_000_000}
 """Of a default fit, by whether the material is textured."""
@@ -34,14 +34,14 @@ _EVALUATIONS_A_CALL, _READINGS = 1 << 15, 200
 class FitSettings:
     members: int = 64
     """Networks at the start. Each pruning keeps a quarter. 1 trains a single network."""
-    contest: float = 0.1
+    contest: float = 0.05
     """The part of the run before one member a thread is left. The paper's is 0.75."""
     max_seconds: float | None = None
     """Train for this long. Drawing the samples, compiling and writing the results don't count."""
     steps: int | None = None
     """Train for this many times --batch evaluations. With neither limit, a fit takes about a minute."""
     batch: int | None = None
-    """Evaluations in a step: the members times the samples that they share, which are at least 64. None is 256 a
+    """Evaluations in a step: the members times the samples that they share, which are at least 64. None is 128 a
     thread, or 8,192 on the torch backend. The paper's is 65,536."""
     learning_rate: float = 7e-3
     """It falls evenly to zero over the run. The paper's is 0.001."""
@@ -177,7 +177,7 @@ def _next_steps(
 ) -> Steps:
     """As many as make a call worth its overhead, and enough copies of the ensemble to keep every thread busy."""
     size = min(max(batch // members, _LEAST_BATCH), pool)
-    copies = max(min(threads // members, size // _BATCH_A_THREAD), 1)
+    copies = max(min(threads // members, size // _LEAST_COPY_BATCH), 1)
     size //= copies
     evaluations = min(_EVALUATIONS_A_CALL * threads, budget.step_limit / 100, budget.step_limit - budget.steps)
     numbers = taken + 1 + np.arange(math.ceil(evaluations / (members * copies * size)))
