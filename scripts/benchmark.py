@@ -72,7 +72,8 @@ def main(
         else:
             figures = _in_own_process(scene, variant, length, points, stride, seed, flags)
         key = {"scene": scene.name, "variant": f"{variant} {flags}".strip(), "seconds": length, "seed": seed}
-        publish(output_dir, "compact" if variant in ("ensemble", "single") else "speed", key, figures)
+        study = "compact" if variant in ("ensemble", "single") else "flags" if flags else "speed"
+        publish(output_dir, study, key, figures)
 
 
 def _in_own_process(scene: Path, variant: str, *settings: Any) -> dict[str, Any]:

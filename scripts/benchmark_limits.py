@@ -122,8 +122,8 @@ def _stages(learner: Learner, steps: int = 256) -> dict[str, list[float]]:
     a_line = _least_seconds(workers, _gather, table, offsets) / offsets.size
     a_product = _least_seconds(workers, _multiply, np.zeros((workers, 4096), np.float32), 50_000)
     a_product /= workers * 50_000 * BLOCK_ROWS * 64 * 16
-    times = {name: (spent, products[name] * a_product, lines[name] * a_line) for name, spent in seconds.items()}
-    times["Selection and Python, on one thread"] = (serial, 0, 0)
+    times = {name: [float(spent), products[name] * a_product, lines[name] * a_line] for name, spent in seconds.items()}
+    times["Selection and Python, on one thread"] = [serial, 0, 0]
     return {name: [1e3 * each / steps for each in three] for name, three in times.items()}
 
 
@@ -148,8 +148,15 @@ def _scaling(learner: Learner, samples: int) -> dict[str, Any]:
             learner.step(1.0)
         return time.perf_counter() - start
 
+    def product_seconds(workers: int) -> float:
+        start = time.perf_counter()
+        threads.run(workers, _multiply, np.zeros((workers, 4096), np.float32), 200_000 // workers)
+        return time.perf_counter() - start
+
     one, many = CpuBackend(1), CpuBackend(os.cpu_count())
-    return {"speed-up": statistics.median(seconds(one) / seconds(many) for _ in range(21)), "MB": megabytes}
+    pairs = [(seconds(one) / seconds(many), product_seconds(1) / product_seconds(many.threads)) for _ in range(21)]
+    ours, ideal = map(statistics.median, zip(*pairs, strict=True))
+    return {"speed-up": ours, "product's speed-up": ideal, "MB": megabytes}
 
 
 if __name__ == "__main__":

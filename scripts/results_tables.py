@@ -46,10 +46,12 @@ def _limits(records: list[Record]) -> Rows:
 
 
 def _scaling(records: list[Record]) -> Rows:
-    rows: Rows = [["Scene", "Samples a step", "Speed on all threads, against one", "MB, `combined`", "MB, `off`"]]
+    gains = ["A step's gain from all threads", "A bare matrix product's"]
+    rows: Rows = [["Scene", "Samples a step", *gains, "MB, `combined`", "MB, `off`"]]
     for each in records:
         megabytes = (f"{each['MB'][mode]:.0f}" for mode in ("combined", "off"))
-        rows.append([each["scene"], f"{each['samples']:,}", f"{each['speed-up']:.2f}", *megabytes])
+        ratios = (f"{each[name]:.2f}" for name in ("speed-up", "product's speed-up"))
+        rows.append([each["scene"], f"{each['samples']:,}", *ratios, *megabytes])
     return rows
 
 
@@ -104,6 +106,7 @@ def _brdf_speed(records: list[Record]) -> Rows:
 
 TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "speed": _scores,
+    "flags": _scores,
     "limits": _limits,
     "scaling": _scaling,
     "overheads": _overheads,

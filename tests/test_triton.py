@@ -138,7 +138,8 @@ def table(object_scene):
     return bare.table_of(*bare.load(object_scene))
 
 
-@pytest.mark.parametrize("mode", [pytest.param("off", marks=pytest.mark.slow), "combined"])
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["off", "combined"])
 def test_a_tiny_scene_follows_the_torch_backends_loss(table, mode):
     both = (TritonBackend(DEVICE), TorchBackend(DEVICE))
     learners = [bare.make_learner(table, backend, mode=mode, samples_per_step=700) for backend in both]
