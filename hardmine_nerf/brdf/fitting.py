@@ -25,9 +25,11 @@ _HELD_OUT_SEED = 1 << 40
 """Beyond any run's seed."""
 _LEAST_BATCH, _BATCH_A_THREAD, _LEAST_COPY_BATCH, _TORCH_BATCH = 64, 128, 256, 8192
 """Many small steps teach more than a few large ones, but torch pays for each step."""
-_EVALUATIONS_A_THREAD = {False: 700_000_000, True: 70_000_000}
+_EVALUATIONS_A_THREAD = {False: 450_000_000, True: 45_000_000}
 """Of a default fit, by whether the material is textured."""
-_EVALUATIONS_A_CALL, _READINGS = 1 << 15, 200
+_EVALUATIONS_A_CALL = 1 << 15
+_READINGS, _READING_GROWTH = 200, 1.05
+"""Readings come closer together early on, where the contest is."""
 
 
 @dataclass
@@ -162,7 +164,8 @@ def fit(
                 budget.steps += steps.firsts.size * steps.size * len(members)
             if not members.losses.isfinite().any():
                 raise InputError(f"The fit diverged. Lower --learning-rate from {settings.learning_rate:g}")
-            if not history or budget.progress >= min(history[-1].progress + 1 / _READINGS, 1):
+            last = history[-1].progress if history else 0
+            if budget.progress >= min(last * _READING_GROWTH, last + 1 / _READINGS, 1):
                 history.append(Reading(budget.progress, members.numbers.tolist(), members.losses.tolist()))
                 if watch(history[-1]):
                     break

@@ -89,8 +89,8 @@ def plot_losses(history: list[Reading], winner: int, path: Path) -> None:
     axes.set(
         xlabel="Part of the run",
         ylabel="Training loss",
+        xscale="log",  # The prunings all come early.
         yscale="log",
-        xlim=(0, 1),
         title=f"{len(curves)} members, and those left after each pruning",
     )
     axes.legend(loc="upper right")

@@ -162,7 +162,7 @@ class HardmineTrainerConfig(TimedRunConfig):
     pipeline: HardminePipelineConfig = field(default_factory=HardminePipelineConfig)
     logging: LoggingConfig = field(default_factory=line_logging)
     max_num_iterations: int | None = None
-    """Train for this many steps. With neither limit, a run takes about five minutes on two cores."""
+    """Train for this many steps. With neither limit, a run takes five to ten minutes on two cores."""
     steps_per_save: int = 3000
     """Steps between checkpoints."""
     steps_per_eval_image: int = 2000
