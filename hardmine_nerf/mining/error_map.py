@@ -9,8 +9,9 @@ from hardmine_nerf.ops.interface import Batch
 
 _RATE = 0.3
 """How far one ray moves its patch's mean."""
-_POWER, _FLOOR, _CEILING = 0.75, 0.04, 4.0
-"""A patch weighs a power of its relative squared error, within bounds: none is forgotten, and none rules."""
+_FLOOR, _CEILING = 0.1, 2.0
+"""A patch weighs its RMS error over that of the drawn rays, within these, so that none is forgotten. A steeper map
+spends its rays on error that can't be learned, such as a grille finer than the pixels."""
 _UNTRIED_ERROR = 0.01
 _WEIGHT_UNITS = 4096
 
@@ -39,7 +40,7 @@ class ErrorMap(nn.Module):
         mean = float(self.sums.sum() / self.counts.sum())
         if mean > 0:
             self.errors.lerp_(self.sums / self.counts.clamp(min=1), -torch.expm1(self.counts * math.log(1 - _RATE)))
-            weights = (self.errors / mean).pow_(_POWER).clamp_(_FLOOR, _CEILING).mul_(_WEIGHT_UNITS)
+            weights = (self.errors / mean).sqrt_().clamp_(_FLOOR, _CEILING).mul_(_WEIGHT_UNITS)
             torch.cumsum(weights.long(), 0, out=self.cumulative)
         self.sums.zero_()
         self.counts.zero_()
