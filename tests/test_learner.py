@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import bare
 import pytest
@@ -12,6 +13,7 @@ from hardmine_nerf.mining.budget import DEFAULT_STEPS, Budget
 from hardmine_nerf.mining.error_map import ErrorMap
 from hardmine_nerf.ops.cpu.backend import CpuBackend
 from hardmine_nerf.ops.reference.backend import TorchBackend
+from hardmine_nerf.radiance.occupancy import UNSEEN
 from hardmine_nerf.radiance.renderer import render
 
 MODES = ["off", "paper", "rays", "combined"]
@@ -82,14 +84,17 @@ def test_which_rules_reweight(cpu, table, settings, scaled):
     assert bool((selection.factors > 1).any()) == scaled
 
 
-def test_rays_go_where_the_error_is(cpu, table):
+@pytest.mark.parametrize(("error", "length", "ratio"), [(1e-3 / 4, 2, 0.5), (1e-3, 14, 0.5), (1e-9, 2, 0.1)])
+def test_rays_go_by_the_root_of_error_over_cost_and_no_patch_is_forgotten(cpu, table, error, length, ratio):
     errors = ErrorMap(len(table.corners))
-    for seed in range(20):
-        batch = cpu.draw_rays(table, errors.cumulative, 4000, 0.0, seed)
-        errors.record(batch, torch.where(batch.views == 3, 0.1, 1e-5) * batch.targets.weights)
+    for seed in range(30):
+        batch = cpu.draw_rays(table, errors.cumulative, 20_000, 0.0, seed)
+        odd_one = batch.views == 3
+        samples = SimpleNamespace(packed_info=torch.where(odd_one, length, 2)[:, None].expand(-1, 2))
+        errors.record(batch, samples, torch.where(odd_one, error, 1e-3) * batch.targets.weights)
         errors.refresh()
     by_view = batch.views.bincount()
-    assert by_view[3] > 4 * by_view.median() and by_view.min() > 0
+    assert float(by_view[3] / by_view.median()) == pytest.approx(ratio, rel=0.25)
 
 
 def test_one_seed_gives_one_result_and_a_resumed_run_the_same(cpu, table):
@@ -152,3 +157,13 @@ def test_the_lower_layers_do_without_nerfstudio():
     modules = "hardmine_nerf.mining.learner, hardmine_nerf.radiance.renderer, hardmine_nerf.captures.transforms"
     code = f"import sys, {modules}; print(sorted({{'nerfstudio', 'numba'}} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_cells_beside_an_occupied_one_are_probed_as_often_unless_unseen(cpu, table):
+    scene = bare.make_learner(table, cpu).parts.scene
+    grid = scene.grid
+    grid.threshold, grid.densities[0, 20, 63], grid.densities[1, 21, 62] = 1.0, 2.0, UNSEEN
+    grid.update(cpu, scene.field_params(), (1, 1 << 30), 1, 0.5, 1.0)
+    expected = torch.zeros_like(grid.densities, dtype=torch.bool)
+    expected[:2, 19:22, 62:], expected[1, 21, 62] = True, False
+    assert torch.equal(grid.densities > 0, expected)

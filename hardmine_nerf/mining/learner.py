@@ -167,7 +167,7 @@ class Learner(nn.Module):
     def _select(self, scored: Scored) -> Selection:
         batch, samples, scores, _ = scored
         if self.settings.mode == "combined":
-            self.error_map.record(batch, scores.squared_errors)
+            self.error_map.record(batch, samples, scores.squared_errors)
         backend, seed = self.parts.scene.backend, self._seed(_SELECTING)
         return rules.select(self.settings, self.rule, backend, samples, scores, self._latest_samples, seed)
 

@@ -40,7 +40,7 @@ def phase_at(progress: float, recipe: Recipe, steps: int = 0) -> Phase:
 class GridUpdate(NamedTuple):
     resolution: int
     periods: tuple[int, int]
-    """One in this many occupied cells is probed, and one in this many empty ones."""
+    """One in this many of the occupied cells and their neighbours is probed, and one in this many of the rest."""
     turn: int
     decay: float
 
@@ -56,4 +56,4 @@ def grid_update_at(step: int) -> GridUpdate | None:
         turn, rest = divmod(step, _YOUNG_INTERVAL)
         return None if rest or turn < 2 else GridUpdate(64, (1, 1 if turn == 2 else 4), turn, 0.5)
     turn, rest = divmod(step, GRID_INTERVAL)
-    return None if rest else GridUpdate(128, (4, 8 if step < _GROWING_STEPS else 32), turn, 0.8)
+    return None if rest else GridUpdate(128, (2, 8) if step < _GROWING_STEPS else (4, 32), turn, 0.8)
