@@ -79,12 +79,15 @@ def _gather(counters: np.ndarray, worker: int, table: np.ndarray, offsets: np.nd
     counters[0] = total
 
 
-def _least_seconds(*call: Any) -> float:
-    marks = [time.perf_counter()]
-    for _ in range(8):
-        threads.run(*call)
-        marks.append(time.perf_counter())
-    return float(np.diff(marks).min())
+def _seconds(*call: Any) -> float:
+    start = time.perf_counter()
+    threads.run(*call)
+    return time.perf_counter() - start
+
+
+def _seconds_a_product(workers: int, times: int = 50_000) -> float:
+    blocks = np.zeros((workers, 4096), np.float32)
+    return _seconds(workers, _multiply, blocks, times) / (workers * times * BLOCK_ROWS * 64 * 16)
 
 
 def _stages(learner: Learner, steps: int = 256) -> dict[str, list[float]]:
@@ -119,9 +122,8 @@ def _stages(learner: Learner, steps: int = 256) -> dict[str, list[float]]:
 
     table = table_zeros(layout.table_rows, 4).numpy()
     offsets = np.random.default_rng(0).integers(table.size, size=(workers, 1 << 21), dtype=np.int32)
-    a_line = _least_seconds(workers, _gather, table, offsets) / offsets.size
-    a_product = _least_seconds(workers, _multiply, np.zeros((workers, 4096), np.float32), 50_000)
-    a_product /= workers * 50_000 * BLOCK_ROWS * 64 * 16
+    a_line = min(_seconds(workers, _gather, table, offsets) for _ in range(8)) / offsets.size
+    a_product = min(_seconds_a_product(workers) for _ in range(8))
     times = {name: [float(spent), products[name] * a_product, lines[name] * a_line] for name, spent in seconds.items()}
     times["Selection and Python, on one thread"] = [serial, 0, 0]
     return {name: [1e3 * each / steps for each in three] for name, three in times.items()}
@@ -148,13 +150,10 @@ def _scaling(learner: Learner, samples: int) -> dict[str, Any]:
             learner.step(1.0)
         return time.perf_counter() - start
 
-    def product_seconds(workers: int) -> float:
-        start = time.perf_counter()
-        threads.run(workers, _multiply, np.zeros((workers, 4096), np.float32), 200_000 // workers)
-        return time.perf_counter() - start
-
     one, many = CpuBackend(1), CpuBackend(os.cpu_count())
-    pairs = [(seconds(one) / seconds(many), product_seconds(1) / product_seconds(many.threads)) for _ in range(21)]
+    pairs = [
+        (seconds(one) / seconds(many), _seconds_a_product(1) / _seconds_a_product(many.threads)) for _ in range(21)
+    ]
     ours, ideal = map(statistics.median, zip(*pairs, strict=True))
     return {"speed-up": ours, "product's speed-up": ideal, "MB": megabytes}
 

@@ -44,7 +44,8 @@ def read_records(folder: Path) -> dict[str, list[Record]]:
 def filled_page(page: str, records: dict[str, list[Record]]) -> str:
     blocks = {"claims": _markdown(claims(records))}
     for study, own in records.items():
-        commands, hardware = (sorted({each[name] for each in own}) for name in ("command", "hardware"))
+        commands = sorted({each["command"].replace(f".py {each.get('scene')} -", ".py SCENE -") for each in own})
+        hardware = sorted({each["hardware"] for each in own})
         blocks[study] = "\n".join(
             [_markdown(TABLES[study](own)), "", f"On {'; '.join(hardware)}:", "", "```sh", *commands, "```"]
         )

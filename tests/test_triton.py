@@ -138,13 +138,13 @@ def table(object_scene):
     return bare.table_of(*bare.load(object_scene))
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize("steps", [2, pytest.param(7, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("mode", ["off", "combined"])
-def test_a_tiny_scene_follows_the_torch_backends_loss(table, mode):
+def test_a_tiny_scene_follows_the_torch_backends_loss(table, mode, steps):
     both = (TritonBackend(DEVICE), TorchBackend(DEVICE))
     learners = [bare.make_learner(table, backend, mode=mode, samples_per_step=700) for backend in both]
     first = learners[0].parts.scene.field.table.detach().clone()
-    for step in range(7):
+    for step in range(steps):
         ours, twins = (learner.step(step / 100)[0].loss.item() for learner in learners)
         assert ours == pytest.approx(twins, rel=0.03)
     ours, twins = (learner.parts.scene.field.table.detach().flatten() - first.flatten() for learner in learners)
