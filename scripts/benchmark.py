@@ -52,7 +52,7 @@ def main(
     seeds: A run for each.
     points: Scores along each curve. All but the last are on a subset of the pixels, and before the rate has decayed.
     stride: The last score uses every stride-th row and column. With 1 it is ns-eval's PSNR.
-    flags: More flags for ns-train, in one string.
+    flags: More flags for ns-train, in one string after an equals sign: --flags='--pipeline.mining.share 0.2'.
     yardstick: Another trainer's script, for that variant. It takes a scene, --seconds, --stride and --seed, and prints
         JSON with a psnr.
     output_dir: Where the results page and its records go. docs updates the manual's.
@@ -72,7 +72,7 @@ def main(
         else:
             figures = _in_own_process(scene, variant, length, points, stride, seed, flags)
         key = {"scene": scene.name, "variant": f"{variant} {flags}".strip(), "seconds": length, "seed": seed}
-        study = "compact" if variant in ("ensemble", "single") else "flags" if flags else "speed"
+        study = "compact" if variant in ("ensemble", "single") else "speed"
         publish(output_dir, study, key, figures)
 
 

@@ -106,7 +106,6 @@ def _brdf_speed(records: list[Record]) -> Rows:
 
 TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "speed": _scores,
-    "flags": _scores,
     "limits": _limits,
     "scaling": _scaling,
     "overheads": _overheads,
