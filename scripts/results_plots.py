@@ -29,13 +29,13 @@ def draw(records: dict[str, list[Record]], folder: Path) -> None:
 
 
 def _panels(records: list[Record], across: str, path: Path) -> Iterator[tuple[Any, list[Record]]]:
-    """One for each scene. The figure is saved once the caller has drawn in all."""
+    """One for each scene, the fullest first. The figure is saved once the caller has drawn in all."""
     scenes = grouped(records, "scene")
     if not scenes:
         return
     columns, rows = min(len(scenes), 3), math.ceil(len(scenes) / 3)
     figure = Figure(figsize=(3.8 * columns, 3 * rows), layout="constrained")
-    for index, ((scene,), runs) in enumerate(scenes.items()):
+    for index, ((scene,), runs) in enumerate(sorted(scenes.items(), key=lambda each: -len(each[1]))):
         axes = figure.add_subplot(rows, columns, index + 1, xscale="log")
         yield axes, runs
         axes.set(title=scene, xlabel=across, ylabel="PSNR (dB)")
