@@ -42,6 +42,7 @@ def main(
     stride: int = 1,
     flags: str = "",
     yardstick: Path | None = None,
+    table: Literal["speed", "mining"] = "speed",
     output_dir: Path = OUTPUTS,
 ) -> None:
     """Args:
@@ -55,6 +56,7 @@ def main(
     flags: More flags for ns-train, in one string after an equals sign: --flags='--pipeline.mining.share 0.2'.
     yardstick: Another trainer's script, for that variant. It takes a scene, --seconds, --stride and --seed, and prints
         JSON with a psnr.
+    table: Where on the page the runs go. A table's runs are compared, so they must be of one machine.
     output_dir: Where the results page and its records go. docs updates the manual's.
     """
     for scene in scenes:
@@ -72,7 +74,7 @@ def main(
         else:
             figures = _in_own_process(scene, variant, length, points, stride, seed, flags)
         key = {"scene": scene.name, "variant": f"{variant} {flags}".strip(), "seconds": length, "seed": seed}
-        study = "compact" if variant in ("ensemble", "single") else "speed"
+        study = "compact" if variant in ("ensemble", "single") else table
         publish(output_dir, study, key, figures)
 
 

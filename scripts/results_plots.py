@@ -13,7 +13,13 @@ _COLOURS = {"combined": "crimson", "off": "steelblue", "yardstick": "dimgrey"}
 
 
 def draw(records: dict[str, list[Record]], folder: Path) -> None:
-    for axes, runs in _panels(records.get("speed", []), "Training time (s)", folder / "speed.png"):
+    for study in ("speed", "mining"):
+        _draw_times(records.get(study, []), folder / f"{study}.png")
+    _draw_bytes([each for each in records.get("federation", []) if each["up"]], folder / "federation.png")
+
+
+def _draw_times(records: list[Record], path: Path) -> None:
+    for axes, runs in _panels(records, "Training time (s)", path):
         for (variant,), own in grouped(runs, "variant").items():
             ends = [
                 (seconds, fmean(run["psnr"] for run in each)) for (seconds,), each in grouped(own, "seconds").items()
@@ -21,8 +27,10 @@ def draw(records: dict[str, list[Record]], folder: Path) -> None:
             (line,) = axes.plot(*zip(*ends, strict=True), "o-", label=variant, color=_COLOURS.get(variant))
             for run in own:
                 axes.plot(*zip(*run.get("curve", []), strict=True), color=line.get_color(), alpha=0.25, linewidth=1)
-    federated = [each for each in records.get("federation", []) if each["up"]]
-    for axes, runs in _panels(federated, "MB a client, up and down", folder / "federation.png"):
+
+
+def _draw_bytes(records: list[Record], path: Path) -> None:
+    for axes, runs in _panels(records, "MB a client, up and down", path):
         for run in runs:
             points = ((sent / 1e6, psnr) for sent, psnr in run["curve"])
             axes.plot(*zip(*points, strict=True), "o-", label=f"{run['variant']}, {run['steps']} steps")

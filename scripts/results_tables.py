@@ -27,13 +27,10 @@ def _psnr(runs: list[Record]) -> str:
 
 
 def _scores(records: list[Record]) -> Rows:
-    scenes, cells = [scene for (scene,) in grouped(records, "scene")], grouped(records, "seconds", "variant", "scene")
+    kinds, cells = grouped(records, "seconds", "variant"), grouped(records, "scene", "seconds", "variant")
     return [
-        ["Seconds", "PSNR (dB) of", *scenes],
-        *(
-            [f"{seconds:g}", f"`{variant}`", *(_psnr(cells.get((seconds, variant, scene), [])) for scene in scenes)]
-            for seconds, variant in grouped(records, "seconds", "variant")
-        ),
+        ["PSNR (dB)", *(f"`{variant}`, {seconds:g} s" for seconds, variant in kinds)],
+        *([scene, *(_psnr(cells.get((scene, *kind), [])) for kind in kinds)] for (scene,) in grouped(records, "scene")),
     ]
 
 
@@ -106,6 +103,7 @@ def _brdf_speed(records: list[Record]) -> Rows:
 
 TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "speed": _scores,
+    "mining": _scores,
     "limits": _limits,
     "scaling": _scaling,
     "overheads": _overheads,
@@ -119,13 +117,11 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
 
 
 def _mining_gains(records: list[Record], longer: float) -> list[float]:
-    """`combined` less an `off` that trained `longer` times as long, wherever both were run."""
-    means = {
-        key: fmean(run["psnr"] for run in runs) for key, runs in grouped(records, "variant", "scene", "seconds").items()
-    }
+    """`combined` less an `off` that trained `longer` times as long, for each scene and seed that has both."""
+    scores = {key: run["psnr"] for key, (run,) in grouped(records, "variant", "scene", "seed", "seconds").items()}
     pairs = (
-        (psnr, means.get(("off", scene, longer * seconds)))
-        for (variant, scene, seconds), psnr in means.items()
+        (psnr, scores.get(("off", scene, seed, longer * seconds)))
+        for (variant, scene, seed, seconds), psnr in scores.items()
         if variant == "combined"
     )
     return [ours - plain for ours, plain in pairs if plain is not None]
@@ -134,7 +130,7 @@ def _mining_gains(records: list[Record], longer: float) -> list[float]:
 def claims(records: dict[str, list[Record]]) -> Rows:
     rows: Rows = [["Paper", "Its claim", "Measured here"]]
     for longer, claim in ((1, "+1 dB at equal time"), (2, "Twice as fast to equal PSNR")):
-        if gains := _mining_gains(records.get("speed", []), longer):
+        if gains := _mining_gains(records.get("mining") or records.get("speed", []), longer):
             against = "`off`" if longer == 1 else "an `off` of twice the time"
             spread = f"{min(gains):+.2f} to {max(gains):+.2f} in {len(gains)} pairs"
             rows.append(["Korhonen et al.", claim, f"{fmean(gains):+.2f} dB against {against} ({spread})"])
