@@ -47,5 +47,6 @@ def test_a_record_replaces_its_like_and_leaves_the_prose(tmp_path):
         publish(tmp_path, "speed", {"scene": "a", "variant": variant, "seconds": 9, "seed": seed}, {"psnr": psnr})
     page = (tmp_path / "results.md").read_text("utf8")
     assert page.startswith("Before.") and "After." in page and "stale" not in page
-    assert "31.50 ± 0.50 (2 seeds" in page and "+1.50 dB against `off`" in page
+    assert "31.50 ± 0.50 (2 seeds" in page
+    assert "+1.00 dB against `off`" in page  # Seed 2 has no `off` to be paired with.
     assert (tmp_path / "results/speed.png").exists()
