@@ -30,10 +30,12 @@ def _draw_times(records: list[Record], path: Path) -> None:
 
 
 def _draw_bytes(records: list[Record], path: Path) -> None:
+    colours = {variant: f"C{index}" for index, (variant,) in enumerate(grouped(records, "variant"))}
     for axes, runs in _panels(records, "MB a client, up and down", path):
         for run in runs:
             points = ((sent / 1e6, psnr) for sent, psnr in run["curve"])
-            axes.plot(*zip(*points, strict=True), "o-", label=f"{run['variant']}, {run['steps']} steps")
+            label = f"{run['variant']}, {run['steps']} steps"
+            axes.plot(*zip(*points, strict=True), "o-", label=label, color=colours[run["variant"]])
 
 
 def _panels(records: list[Record], across: str, path: Path) -> Iterator[tuple[Any, list[Record]]]:
@@ -52,5 +54,5 @@ def _panels(records: list[Record], across: str, path: Path) -> Iterator[tuple[An
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         axes.minorticks_off()
         axes.grid(alpha=0.3)
-        axes.legend(fontsize="small", loc="lower right")
+        axes.legend(fontsize="small")
     figure.savefig(path, dpi=90)
