@@ -1,22 +1,21 @@
-"""Stores a small run of every method as this release writes it. Run it once for each release, and keep the old ones.
+"""Stores small runs as this release writes them: one of every method, and the variants. Run it once for each release.
 
 python tests/released_runs.py
 """
 
 import json
-import tarfile
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 
 import torch
 from commands import NO_VIEWER, run
 from materials import write_textures
+from released_archives import archive_of, make_relative, pack
+from released_variants import SUFFIX, write_variants
 
 from hardmine_nerf.brdf.neural import load_brdf
 from hardmine_nerf.demo.scene import write_scene
 
-ARCHIVES = Path(__file__).with_name("released")
 FIELD = "--pipeline.model.log2-table-size 8 --pipeline.model.finest 48 --pipeline.model.width 16 "
 FIELD += "--pipeline.model.march-steps 32 --pipeline.mining.samples-per-step 2000"
 CLIENTS = "--pipeline.clients 2 --pipeline.local-steps 40"
@@ -50,18 +49,13 @@ def reflectance_of(folder):
     return load_brdf(folder / "material.safetensors")(wi, wo, uv)[0].tolist()
 
 
-def write_archive(folder):
+def write_methods(folder, target):
     write_scene(folder / "scene", size=24, train_views=12, test_views=2)
     stored = {"runs": {}}
     for method, (flags, limit, length) in METHODS.items():
         words = ["ns-train", method, "--data", "scene", "--timestamp", "run", *NO_VIEWER, *flags.split(), limit]
         run(*words, length, cwd=folder)
-        config = folder / f"outputs/scene/{method}/run/config.yml"
-        # YAML lists a path's parts. Without the folder's, the run opens wherever it is unpacked.
-        lines = config.read_text().splitlines(keepends=True)
-        while starts := [index for index, line in enumerate(lines) if line.strip() == "- /"]:
-            del lines[starts[0] : starts[0] + len(folder.parts)]
-        config.write_text("".join(lines))
+        make_relative(folder / f"outputs/scene/{method}/run", folder)
         stored["runs"][method] = {"words": words, "length": length, "psnr": psnr_of(folder, method)}
     run(
         "hardmine-nerf", "fit-brdf", write_textures(folder / "textures"), "--steps", 500, "--output-dir", folder / "fit"
@@ -69,11 +63,13 @@ def write_archive(folder):
     (folder / "fit/weights.safetensors").rename(folder / "material.safetensors")
     (folder / "stored.json").write_text(json.dumps({**stored, "reflectance": reflectance_of(folder)}))
     kept = ("scene/**/*.*", "outputs/**/config.yml", "outputs/**/*.ckpt", "material.safetensors", "stored.json")
-    with tarfile.open(ARCHIVES / f"{version('hardmine-nerf')}.tar.xz", "x:xz") as archive:
-        for path in sorted(path for pattern in kept for path in folder.glob(pattern)):
-            archive.add(path, path.relative_to(folder))
+    pack(folder, kept, target)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        write_archive(Path(scratch))
+    for write, archive in ((write_methods, archive_of()), (write_variants, archive_of(SUFFIX))):
+        if archive.exists():
+            print(f"{archive} is kept as it is.")
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            write(Path(scratch).resolve(), archive)

@@ -1,24 +1,35 @@
 """What each release stored still opens, gives the same pictures, and trains on."""
 
-import json
-import tarfile
-from importlib.metadata import entry_points, version
+from importlib.metadata import entry_points
 
 import pytest
+import released_variants as variants
 from commands import checkpoint_of, run
-from released_runs import ARCHIVES, METHODS, psnr_of, reflectance_of
+from released_archives import ARCHIVES, archive_of, unpack
+from released_runs import METHODS, psnr_of, reflectance_of
+
+OF_VARIANTS = sorted(ARCHIVES.glob(f"*{variants.SUFFIX}.tar.xz"))
+OF_METHODS = sorted(set(ARCHIVES.glob("*.tar.xz")) - set(OF_VARIANTS))
+UNFINISHED = [name for name, variant in variants.VARIANTS.items() if not variant.finished]
 
 
-@pytest.fixture(scope="module", params=sorted(ARCHIVES.glob("*.tar.xz")), ids=lambda path: path.name)
+@pytest.fixture(scope="module", params=OF_METHODS, ids=lambda path: path.name)
 def release(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(request.param) as archive:
-        archive.extractall(folder)
-    return folder, json.loads((folder / "stored.json").read_text())
+    return folder, unpack(request.param, folder)
+
+
+@pytest.fixture(params=OF_VARIANTS, ids=lambda path: path.name)
+def record(request, cpu, name, tmp_path):
+    """Unpacked for each test, as resuming changes a run."""
+    records = unpack(request.param, tmp_path)
+    if name not in records:
+        pytest.skip("that release stored no such run")
+    return records[name]
 
 
 def test_this_release_has_stored_every_method():
-    assert (ARCHIVES / f"{version('hardmine-nerf')}.tar.xz").exists(), "run tests/released_runs.py"
+    assert archive_of().exists() and archive_of(variants.SUFFIX).exists(), "run tests/released_runs.py"
     ours = {each.name for each in entry_points(group="nerfstudio.method_configs") if "hardmine" in each.value}
     assert ours == METHODS.keys()
 
@@ -33,6 +44,37 @@ def test_a_stored_run_scores_the_same_and_resumes(cpu, release, method):
     before = checkpoint_of(place).name
     run(*own["words"], own["length"] + 2, "--load-dir", place, cwd=folder)
     assert checkpoint_of(place).name > before
+    assert psnr_of(folder, method) > own["psnr"] - 1
+
+
+@pytest.mark.parametrize("name", variants.VARIANTS)
+def test_a_stored_variant_opens_with_its_own_splits_and_score(record, tmp_path):
+    assert variants.splits_of(tmp_path, record) == record["splits"]
+    assert variants.psnr_of(tmp_path, record) == pytest.approx(record["psnr"], abs=0.05)
+
+
+def check_resumed(said, folder, record, length):
+    assert "Resuming from" in said
+    if record["taken"] < record["length"]:  # A finished run's clients have discarded theirs.
+        assert "found no state of its own" not in said
+    taken, box = variants.state_of(folder, record)
+    assert taken == length and box == pytest.approx(record["box"])
+    # Resuming rewrites config.yml, which must go on naming the same frame and views.
+    assert variants.splits_of(folder, record) == record["splits"]
+    assert variants.psnr_of(folder, record) > record["final_psnr"] - 1
+
+
+@pytest.mark.parametrize("name", variants.VARIANTS)
+def test_a_stored_variant_resumes_by_its_first_command(record, name, tmp_path):
+    length = record["length"] + (0 if name in UNFINISHED else 1)
+    said = run(*variants.train(record, length, "--load-dir", record["place"]), cwd=tmp_path)
+    check_resumed(said, tmp_path, record, length)
+
+
+@pytest.mark.parametrize("name", UNFINISHED)
+def test_an_unfinished_run_resumes_by_its_config(record, tmp_path):
+    said = run("ns-train", record["words"][0], "--load-config", f"{record['place']}/config.yml", cwd=tmp_path)
+    check_resumed(said, tmp_path, record, record["length"])
 
 
 def test_a_stored_material_gives_the_same_values(release):
