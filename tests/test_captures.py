@@ -9,16 +9,15 @@ import torch
 from nerfstudio.cameras.cameras import Cameras, CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
-from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from PIL import ExifTags, Image
 
 from hardmine_nerf.captures.images import is_rescale, read_image, read_mask
-from hardmine_nerf.captures.transforms import detect_layout
 from hardmine_nerf.ops.reference.pixels import pixel_rays
 from hardmine_nerf.radiance.space import fit_space
 from hardmine_nerf.radiance.views import Photo, build_pixel_table
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio import datamanager
+from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
 from hardmine_nerf.studio.dataset import CaptureDataset
 from hardmine_nerf.studio.lpips import LazyLpips
 from hardmine_nerf.studio.metrics import image_scores
@@ -28,7 +27,7 @@ GREYS = np.arange(240, dtype=np.uint8).reshape(12, 20)
 
 
 def load(capture, parser=None, **settings):
-    parser = suited_parser(parser or NerfstudioDataParserConfig(), capture)
+    parser = suited_parser(parser or CaptureDataParserConfig(), capture)
     return datamanager.HardmineDataManagerConfig(data=capture, dataparser=parser, **settings).setup(test_mode="test")
 
 
@@ -150,7 +149,6 @@ def test_only_a_field_of_view_is_enough(capture):
         capture,
         lambda meta: [meta.update(camera_angle_x=2 * np.arctan(20 / focal)), meta.pop("fl_x"), meta.pop("fl_y")],
     )
-    assert detect_layout(capture) == "instant-ngp-data"
     assert float(load(capture).train_dataset.cameras.fx[0]) == pytest.approx(focal)
 
 
@@ -179,19 +177,18 @@ def spoil_pose(value):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (spoil_pose([[float("nan")] * 4] * 4), r"transforms.json: frame 3 \(.*png\) has a pose that is not finite"),
+        (spoil_pose([[float("nan")] * 4] * 4), r"transforms.json: frame 3 \(.*png\): .* has a pose that is not finite"),
         (spoil_pose([[0] * 4] * 4), "frame 3 .* degenerate"),
         (spoil_pose([1, 2]), "frame 3 .* 4 x 4 numbers"),
-        (lambda capture: edit(capture, lambda meta: meta.update(fl_x=0)), '"fl_x" must be a positive number'),
-        (lambda capture: edit(capture, lambda meta: meta.pop("cy")), "parser can't read .*cy not specified"),
+        (lambda capture: edit(capture, lambda meta: meta.update(fl_x=0)), '"fl_x" must be greater than 0'),
         (lambda capture: edit(capture, lambda meta: meta.update(frames=meta["frames"][:1])), "too few views"),
         (
             lambda capture: edit(capture, lambda meta: meta["frames"][0].update(mask_path="m.png")),
-            'frame 1 .* no "mask_path"',
+            'frame 0 .* "mask_path" names m.png, which does not exist',
         ),
         (lambda capture: (capture / "transforms.json").write_text("{,"), "transforms.json is not valid JSON"),
         (lambda capture: (capture / "transforms.json").unlink(), "holds no transforms.json.*ns-process-data"),
-        (lambda capture: (capture / "train/r_003.png").unlink(), "r_003.png .* does not exist"),
+        (lambda capture: [file.unlink() for file in capture.glob("*/*.png")], "do not exist.*r_000.png"),
         (lambda capture: (capture / "train/r_003.png").write_text("text"), "r_003.png can't be read"),
         (
             lambda capture: (path := capture / "train/r_003.png").write_bytes(path.read_bytes()[:500]),

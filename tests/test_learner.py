@@ -154,7 +154,7 @@ def test_the_nearer_limit_sets_the_progress():
 
 
 def test_the_lower_layers_do_without_nerfstudio():
-    modules = "hardmine_nerf.mining.learner, hardmine_nerf.radiance.renderer, hardmine_nerf.captures.transforms"
+    modules = "hardmine_nerf.mining.learner, hardmine_nerf.radiance.renderer, hardmine_nerf.captures.views"
     code = f"import sys, {modules}; print(sorted({{'nerfstudio', 'numba'}} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 

@@ -58,24 +58,29 @@ def checked_size(path: Path, stated: Size) -> Size:
         return (image.height, image.width) if _needs_turning(image, path, stated) else image.size
 
 
-def _decode(path: Path, stated: Size) -> Image.Image:
+def _decode(path: Path, stated: Size, least: Size | None = None) -> Image.Image:
+    """As RGB or RGBA. A JPEG may come smaller, though no smaller than `least`, which is several times quicker."""
     with _opened(path) as image:
-        turned = ImageOps.exif_transpose(image) if _needs_turning(image, path, stated) else image
+        turns = _needs_turning(image, path, stated)
+        if least and not turns and image.width % 8 == image.height % 8 == 0:  # Else the edge would gain a part pixel.
+            image.draft(None, least)
+        turned = ImageOps.exif_transpose(image) if turns else image
         if turned.mode == "F":
             turned = Image.fromarray(np.rint(np.clip(np.asarray(turned), 0, 1) * 255).astype(np.uint8))
         elif turned.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them.
             turned = Image.fromarray(np.rint(np.clip(np.asarray(turned), 0, 65535) / 257).astype(np.uint8))
-        return turned.convert("RGBA")
+        return turned.convert("RGB" if turned.mode == "RGB" and "transparency" not in turned.info else "RGBA")
 
 
-def read_image(path: Path, stated: Size, size: Size) -> UInt8[np.ndarray, "height width 4"]:
-    image = _decode(path, stated)
-    return np.array(image if image.size == size else image.resize(size, Image.Resampling.BILINEAR))
+def read_image(path: Path, stated: Size, size: Size, draft: bool = False) -> UInt8[np.ndarray, "height width 4"]:
+    """Pillow's bilinear filter widens as it shrinks, so nothing aliases. `draft` leaves it only the last halving."""
+    image = _decode(path, stated, (2 * size[0], 2 * size[1]) if draft else None)
+    return np.array((image if image.size == size else image.resize(size, Image.Resampling.BILINEAR)).convert("RGBA"))
 
 
 def read_mask(path: Path, stated: Size, size: Size) -> Bool[np.ndarray, "height width"]:
     """True where the mask is bright and opaque."""
-    rgba = np.asarray(_decode(path, stated))
+    rgba = np.asarray(_decode(path, stated).convert("RGBA"))
     levels = np.minimum(np.maximum(np.maximum(rgba[..., 0], rgba[..., 1]), rgba[..., 2]), rgba[..., 3])
     if levels.max() < 128 and path.suffix.lower() not in (".jpg", ".jpeg"):  # Small labels, as 0 and 1.
         levels = np.where(levels > 0, np.uint8(255), np.uint8(0))

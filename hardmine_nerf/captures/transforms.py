@@ -1,209 +1,119 @@
-"""Checks a capture's transforms files, and mends what the stock parsers would trip over."""
+"""Reads transforms files: those of ns-process-data, of Instant-NGP, and Blender's one for each split."""
 
-import json
-import os
-import tempfile
-import unicodedata
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
 
 import numpy as np
 
+from hardmine_nerf.captures.images import Size, stored_size
+from hardmine_nerf.captures.intrinsics import foreign_keys, frame_camera
+from hardmine_nerf.captures.paths import Finder, have_distinct_names
+from hardmine_nerf.captures.ply import read_ply
+from hardmine_nerf.captures.poses import rigid_pose
+from hardmine_nerf.captures.record import Capture, Copies, Frame, Layout, check_frame_count, poses_of, some
+from hardmine_nerf.captures.schema import TransformsFile, frame_label, read_checked
+from hardmine_nerf.captures.splits import SPLITS, listed_frames
 from hardmine_nerf.settings import InputError
 
-Layout = Literal["nerfstudio-data", "instant-ngp-data", "blender-data", "colmap"]
-
-MIN_VIEWS = 2
-_BLENDER_FILES = tuple(f"transforms_{split}.json" for split in ("train", "val", "test"))
-_COLMAP_FOLDERS = ("colmap/sparse/0", "sparse/0", "sparse")
-_POSITIVE = ("fl_x", "fl_y", "w", "h", "camera_angle_x", "camera_angle_y")
-_FINITE = ("cx", "cy", "k1", "k2", "k3", "k4", "p1", "p2")
+_UNSTATED_TRANSFORM = np.array([[0.0, 1, 0, 0], [1, 0, 0, 0], [0, 0, -1, 0]])
+"""What ns-process-data applied to COLMAP's poses before it began to say so."""
 
 
-def colmap_folder(capture: Path) -> Path | None:
-    """Relative to the capture."""
-    found = (
-        name for name in _COLMAP_FOLDERS if any((capture / name / f"cameras.{end}").exists() for end in ("bin", "txt"))
-    )
-    return next(map(Path, found), None)
-
-
-def detect_layout(capture: Path) -> Layout:
-    """The name of the parser that reads this folder, or this transforms file."""
-    if not capture.exists():
-        raise InputError(f"--data {capture} does not exist")
-    file = capture if capture.is_file() else capture / "transforms.json"
-    if file.exists():
-        meta = _read(file)[0]
-        states_focal = "fl_x" in meta or "fl_x" in meta["frames"][0]
-        is_ngp = "aabb_scale" in meta and "camera_model" not in meta and "fl_x" not in meta["frames"][0]
-        return "instant-ngp-data" if is_ngp or not states_focal else "nerfstudio-data"
-    if (capture / _BLENDER_FILES[0]).exists():
-        return "blender-data"
-    if colmap_folder(capture):
-        return "colmap"
-    raise InputError(
-        f"--data {capture} holds no transforms.json, transforms_train.json or COLMAP model. "
-        "To get poses for plain photos or a video, run ns-process-data first."
-    )
-
-
-@contextmanager
-def mended(capture: Path, layout: Layout) -> Iterator[Path]:
-    """Gives the capture itself or, if anything needed mending, a stand-in folder of links that lasts for the block.
-
-    The user's files are never written to.
-    """
-    folder = capture.parent if capture.is_file() else capture
-    names = {"colmap": (), "blender-data": _BLENDER_FILES}.get(
-        layout, (capture.name if capture.is_file() else "transforms.json",)
-    )
-    changed: dict[str, Any] = {}
-    for name in names:
-        # A Blender scene without a split of its own stands in the other one.
-        source = folder / name
-        if layout == "blender-data" and not source.exists() and name != names[0]:
-            source = next((folder / other for other in names[:0:-1] if (folder / other).exists()), source)
-        meta, plain = _read(source)
-        before = json.dumps(meta)
-        _check(source, meta)
-        _mend(folder, meta, layout)
-        if not plain or source.name != name or json.dumps(meta) != before:
-            changed[name] = meta
-    _listing.cache_clear()
-    if not changed:
-        yield capture
-        return
-    with tempfile.TemporaryDirectory(prefix="hardmine-") as scratch:
-        for name, meta in changed.items():
-            (Path(scratch) / name).write_text(json.dumps(meta))
-        for entry in folder.iterdir():
-            if entry.name not in changed:
-                (Path(scratch) / entry.name).symlink_to(entry.absolute())
-        yield Path(scratch) / capture.name if capture.is_file() else Path(scratch)
-
-
-def read_checked(file: Path) -> dict[str, Any]:
-    """The file's contents, with its paths as they are on disk."""
-    meta = _read(file)[0]
-    _check(file, meta)
-    _mend(file.parent, meta, "nerfstudio-data")
-    _listing.cache_clear()
-    return meta
-
-
-def _read(file: Path) -> tuple[dict[str, Any], bool]:
-    """The file's contents, and whether they were plain UTF-8."""
-    try:
-        raw = file.read_bytes()
-        encoding: str = json.detect_encoding(raw)
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            encoding = "cp1252"  # What Windows editors save accents in.
-            text = raw.decode(encoding)
-        meta = json.loads(text)
-    except OSError as error:
-        raise InputError(f"{file} can't be read: {error.strerror}") from error
-    except ValueError as error:
-        raise InputError(f"{file} is not valid JSON: {error}") from error
-    frames = meta.get("frames") if isinstance(meta, dict) else None
-    if not (isinstance(frames, list) and frames and all(isinstance(frame, dict) for frame in frames)):
+def read_transforms(file: Path) -> Capture:
+    meta, finder = read_checked(file), Finder(file.parent)
+    if not meta.frames:
         raise InputError(f'{file} has no list of "frames"')
-    return meta, encoding == "utf-8"
+    capture = _capture(file, meta, finder)
+    for split in SPLITS:
+        if (names := getattr(meta, f"{split}_filenames")) is not None:
+            capture.splits[split] = listed_frames(f'{file}: "{split}_filenames"', names, capture, finder)
+    return capture
 
 
-def _check(file: Path, meta: dict[str, Any]) -> None:
-    """Before the parser, whose centring would spread one bad pose to all."""
-    _check_numbers(str(file), meta)
-    if len(meta["frames"]) < MIN_VIEWS and not file.stem.endswith(("_val", "_test")):
-        raise too_few_views(file, len(meta["frames"]))
-    masked = any("mask_path" in frame for frame in meta["frames"])
-    for index, frame in enumerate(meta["frames"]):
-        if not isinstance(frame.get("file_path"), str):
-            raise InputError(f'{file}: frame {index} has no "file_path"')
-        where = f"{file}: frame {index} ({frame['file_path']})"
-        _check_numbers(where, frame)
-        try:
-            pose = np.array(frame["transform_matrix"], np.float32)
-        except (KeyError, TypeError, ValueError):
-            pose = np.zeros(0, np.float32)
-        if pose.shape not in ((3, 4), (4, 4)):
-            raise InputError(f'{where} has no "transform_matrix" of 4 x 4 numbers')
-        check_pose(where, pose)
-        if masked and not isinstance(frame.get("mask_path"), str):
-            raise InputError(f'{where} has no "mask_path", but other frames do. Give every frame a mask, or none')
+def read_split_files(folder: Path) -> Capture:
+    capture = read_transforms(folder / "transforms_train.json")
+    capture.layout, capture.splits = "Blender", {"train": list(range(len(capture.frames)))}
+    for split in SPLITS[1:]:
+        if (file := folder / f"transforms_{split}.json").exists():
+            frames, warnings = _frames(file, read_checked(file), Finder(folder))
+            capture.splits[split] = list(range(len(capture.frames), len(capture.frames) + len(frames)))
+            capture.frames += frames
+            capture.warnings += warnings
+    check_frame_count(folder, len(capture.frames))
+    return capture
 
 
-def too_few_views(where: Path, views: int) -> InputError:
-    return InputError(f"{where} has too few views: {views} for training, and depth needs at least {MIN_VIEWS}")
-
-
-def check_pose(where: str, pose: np.ndarray) -> None:
-    if not np.isfinite(pose).all():
-        raise InputError(f"{where} has a pose that is not finite. Remove the frame, or find its pose again")
-    if abs(np.linalg.det(pose[:3, :3].astype(np.float64))) < 1e-12:
-        raise InputError(f"{where} has a pose whose rotation is degenerate. Remove the frame, or find its pose again")
-
-
-def _check_numbers(where: str, record: dict[str, Any]) -> None:
-    for key in (*_POSITIVE, *_FINITE):
-        try:
-            value = float(record.get(key, 1))
-        except (TypeError, ValueError):
-            value = np.nan
-        if not np.isfinite(value) or (key in _POSITIVE and value <= 0):
-            raise InputError(
-                f'{where}: "{key}" must be a {"positive" if key in _POSITIVE else "finite"} number, not {record[key]!r}'
-            )
-        if isinstance(record.get(key), str):
-            record[key] = value
-
-
-def _mend(folder: Path, meta: dict[str, Any], layout: Layout) -> None:
-    for frame in meta["frames"]:
-        if len(frame["transform_matrix"]) == 3:
-            frame["transform_matrix"].append([0, 0, 0, 1])
-        frame["file_path"] = _find(folder, frame["file_path"])
-        if layout == "blender-data":  # Its parser adds the ending itself.
-            frame["file_path"] = frame["file_path"].removesuffix(".png")
-        if "mask_path" in frame:
-            frame["mask_path"] = _find(folder, frame["mask_path"])
-    for key in ("train_filenames", "val_filenames", "test_filenames"):
-        if key in meta:
-            meta[key] = [_find(folder, name) for name in meta[key]]
-
-
-def _find(folder: Path, written: str) -> str:
-    """The path as it is on disk, whatever its slashes, letter case or encoding of accents. `.png` may be implied."""
-    for ending in ("", ".png"):
-        if (folder / (written + ending)).is_file():
-            return written
-    for ending in ("", ".png"):
-        found = Path()
-        for part in Path(written.strip().replace("\\", "/") + ending).parts:
-            matches = [part] if (folder / found / part).exists() else _listing(folder / found).get(_folded(part), [])
-            if len(matches) > 1:
-                raise InputError(f"{written} could be any of {', '.join(sorted(matches))} in {folder / found}")
-            if not matches:
-                break
-            found /= matches[0]
+def _capture(file: Path, meta: TransformsFile, finder: Finder) -> Capture:
+    frames, warnings = _frames(file, meta, finder)
+    capture = Capture(file, _layout(meta), frames, warnings=warnings, orientation=meta.orientation_override)
+    capture.applied_scale, capture.aabb_scale = meta.applied_scale or 1.0, meta.aabb_scale or 1.0
+    if meta.applied_transform is not None:
+        capture.applied_transform = np.array(meta.applied_transform)[:3]
+        rigid_pose(f'{file}: "applied_transform"', np.array(meta.applied_transform))
+    elif capture.layout == "Nerfstudio" and (file.parent / "colmap/sparse/0").exists():
+        capture.applied_transform = _UNSTATED_TRANSFORM
+    if meta.ply_file_path:
+        if cloud := finder.file(meta.ply_file_path):
+            capture.read_points = partial(read_ply, cloud)  # ns-process-data has applied its transform to these too.
         else:
-            if (folder / found).is_file():
-                return found.as_posix()
-    return written
+            warnings.append(
+                f'{file}: "ply_file_path" names {meta.ply_file_path}, which does not exist. Its points would help to '
+                "find the surfaces: put it back, or remove the key"
+            )
+    return capture
 
 
-@cache
-def _listing(folder: Path) -> dict[str, list[str]]:
-    names: dict[str, list[str]] = {}
-    for name in os.listdir(folder) if folder.is_dir() else ():
-        names.setdefault(_folded(name), []).append(name)
-    return names
+def _layout(meta: TransformsFile) -> Layout:
+    """It decides the order of the frames, and with that the views held back, as Nerfstudio's parsers have them."""
+    if meta.frames[0].fl_x:
+        return "Nerfstudio"
+    return "Instant-NGP" if not meta.fl_x or (meta.aabb_scale and not meta.camera_model) else "Nerfstudio"
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def _frames(file: Path, meta: TransformsFile, finder: Finder) -> tuple[list[Frame], list[str]]:
+    top, unused, frames = meta.stated(), foreign_keys(meta), []
+    flat = have_distinct_names([entry.file_path for entry in meta.frames])
+    flat_masks = have_distinct_names([entry.mask_path for entry in meta.frames if entry.mask_path])
+    photos = [finder.copies(entry.file_path, "images", flat) for entry in meta.frames]
+    any_photo = next(filter(None, photos), {})
+    for index, (entry, images) in enumerate(zip(meta.frames, photos, strict=True)):
+        where = frame_label(file, index, entry.file_path)
+        pose = rigid_pose(f'{where}: "transform_matrix"', np.array(entry.transform_matrix))
+        keys = top, entry.stated()
+        camera, ignored = frame_camera(where, *keys, partial(_original_size, images or any_photo, keys))
+        unused |= ignored | foreign_keys(entry)
+        frame = Frame(entry.file_path, pose, camera, images)
+        if entry.mask_path:
+            frame = frame._replace(masks=finder.copies(entry.mask_path, "masks", flat_masks))
+            if images and not frame.masks:
+                raise InputError(f'{where}: "mask_path" names {entry.mask_path}, which does not exist')
+        marks = finder.listing(frame.image.parent).get(f"dynamic_mask_{frame.image.stem}.png".casefold())
+        frames.append(frame._replace(dynamic_mask=frame.image.parent / marks[0]) if images and marks else frame)
+    warnings = _check_handedness(file, frames)
+    if unused:
+        keys_named = some([f'"{key[:40]}"' for key in sorted(unused)], 12)
+        warnings.append(
+            f"{file}: {keys_named} may change the rays, but can't be used here. Describe the camera with "
+            '"camera_model", "fl_x", "fl_y", "cx", "cy" and that model\'s terms, or remove what does not apply'
+        )
+    return frames, warnings
+
+
+def _original_size(copies: Copies, keys: tuple[dict, ...]) -> Size:
+    """In a file with no photo at all, any size that suits the focal length will do: no ray is made."""
+    if not copies:
+        side = round(min(max(1.0, *(each.get(key, 1) for each in keys for key in ("fl_x", "fl_y"))), 1e4))
+        return side, side
+    width, height = stored_size(copies[min(copies)])
+    return width * min(copies), height * min(copies)
+
+
+def _check_handedness(file: Path, frames: list[Frame]) -> list[str]:
+    (mirrored,) = (np.linalg.det(poses_of(frames)[..., :3]) < 0).nonzero()
+    axes = "Its first three columns must be the camera's right, up and backward directions"
+    if 0 < len(mirrored) < len(frames):
+        where = frame_label(file, mirrored[0], frames[mirrored[0]].name)
+        raise InputError(f'{where}: "transform_matrix" is mirrored, unlike that of other frames. {axes}')
+    if len(mirrored):  # A left-handed world, as game engines have, trains well.
+        return [f'{file}: "transform_matrix" is mirrored in every frame, so the scene is mirrored or wrong. {axes}']
+    return []

@@ -1,24 +1,27 @@
-"""A posed photo that has not been opened yet, and a reader of transforms files that needs no Nerfstudio."""
+"""Posed photos that have not been opened yet: a capture's frames as training takes them, without Nerfstudio."""
 
-import math
+import warnings
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from hardmine_nerf.captures.images import Size, checked_size, read_image, read_mask, stored_size
-from hardmine_nerf.captures.transforms import read_checked
+from hardmine_nerf.captures.cameras import OFF_CENTRE_MODELS, Camera
+from hardmine_nerf.captures.downscaling import nearest_copy
+from hardmine_nerf.captures.images import Size, checked_size, read_image, read_mask
+from hardmine_nerf.captures.judging import missing_photos
+from hardmine_nerf.captures.poses import Similarity
+from hardmine_nerf.captures.reader import read_capture
+from hardmine_nerf.captures.record import MIN_VIEWS, Frame, SparsePoints, too_few_views
 from hardmine_nerf.ops.interface import PixelTable
-from hardmine_nerf.radiance.views import Lens, Photo, build_pixel_table, lattice_pixels
+from hardmine_nerf.radiance.points import PointCloud, SeenPoints
+from hardmine_nerf.radiance.views import Lens, Photo, build_pixel_table
 from hardmine_nerf.settings import InputError
 
 MaskMeaning = Literal["ignore", "empty"]
-
-_DISTORTION = ("k1", "k2", "k3", "k4", "p1", "p2")
-_MODELS = ("OPENCV", "OPENCV_FISHEYE", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", "SIMPLE_RADIAL")
 
 
 class PhotoFile(NamedTuple):
@@ -32,9 +35,30 @@ class PhotoFile(NamedTuple):
     mask_colour: tuple[float, float, float] | None = None
     lit_radius: float | None = None
     """Of a fisheye's image circle, in stated pixels."""
+    dynamic_mask: Path | None = None
+    shrink: float = 1.0
+    """How many times larger the file is than the capture's chosen size."""
+
+    @classmethod
+    def of(cls, frame: Frame, factor: int) -> "PhotoFile":
+        """Downscaled by `factor`. Until it is measured, the photo is taken to have its camera's size."""
+        camera, mask = frame.camera, nearest_copy(frame.masks, factor)[0] if frame.masks else None
+        image, shrink = nearest_copy(frame.images or {1: frame.image}, factor)
+        size = max(camera.width // factor, 1), max(camera.height // factor, 1)
+        return cls(
+            image, mask, camera.size, size, "ignore", None, camera.lit_radius, frame.dynamic_mask, max(shrink, 1)
+        )
+
+    def measure(self) -> Size:
+        """Checks the headers of the photo and its masks, and gives its size after shrinking."""
+        width, height = checked_size(self.image, self.stated)
+        for mask in filter(None, (self.mask, self.dynamic_mask)):
+            checked_size(mask, self.stated)
+        return max(int(width / self.shrink), 1), max(int(height / self.shrink), 1)
 
     def read(self) -> Photo:
-        (width, height), rgba, usable = self.size, read_image(self.image, self.stated, self.size), None
+        (width, height), usable = self.size, None
+        rgba = read_image(self.image, self.stated, self.size, draft=self.shrink > 1)
         if self.mask is not None:
             usable = read_mask(self.mask, self.stated, self.size)
             if self.masks == "empty":
@@ -42,6 +66,9 @@ class PhotoFile(NamedTuple):
                 usable = None
             elif self.mask_colour:
                 rgba[~usable] = [*(round(255 * channel) for channel in self.mask_colour), 255]
+        if self.dynamic_mask is not None:
+            still = ~read_mask(self.dynamic_mask, self.stated, self.size)
+            usable = still if usable is None else usable & still
         if self.lit_radius:
             y, x = np.ogrid[:height, :width]
             lit = np.hypot(x + 0.5 - width / 2, y + 0.5 - height / 2) <= self.lit_radius * width / self.stated[0]
@@ -53,6 +80,7 @@ class View(NamedTuple):
     file: PhotoFile
     pose: Float[Tensor, "3 4"]
     lens: Lens
+    points: SeenPoints | None = None
 
 
 def load_views(views: list[View]) -> PixelTable:
@@ -61,48 +89,46 @@ def load_views(views: list[View]) -> PixelTable:
 
 
 def read_views(folder: Path, split: str = "train", scale: float = 1.0, masks: MaskMeaning = "ignore") -> list[View]:
-    """The frames of `transforms_SPLIT.json`, or else of `transforms.json`, with their poses left exactly as written."""
+    """The frames of `transforms_SPLIT.json`, or else all of the capture's, with their poses left as written."""
     file = folder / f"transforms_{split}.json"
-    file = file if file.exists() else folder / "transforms.json"
-    meta, lenses, views = read_checked(file), {}, []
-    for frame in meta["frames"]:
-        camera, image = {**meta, **frame}, folder / frame["file_path"]
-        image = image if image.is_file() or image.suffix else image.with_name(f"{image.name}.png")
-        stated = (round(camera["w"]), round(camera["h"])) if "w" in camera and "h" in camera else stored_size(image)
-        width, height = (max(int(side * scale), 1) for side in checked_size(image, stated))
-        key = (width, height, stated, _intrinsics(file, camera, stated))
-        if key not in lenses:
-            lenses[key] = _lens(*key)
-        mask = folder / frame["mask_path"] if "mask_path" in frame else None
-        photo = PhotoFile(image, mask, stated, (width, height), masks, None, camera.get("fisheye_crop_radius"))
-        views.append(View(photo, torch.tensor(frame["transform_matrix"], dtype=torch.float32)[:3], lenses[key]))
-    return views
-
-
-def _intrinsics(file: Path, camera: dict[str, Any], stated: Size) -> tuple[Any, ...]:
-    model = camera.get("camera_model", "OPENCV_FISHEYE" if camera.get("is_fisheye") else "OPENCV")
-    if model not in _MODELS:
-        raise InputError(f'{file}: "camera_model" must be one of {", ".join(_MODELS)} here, not {model}')
-    if "fl_x" not in camera and "camera_angle_x" not in camera:
-        raise InputError(f'{file} gives neither "fl_x" nor "camera_angle_x"')
-    fx = camera.get("fl_x") or stated[0] / 2 / math.tan(camera["camera_angle_x"] / 2)
-    centre = camera.get("cx", stated[0] / 2), camera.get("cy", stated[1] / 2)
-    distortion = camera.get("distortion_params") or (camera.get(name, 0) for name in _DISTORTION)
-    return model == "OPENCV_FISHEYE", fx, camera.get("fl_y", fx), *centre, *distortion
-
-
-def _lens(width: int, height: int, stated: Size, intrinsics: tuple[Any, ...]) -> Lens:
-    fisheye, fx, fy, cx, cy, k1, k2, k3, k4, p1, p2 = intrinsics
-    rows, columns = lattice_pixels(width, height).double().unbind(-1)
-    seen_x, seen_y = x, y = (columns * stated[0] / width - cx) / fx, (rows * stated[1] / height - cy) / fy
-    for _ in range(50):  # OpenCV's distortion, undone by fixed-point iteration.
-        r = x * x + y * y
-        radial = 1 + r * (k1 + r * (k2 + r * (k3 + r * k4)))
-        x, y = (
-            (seen_x - 2 * p1 * x * y - p2 * (r + 2 * x * x)) / radial,
-            (seen_y - 2 * p2 * x * y - p1 * (r + 2 * y * y)) / radial,
+    capture = read_capture(file if file.exists() else folder)
+    frames = [frame for frame in capture.frames if frame.images]
+    for warning in (*missing_photos(capture), *capture.warnings):
+        warnings.warn(warning, stacklevel=2)
+    if split == "train" and len(frames) < MIN_VIEWS:
+        raise too_few_views(capture.source, len(frames))
+    if models := {frame.camera.model for frame in frames}.intersection(OFF_CENTRE_MODELS):
+        raise InputError(
+            f'{capture.source}: the "camera_model" {min(models)} needs Nerfstudio, so train it with --data'
         )
-    angle = x.hypot(y) if fisheye else torch.zeros_like(x)
-    sideways = torch.sinc(angle / math.pi)
-    directions = torch.stack([x * sideways, -y * sideways, -angle.cos()], -1).float()
-    return Lens(width, height, torch.zeros_like(directions), directions)
+    files = [PhotoFile.of(frame, 1)._replace(masks=masks) for frame in frames]
+    sizes = [
+        (max(int(width * scale), 1), max(int(height * scale), 1)) for width, height in map(PhotoFile.measure, files)
+    ]
+    lenses = shared_lenses([frame.camera for frame in frames], sizes)
+    points = seen_points(capture.points, [frame.name for frame in frames], Similarity())
+    return [
+        View(file._replace(size=size), torch.from_numpy(frame.pose).float(), lens, points[index] if points else None)
+        for index, (frame, file, size, lens) in enumerate(zip(frames, files, sizes, lenses, strict=True))
+    ]
+
+
+def shared_lenses(cameras: list[Camera], sizes: list[Size]) -> list[Lens]:
+    """Views with the same camera and size share one object."""
+    pairs = list(zip(cameras, sizes, strict=True))
+    made = {(camera, size): camera.lens(size) for camera, size in set(pairs)}
+    return [made[pair] for pair in pairs]
+
+
+def seen_points(points: SparsePoints | None, names: list[str], moved: Similarity) -> list[SeenPoints] | None:
+    """What each of the frames named has of the points, once they are `moved`."""
+    if points is None:
+        return None
+    cloud = PointCloud(
+        torch.from_numpy(moved.points(points.positions)).float(),
+        None if points.errors is None else torch.from_numpy(points.errors).float(),
+        None if points.track_lengths is None else torch.from_numpy(points.track_lengths),
+    )
+    if points.seen is None:
+        return [SeenPoints(cloud) for _ in names]
+    return [SeenPoints(cloud, torch.from_numpy(points.seen.get(name, np.zeros(0, np.int64)))) for name in names]

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -10,21 +10,24 @@ from typing import Any
 import psutil
 import torch
 from nerfstudio.cameras.rays import RayBundle
-from nerfstudio.configs.dataparser_configs import AnnotatedDataParserUnion
 from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManager, VanillaDataManagerConfig
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
-from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIndicesEvalDataloader
 
-from hardmine_nerf.captures.transforms import MIN_VIEWS, too_few_views
+from hardmine_nerf.captures.judging import missing_photos
+from hardmine_nerf.captures.record import MIN_VIEWS, too_few_views, with_flags
 from hardmine_nerf.captures.views import MaskMeaning
 from hardmine_nerf.ops.interface import PixelTable
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.ops.reference.pixels import draw_rays
+from hardmine_nerf.radiance.points import SeenPoints
 from hardmine_nerf.radiance.views import build_pixel_table, table_bytes
 from hardmine_nerf.settings import InputError, require_ranges
+from hardmine_nerf.studio.dataparser import CaptureDataParser, CaptureDataParserConfig
 from hardmine_nerf.studio.dataset import CaptureDataset
-from hardmine_nerf.studio.parsing import parsing
+from hardmine_nerf.studio.errors import say
+from hardmine_nerf.studio.geometry import OwnGeometry, StockGeometry
+from hardmine_nerf.studio.parsing import AnyParserConfig, parsing
 
 _SPARE_BYTES = 1 << 30
 """For the field, its optimizer, and a checkpoint on its way to disk."""
@@ -35,8 +38,8 @@ class HardmineDataManagerConfig(VanillaDataManagerConfig):
     """How the capture is read."""
 
     _target: type = field(default_factory=lambda: HardmineDataManager)
-    dataparser: AnnotatedDataParserUnion = field(default_factory=NerfstudioDataParserConfig)
-    """Left out, it is chosen from the capture's files."""
+    dataparser: AnyParserConfig = field(default_factory=CaptureDataParserConfig)
+    """Left out, it is hardmine-data, which reads every usual layout."""
     masks: MaskMeaning = "ignore"
     """What the black part of a mask is: pixels to ignore, or empty space around an object."""
 
@@ -55,10 +58,40 @@ class HardmineDataManager(VanillaDataManager):
         with parsing(config.dataparser, self._capture) as self._parsed:
             pointed = copy.copy(config)
             pointed.data, pointed.dataparser = self._parsed, copy.copy(config.dataparser)
+            if isinstance(config.dataparser, CaptureDataParserConfig):
+                # A scale factor is of the photos as they are stored, so it takes the place of halving them.
+                pointed.dataparser._target = partial(
+                    config.dataparser._target,
+                    needs_photos=kwargs.get("test_mode") != "inference" and self.opens_photos(config),
+                    shrinks=config.camera_res_scale_factor == 1,
+                )
             super().__init__(pointed, **kwargs)
         self.config = config
         # ns-export sets this count; while training, it follows the learner.
         self.train_pixel_sampler = SimpleNamespace(num_rays_per_batch=config.train_num_rays_per_batch)
+        self._speak()
+
+    @staticmethod
+    def opens_photos(config: Any) -> bool:
+        return True
+
+    @cached_property
+    def _geometry(self) -> OwnGeometry | StockGeometry:
+        if isinstance(self.dataparser, CaptureDataParser):
+            return OwnGeometry(self.dataparser)
+        return StockGeometry(self.dataparser, self._capture, self.train_dataparser_outputs)
+
+    def _speak(self) -> None:
+        if self.test_mode == "val":
+            for line in self.report():
+                say(line)
+        elif self.test_mode == "test" and isinstance(self.dataparser, CaptureDataParser):
+            for warning in missing_photos(self.dataparser.capture):  # They would change the scores.
+                say(f"Warning: {warning}.")
+
+    def report(self) -> list[str]:
+        """What was chosen, and what is wrong with the capture."""
+        return self._geometry.report()
 
     def create_train_dataset(self) -> CaptureDataset:
         views = len(self.train_dataparser_outputs.image_filenames)
@@ -72,7 +105,7 @@ class HardmineDataManager(VanillaDataManager):
     def no_eval_images(self) -> InputError:
         return InputError(
             f"{self._capture} has no eval images: all {len(self.train_dataset)} views went to training. "
-            "Train with `nerfstudio-data --eval-mode interval` to hold some back"
+            f"To hold some back, train again and {with_flags('--eval-mode interval')}"
         )
 
     def _dataset(self, outputs: DataparserOutputs, kind: type[CaptureDataset] = CaptureDataset) -> CaptureDataset:
@@ -82,7 +115,12 @@ class HardmineDataManager(VanillaDataManager):
                 paths[:] = [
                     real / path.relative_to(stand_in) if path.is_relative_to(stand_in) else path for path in paths
                 ]
-        return kind(outputs, self.config.camera_res_scale_factor, self.config.masks, self.test_mode != "inference")
+        dataset = kind(outputs, self.config.camera_res_scale_factor, self.config.masks, self.test_mode != "inference")
+        dataset.find_points = self._points
+        return dataset
+
+    def _points(self, outputs: Any) -> list[SeenPoints] | None:
+        return self._geometry.points(outputs)
 
     def setup_train(self) -> None:
         """Nothing: most tools never draw a training ray. See `pixel_table`."""
@@ -99,11 +137,15 @@ class HardmineDataManager(VanillaDataManager):
         self.check_memory(table_bytes(lenses))
         table = build_pixel_table(dataset.cameras.camera_to_worlds, lenses, dataset.photos())
         if len(table.corners) == 0 or not any(part[..., 3].any() for part in table.pixels.split(4096)):
-            masks = self.train_dataparser_outputs.mask_filenames
-            if masks:
-                raise InputError(f"The masks hide everything, starting with {masks[0]}. White marks the pixels to use")
+            if mask := dataset.first_mask():
+                raise InputError(f"The masks hide everything, starting with {mask}. White marks the pixels to use")
             raise InputError(f"Every training image is wholly transparent, starting with {dataset.image_filenames[0]}")
         return table.to(self.device)
+
+    @property
+    def _halves_photos(self) -> bool:
+        """Whether a scale factor would take the place of halving them in memory."""
+        return isinstance(self.dataparser, CaptureDataParser) and self.dataparser.config.downscale_factor is None
 
     def check_memory(self, needed: int) -> None:
         free = available_memory() - _SPARE_BYTES
@@ -111,10 +153,11 @@ class HardmineDataManager(VanillaDataManager):
             free = min(free, torch.cuda.mem_get_info(self.device)[0] - _SPARE_BYTES)
         if needed > free:
             factor = self.config.camera_res_scale_factor * (max(free, 0) / needed) ** 0.5
+            factor /= self.train_dataset.file(0).shrink if self._halves_photos else 1
             raise InputError(
                 f"The images of {self._capture} need {needed / 1e9:.1f} GB, "
                 f"and {max(free, 0) / 1e9:.1f} GB is free for them. "
-                f"Downscale them with --pipeline.datamanager.camera-res-scale-factor {max(0.9 * factor, 0.05):.2f}"
+                f"Downscale them with --pipeline.datamanager.camera-res-scale-factor {max(0.9 * factor, 0.01):.2f}"
             )
 
     def next_train(self, step: int) -> tuple[RayBundle, dict[str, torch.Tensor]]:

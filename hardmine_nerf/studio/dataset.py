@@ -1,7 +1,9 @@
 """A split of a capture, with its images decoded alike and its cameras fitted to the files."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,16 @@ from nerfstudio.cameras.cameras import Cameras, CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.datasets.base_dataset import InputDataset
 
-from hardmine_nerf.captures.images import Size, checked_size
-from hardmine_nerf.captures.transforms import check_pose
-from hardmine_nerf.captures.views import MaskMeaning, PhotoFile, View
+from hardmine_nerf.captures.cameras import OFF_CENTRE_MODELS
+from hardmine_nerf.captures.images import Size
+from hardmine_nerf.captures.poses import check_pose
+from hardmine_nerf.captures.views import MaskMeaning, PhotoFile, View, shared_lenses
 from hardmine_nerf.ops.interface import PixelTable
+from hardmine_nerf.radiance.points import SeenPoints
 from hardmine_nerf.radiance.views import Lens, Photo, lattice_pixels, thumbnail
+from hardmine_nerf.studio.dataparser import CaptureOutputs
+
+_DECODERS = 4
 
 
 class CaptureDataset(InputDataset):
@@ -24,39 +31,49 @@ class CaptureDataset(InputDataset):
         super().__init__(outputs)
         self.scale_factor, self.masks = scale_factor, masks
         cameras = self.cameras
-        self._stated = _sizes(cameras)
-        for path, pose in zip(self.image_filenames, cameras.camera_to_worlds, strict=True):
-            check_pose(str(path), pose.numpy())
-        found = self._stated
-        if open_files:
-            found = [checked_size(*pair) for pair in zip(self.image_filenames, self._stated, strict=True)]
-            for pair in zip(outputs.mask_filenames or (), self._stated, strict=False):
-                checked_size(*pair)
+        for path, pose in zip(self.image_filenames, cameras.camera_to_worlds.numpy(), strict=True):
+            check_pose(str(path), pose)
+        self.find_points: Callable[[Any], list[SeenPoints] | None] = lambda outputs: None
+        """Takes the parser's outputs. The data manager sets it."""
+        files = outputs.files if isinstance(outputs, CaptureOutputs) else _stock_files(outputs)
+        found = [file.measure() if open_files else file.size for file in files]
         sizes = (torch.tensor(found).view(-1, 2) * scale_factor).long().clamp(min=1)
-        across, down = (sizes / torch.tensor(self._stated).view(-1, 2)).split(1, 1)
+        across, down = (sizes / torch.tensor(_sizes(cameras)).view(-1, 2)).split(1, 1)
         # Blender's focal lengths come as float64, which ns-render can't mix with the poses.
         cameras.fx, cameras.cx = (cameras.fx * across).float(), (cameras.cx * across).float()
         cameras.fy, cameras.cy = (cameras.fy * down).float(), (cameras.cy * down).float()
         cameras.width, cameras.height = sizes[:, :1].contiguous(), sizes[:, 1:].contiguous()
         cameras.metadata = dict(cameras.metadata or {})  # ns-export notes each camera's index there.
-        self._sizes = _sizes(cameras)
+        self._files = [
+            file._replace(size=size, masks=masks, mask_colour=self.mask_color)
+            for file, size in zip(files, _sizes(cameras), strict=True)
+        ]
 
     def file(self, index: int) -> PhotoFile:
-        masks, radius = self._dataparser_outputs.mask_filenames, self.cameras.metadata.get("fisheye_crop_radius")
-        paths = self.image_filenames[index], masks[index] if masks else None
-        return PhotoFile(
-            *paths, self._stated[index], self._sizes[index], self.masks, self.mask_color, radius and float(radius)
-        )
+        return self._files[index]
+
+    def first_mask(self) -> Path | None:
+        return next(filter(None, (file.mask or file.dynamic_mask for file in self._files)), None)
+
+    def points(self) -> list[SeenPoints] | None:
+        """One for each view, in the cameras' frame. The capture's points are read at the first call."""
+        return self.find_points(self._dataparser_outputs)
 
     def photo(self, index: int) -> Photo:
         return self.file(index).read()
 
     def views(self) -> list[View]:
-        poses = self.cameras.camera_to_worlds
-        return [View(self.file(index), poses[index].clone(), lens) for index, lens in enumerate(self.lenses())]
+        poses, points = self.cameras.camera_to_worlds, self.points()
+        return [
+            View(self.file(index), poses[index].clone(), lens, points[index] if points else None)
+            for index, lens in enumerate(self.lenses())
+        ]
 
     def photos(self) -> Iterator[Photo]:
-        return map(self.photo, range(len(self)))
+        """Decoded a few at a time, so that memory holds no more than those."""
+        with ThreadPoolExecutor(_DECODERS) as pool:
+            for start in range(0, len(self), _DECODERS):
+                yield from pool.map(self.photo, range(len(self))[start : start + _DECODERS])
 
     def get_numpy_image(self, image_idx: int) -> np.ndarray:
         return self.photo(image_idx).rgba
@@ -76,7 +93,10 @@ class CaptureDataset(InputDataset):
 
     def lenses(self) -> list[Lens]:
         """Cameras with the same intrinsics share one object."""
-        cameras = self.cameras
+        cameras, outputs = self.cameras, self._dataparser_outputs
+        own = [frame.camera for frame in outputs.frames] if isinstance(outputs, CaptureOutputs) else []
+        if own and not any(camera.model in OFF_CENTRE_MODELS for camera in own):
+            return shared_lenses(own, _sizes(cameras))
         columns = [cameras.fx, cameras.fy, cameras.cx, cameras.cy, cameras.width, cameras.height, cameras.camera_type]
         if cameras.distortion_params is not None:
             columns.append(cameras.distortion_params)
@@ -100,6 +120,14 @@ class Thumbnails:
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         rgb, alpha = (thumbnail(self._table, index).cpu() / 255).split([3, 1], 2)
         return {"image": self._background.lerp(rgb, alpha)}
+
+
+def _stock_files(outputs: DataparserOutputs) -> list[PhotoFile]:
+    masks, radius = outputs.mask_filenames, (outputs.cameras.metadata or {}).get("fisheye_crop_radius")
+    return [
+        PhotoFile(image, masks[index] if masks else None, size, size, lit_radius=radius and float(radius))
+        for index, (image, size) in enumerate(zip(outputs.image_filenames, _sizes(outputs.cameras), strict=True))
+    ]
 
 
 def _sizes(cameras: Cameras) -> list[Size]:

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
-
-from hardmine_nerf.captures.transforms import detect_layout
+from hardmine_nerf.captures.record import with_flags
 from hardmine_nerf.radiance.space import fit_space
 from hardmine_nerf.studio.datamanager import HardmineDataManagerConfig
+from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
 from hardmine_nerf.studio.errors import quiet_known_warnings
 from hardmine_nerf.studio.parsing import suited_parser
 
@@ -14,14 +13,14 @@ _FEW_VIEWS = 15
 
 
 def describe_capture(capture: Path) -> list[str]:
-    """Raises the `InputError` that training would."""
+    """Prints the choices and warnings that training would, and raises its `InputError`. Gives what more is known."""
     quiet_known_warnings()
-    parser = suited_parser(NerfstudioDataParserConfig(), capture)
-    manager = HardmineDataManagerConfig(data=capture, dataparser=parser).setup(test_mode="test")
+    parser = suited_parser(CaptureDataParserConfig(), capture.absolute())
+    manager = HardmineDataManagerConfig(data=parser.data, dataparser=parser).setup(test_mode="val")
     table, views, held_back = manager.pixel_table, len(manager.train_dataset), len(manager.eval_dataset)
     sizes = sorted({f"{width} x {height}" for width, height in table.lenses[:, 3:].tolist()})
     lines = [
-        f"Capture: {detect_layout(capture)}, {views} training and {held_back} eval views of {', '.join(sizes[:4])}"
+        f"The views are {', '.join(sizes[:4])}"
         f"{' and other sizes' if len(sizes) > 4 else ''}; {table.pixels.numel() / 1e6:.0f} MB in memory.",
         f"It will train as {'an unbounded scene' if fit_space(table).contracted else 'a bounded object'}.",
     ]
@@ -30,5 +29,5 @@ def describe_capture(capture: Path) -> list[str]:
     if views < _FEW_VIEWS:
         lines.append("That is few views: expect floaters when you look from elsewhere.")
     if held_back == 0:
-        lines.append("No view is held back, so ns-eval will have nothing to score.")
+        lines.append(f"ns-eval will have nothing to score. To hold views back, {with_flags('--eval-mode interval')}.")
     return lines

@@ -16,6 +16,7 @@ from hardmine_nerf.studio.errors import explained
 from hardmine_nerf.studio.parsing import suited_parser
 from hardmine_nerf.studio.pipeline import HardminePipelineConfig
 from hardmine_nerf.studio.progress import ProgressLine
+from hardmine_nerf.studio.resuming import resumed_parser
 from hardmine_nerf.studio.trainer import HardmineTrainer
 
 
@@ -82,9 +83,15 @@ class CarefulRunConfig(TrainerConfig):
         resumes_itself = self.__dict__.pop("_from_file", False)
         self.output_dir = self.output_dir.absolute()  # As is the capture, so that the other tools work from any folder.
         with explained():
+            if resumes_itself and checkpoints.saved_steps(own := self.get_checkpoint_dir()):
+                self.load_dir, self.load_step, self.load_checkpoint = own, None, None
+            self._find_checkpoint()
             if not resumes_itself:
+                if self.load_checkpoint is not None:
+                    manager, saved = self.pipeline.datamanager, checkpoints.load(self.load_checkpoint)
+                    manager.dataparser = resumed_parser(manager.dataparser, saved.get("dataparser"))
                 self.find_capture()
-            self._find_checkpoint(resumes_itself)
+            self._refuse_to_overwrite()
 
     def given_capture(self) -> Path | None:
         manager = self.pipeline.datamanager
@@ -97,16 +104,18 @@ class CarefulRunConfig(TrainerConfig):
         manager.data = Path(capture).absolute()
         manager.dataparser = suited_parser(manager.dataparser, manager.data)
 
-    def _find_checkpoint(self, resumes_itself: bool) -> None:
-        own = self.get_checkpoint_dir()
-        if resumes_itself and checkpoints.saved_steps(own):
-            self.load_dir, self.load_step, self.load_checkpoint = own, None, None
+    def _find_checkpoint(self) -> None:
+        if self.load_dir is not None and self.load_dir.is_file():  # The checkpoint itself.
+            self.load_dir, self.load_checkpoint = None, self.load_dir
         if self.load_dir is not None:
             if (self.load_dir / self.relative_model_dir).is_dir():  # The run's folder serves as well.
                 self.load_dir = self.load_dir / self.relative_model_dir
             self.load_checkpoint = checkpoints.path_of(
                 self.load_dir, checkpoints.find_step(self.load_dir, self.load_step)
             )
+
+    def _refuse_to_overwrite(self) -> None:
+        own = self.get_checkpoint_dir()
         if checkpoints.saved_steps(own) and (
             self.load_checkpoint is None or self.load_checkpoint.resolve().parent != own.resolve()
         ):

@@ -17,6 +17,7 @@ from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.dataset import Thumbnails
 from hardmine_nerf.studio.errors import explained, quiet_known_warnings, say
 from hardmine_nerf.studio.pipeline import HardminePipeline
+from hardmine_nerf.studio.resuming import parser_record
 
 if TYPE_CHECKING:
     from hardmine_nerf.studio.run_config import CarefulRunConfig, HardmineTrainerConfig
@@ -86,6 +87,7 @@ class CarefulTrainer(Trainer):
             return
         state = {
             "method": self.config.method_name,
+            "dataparser": parser_record(self.config.pipeline.datamanager.dataparser),
             "pipeline": self.pipeline.state_dict(),
             **self.training_state_dict(),
         }

@@ -12,6 +12,7 @@ from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserCo
 from nerfstudio.data.scene_box import SceneBox
 
 from hardmine_nerf.captures.views import MaskMeaning
+from hardmine_nerf.radiance.points import SeenPoints
 from hardmine_nerf.radiance.space import SceneSpace
 from hardmine_nerf.radiance.views import Photo
 from hardmine_nerf.settings import InputError
@@ -68,6 +69,17 @@ class CoordinatorDataManager(HardmineDataManager):
 
     config: CoordinatorDataManagerConfig
     train_dataparser_outputs: DataparserOutputs
+
+    @staticmethod
+    def opens_photos(config: CoordinatorDataManagerConfig) -> bool:
+        return config.opens_photos and config.knows_poses
+
+    def report(self) -> list[str]:
+        """A capture that only supplies eval images is not judged."""
+        return super().report() if self.config.knows_poses else []
+
+    def _points(self, outputs: DataparserOutputs) -> list[SeenPoints] | None:
+        return super()._points(outputs) if self.config.knows_poses else None
 
     def create_train_dataset(self) -> CaptureDataset:
         if not self.config.knows_poses:

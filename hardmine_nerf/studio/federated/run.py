@@ -15,6 +15,7 @@ from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataPars
 from nerfstudio.utils import writer
 
 from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
 from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.federated.datamanager import NoCaptureConfig
 from hardmine_nerf.studio.federated.lowrank import LowRankPipelineConfig
@@ -27,8 +28,10 @@ from hardmine_nerf.studio.federated.pipeline import (
 from hardmine_nerf.studio.run_config import TimedRunConfig, line_logging
 from hardmine_nerf.studio.trainer import ENDLESS, CarefulTrainer
 
+_AS_WRITTEN = {"orientation_method": "none", "center_method": "none", "auto_scale_poses": False}
 _FRAME_KEEPING = {
-    NerfstudioDataParserConfig: {"orientation_method": "none", "center_method": "none", "auto_scale_poses": False},
+    CaptureDataParserConfig: _AS_WRITTEN,
+    NerfstudioDataParserConfig: _AS_WRITTEN,
     InstantNGPDataParserConfig: {"scene_scale": 1.0},
     BlenderDataParserConfig: {},
 }
@@ -166,8 +169,17 @@ class FederationRunConfig(TimedRunConfig):
         super().find_capture()
         kind = type(manager.dataparser)
         if kind not in _FRAME_KEEPING:
-            raise InputError("With --pipeline.client-folders, --data needs a transforms.json in the clients' frame")
-        every_view = {} if kind is BlenderDataParserConfig else {"eval_mode": "all"}
+            raise InputError(
+                "With --pipeline.client-folders, this parser would move the poses out of the clients' frame. "
+                "Leave out its name and flags"
+            )
+        splits_stand = kind is BlenderDataParserConfig
+        if kind is CaptureDataParserConfig:
+            own = manager.dataparser
+            splits_stand = bool(
+                own.eval_mode or own.eval_interval or own.train_split_fraction or own.setup().capture.splits
+            )
+        every_view = {} if splits_stand else {"eval_mode": "all"}
         manager.dataparser = replace(manager.dataparser, **_FRAME_KEEPING[kind], **every_view)  # type: ignore[arg-type]
 
 
