@@ -20,6 +20,7 @@ from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataMa
 from hardmine_nerf.studio.errors import explained, quiet_known_warnings
 from hardmine_nerf.studio.ffmpeg import ensure_ffmpeg
 from hardmine_nerf.studio.opening_view import OpeningView
+from hardmine_nerf.studio.render_paths import prepare_render_path
 
 _EMPTY_BATCHES = 32
 
@@ -44,6 +45,7 @@ class CarefulPipeline(VanillaPipeline):
         if self.test_mode == "test":
             self._empty_batches = 0
             self.model.register_forward_hook(self._refuse_endless_export)
+            prepare_render_path(self.datamanager)
         elif self.test_mode == "inference" and len(self.datamanager.eval_dataset) == 0 and _renders_eval_split():
             raise self.datamanager.no_eval_images()
 
