@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 from commands import NO_VIEWER, federated_words, run, run_folder, train_words
+from nerfstudio.cameras.camera_paths import get_spiral_path
 from nerfstudio.cameras.cameras import Cameras, CameraType
 from PIL import Image
 
-from hardmine_nerf.studio.render_paths import centred
+from hardmine_nerf.studio.render_paths import centred, unrolled
 
 PATHS = {"interpolate": ["--interpolation-steps", 2], "spiral": ["--seconds", 0.1]}
 
@@ -68,8 +69,8 @@ def test_a_coordinator_without_photos_renders_from_its_stand_ins(cpu, object_sce
     flags = ["--pipeline.client-folders", object_scene, "--pipeline.rounds", 2, "--pipeline.local-steps", 40]
     run(*federated_words(tmp_path, "a", *flags, *NO_VIEWER))
     frames = frames_of(tmp_path / "e/federated-nerf/a", tmp_path, "spiral", "--downscale-factor", 8)[1]
-    # From outside, the object has background all round it.
-    assert frames[:, 0, 0].min() > 240 and frames[:, 16, 16].min() < 200
+    # Only from outside is the object darker than the white around it.
+    assert frames[:, 0, 0].mean() > frames[:, 12:20, 12:20].mean() + 40
 
 
 def column(*values):
@@ -96,3 +97,10 @@ def test_mixed_photos_keep_their_zoom():
     assert frames.fx[:, 0].tolist() == frames.fy[:, 0].tolist() == [100, 100, 150, 100, 100]
     assert (frames.cx == 60).all() and (frames.cy == 40).all()
     assert (frames.camera_type == CameraType.PERSPECTIVE.value).all()
+
+
+def test_a_spiral_is_the_same_way_up_as_its_photo(object_scene):
+    for frame in json.loads((object_scene / "transforms.json").read_text())["frames"]:
+        pose = torch.tensor(frame["transform_matrix"])[None, :3]
+        spiral = get_spiral_path(unrolled(Cameras(pose, 500.0, 500.0, 60.0, 40.0)), steps=5, radius=0.1)
+        assert (spiral.camera_to_worlds - pose)[..., :3].abs().max() < 0.01

@@ -4,6 +4,7 @@ Both read them off the DataManager, take a frame's size to be twice the first pr
 """
 
 import copy
+import dataclasses
 import re
 import sys
 from collections import Counter
@@ -32,7 +33,7 @@ def prepare_render_path(manager: VanillaDataManager) -> None:
     if views < needed:
         say(f"ns-render {command} uses the training cameras: this run has {'one' if views else 'no'} eval view.")
     manager.eval_dataset = manager.train_dataset if views < needed else _reframed(manager.eval_dataset)
-    manager.eval_dataloader = _CamerasOnly(manager.eval_dataset)
+    manager.eval_dataloader = _SpiralStart(manager.eval_dataset)
 
 
 def centred(cameras: Cameras) -> Cameras:
@@ -59,6 +60,15 @@ def _facing_the_middle(cameras: Cameras) -> torch.Tensor:
     return torch.cat([poses[..., :3] @ turns.to(poses), poses[..., 3:]], 2)
 
 
+def unrolled(camera: Cameras) -> Cameras:
+    """Cancels the roll of Nerfstudio's spiral, which takes the backward axis, in the world, for a local up."""
+    pose = camera.camera_to_worlds.clone()
+    angle = torch.atan2(pose[0, 0, 2], pose[0, 1, 2])
+    right, up = camera.camera_to_worlds[0, :, :2].T
+    pose[0, :, 0], pose[0, :, 1] = angle.cos() * right + angle.sin() * up, angle.cos() * up - angle.sin() * right
+    return dataclasses.replace(camera, camera_to_worlds=pose)
+
+
 def _reframed(dataset: InputDataset) -> InputDataset:
     reframed = copy.copy(dataset)
     reframed.cameras = centred(dataset.cameras)
@@ -67,11 +77,11 @@ def _reframed(dataset: InputDataset) -> InputDataset:
     return reframed
 
 
-class _CamerasOnly:
+class _SpiralStart:
     """Stands in for the eval loader, which would open a photo, and miss poses that a federated checkpoint brings."""
 
     def __init__(self, dataset: InputDataset) -> None:
         self._dataset = dataset
 
     def get_camera(self, image_idx: int = 0) -> tuple[Cameras, dict[str, Any]]:
-        return self._dataset.cameras[image_idx : image_idx + 1], {}
+        return unrolled(self._dataset.cameras[image_idx : image_idx + 1]), {}
