@@ -65,22 +65,28 @@ def psnr_of(folder, record):
     # It has no eval views, but its frame is the clients' own, in which a photo's pose is known.
     flags = ["--output-format", "images", "--image-format", "png", "--output-path", "shot"]
     run("ns-render", "camera-path", *config, "--camera-path-filename", "captures/path.json", *flags, cwd=folder)
-    shot, photo = (np.asarray(Image.open(folder / name)) / 255 for name in ("shot/00000.png", "captures/path.png"))
-    return float(-10 * np.log10(np.square(shot[..., :3] - photo).mean()))
+    return _psnr([folder / "shot/00000.png"], [folder / "captures/path.png"])
 
 
-def splits_of(folder, record):
-    """Each split's file names, with the size at which they are used."""
+def _psnr(*lists):
+    renders, photos = (np.stack([np.asarray(Image.open(path))[..., :3] for path in paths]) / 255 for paths in lists)
+    return float(-10 * np.log10(np.square(renders - photos).mean()))
+
+
+def views_of(folder, record):
+    """Each split's file names, with the size at which they are used; and the first split's PSNR."""
     if "--data" not in record["words"]:
-        return {}
+        return {}, psnr_of(folder, record)
     splits = ["test"] if "--pipeline.client-folders" in record["words"] else ["train", "test"]
     with tempfile.TemporaryDirectory() as output:
-        flags = ["--split", "+".join(splits), "--rendered-output-names", "gt-rgb", "--output-path", output]
+        flags = ["--split", "+".join(splits), "--rendered-output-names", "rgb", "gt-rgb", "--output-path", output]
         run("ns-render", "dataset", "--load-config", f"{record['place']}/config.yml", *flags, cwd=folder)
-        return {
-            split: {path.stem: list(Image.open(path).size) for path in sorted(Path(output, split).rglob("*.*"))}
-            for split in splits
-        }
+
+        def files(split, kind):
+            return sorted(Path(output, split, kind).rglob("*.*"))
+
+        sizes = {split: {path.stem: list(Image.open(path).size) for path in files(split, "rgb")} for split in splits}
+        return sizes, _psnr(files(splits[0], "rgb"), files(splits[0], "gt-rgb"))
 
 
 def _stop_early(words, folder, place, federated):
@@ -120,7 +126,7 @@ def _store(folder, name, variant):
     make_relative(folder / record["place"], folder)
     taken, box = state_of(folder, record)
     assert (taken == length) == variant.finished, f"{name} took {taken} of {length}"
-    record.update(taken=taken, box=box, psnr=psnr_of(folder, record), splits=splits_of(folder, record))
+    record.update(taken=taken, box=box, psnr=psnr_of(folder, record), splits=views_of(folder, record)[0])
     return {**record, "final_psnr": _final_psnr(folder, record)}
 
 

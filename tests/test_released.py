@@ -47,34 +47,29 @@ def test_a_stored_run_scores_the_same_and_resumes(cpu, release, method):
     assert psnr_of(folder, method) > own["psnr"] - 1
 
 
-@pytest.mark.parametrize("name", variants.VARIANTS)
-def test_a_stored_variant_opens_with_its_own_splits_and_score(record, tmp_path):
-    assert variants.splits_of(tmp_path, record) == record["splits"]
+@pytest.mark.parametrize(
+    ("name", "flag"),
+    [(name, "--load-dir") for name in variants.VARIANTS] + [(name, "--load-config") for name in UNFINISHED],
+)
+def test_a_stored_variant_keeps_its_splits_score_and_box_and_resumes(record, flag, tmp_path):
+    splits, fit = variants.views_of(tmp_path, record)
+    assert splits == record["splits"]
     assert variants.psnr_of(tmp_path, record) == pytest.approx(record["psnr"], abs=0.05)
 
-
-def check_resumed(said, folder, record, length):
+    length = max(record["length"], record["taken"] + 1)
+    if flag == "--load-dir":
+        said = run(*variants.train(record, length, flag, record["place"]), cwd=tmp_path)
+    else:
+        said = run("ns-train", record["words"][0], flag, f"{record['place']}/config.yml", cwd=tmp_path)
     assert "Resuming from" in said
-    if record["taken"] < record["length"]:  # A finished run's clients have discarded theirs.
-        assert "found no state of its own" not in said
-    taken, box = variants.state_of(folder, record)
+    taken, box = variants.state_of(tmp_path, record)
     assert taken == length and box == pytest.approx(record["box"])
-    # Resuming rewrites config.yml, which must go on naming the same frame and views.
-    assert variants.splits_of(folder, record) == record["splits"]
-    assert variants.psnr_of(folder, record) > record["final_psnr"] - 1
-
-
-@pytest.mark.parametrize("name", variants.VARIANTS)
-def test_a_stored_variant_resumes_by_its_first_command(record, name, tmp_path):
-    length = record["length"] + (0 if name in UNFINISHED else 1)
-    said = run(*variants.train(record, length, "--load-dir", record["place"]), cwd=tmp_path)
-    check_resumed(said, tmp_path, record, length)
-
-
-@pytest.mark.parametrize("name", UNFINISHED)
-def test_an_unfinished_run_resumes_by_its_config(record, tmp_path):
-    said = run("ns-train", record["words"][0], "--load-config", f"{record['place']}/config.yml", cwd=tmp_path)
-    check_resumed(said, tmp_path, record, record["length"])
+    # Resuming rewrites config.yml. Another frame in it shows in the training views: the eval ones are too blurred.
+    splits, resumed_fit = variants.views_of(tmp_path, record)
+    assert splits == record["splits"] and resumed_fit > fit - 0.5
+    if record["taken"] < record["length"]:
+        assert "found no state of its own" not in said  # A finished run's clients have discarded theirs.
+        assert variants.psnr_of(tmp_path, record) > record["final_psnr"] - 1
 
 
 def test_a_stored_material_gives_the_same_values(release):
