@@ -52,3 +52,11 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real scenes are not beside the checkout, in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def flat(capture):
+    """The same, with its photos as images/00.png to images/21.png."""
+    from layouts import flatten
+
+    return flatten(capture)

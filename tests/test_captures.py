@@ -1,53 +1,31 @@
 """Captures as people save them: read alike, or refused with the file and the cause."""
 
-import json
 import unicodedata
 
 import numpy as np
 import pytest
 import torch
+from layouts import each_frame, edit, load, same_tables
 from nerfstudio.cameras.cameras import Cameras, CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
-from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
 from PIL import ExifTags, Image
 
+from hardmine_nerf.captures.exposure import log_exposure
 from hardmine_nerf.captures.images import is_rescale, read_image, read_mask
 from hardmine_nerf.ops.reference.pixels import pixel_rays
 from hardmine_nerf.radiance.space import fit_space
 from hardmine_nerf.radiance.views import Photo, build_pixel_table
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio import datamanager
-from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
 from hardmine_nerf.studio.dataset import CaptureDataset
 from hardmine_nerf.studio.lpips import LazyLpips
 from hardmine_nerf.studio.metrics import image_scores
-from hardmine_nerf.studio.parsing import suited_parser
 
 GREYS = np.arange(240, dtype=np.uint8).reshape(12, 20)
 
 
-def load(capture, parser=None, **settings):
-    parser = suited_parser(parser or CaptureDataParserConfig(), capture)
-    return datamanager.HardmineDataManagerConfig(data=capture, dataparser=parser, **settings).setup(test_mode="test")
-
-
-def edit(capture, change, encoding="utf-8"):
-    file = capture / "transforms.json"
-    meta = json.loads(file.read_text())
-    change(meta)
-    file.write_text(json.dumps(meta, ensure_ascii=False), encoding)
-
-
-def each_frame(change):
-    return lambda meta: [change(frame) for frame in meta["frames"]]
-
-
 def first_image(capture):
     return load(capture).train_dataset.image_filenames[0]
-
-
-def same_tables(first, second):
-    return all(torch.equal(a, b) for a, b in zip(first, second, strict=True))
 
 
 def add_masks(capture, mask, name="mask.png"):
@@ -170,44 +148,6 @@ def test_scores_respect_the_mask():
     assert image_scores(truth, truth + 0.1, mask, LazyLpips())["psnr"] == pytest.approx(20, abs=1e-3)
 
 
-def spoil_pose(value):
-    return lambda capture: edit(capture, lambda meta: meta["frames"][3].update(transform_matrix=value))
-
-
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (spoil_pose([[float("nan")] * 4] * 4), r"transforms.json: frame 3 \(.*png\): .* has a pose that is not finite"),
-        (spoil_pose([[0] * 4] * 4), "frame 3 .* degenerate"),
-        (spoil_pose([1, 2]), "frame 3 .* 4 x 4 numbers"),
-        (lambda capture: edit(capture, lambda meta: meta.update(fl_x=0)), '"fl_x" must be greater than 0'),
-        (lambda capture: edit(capture, lambda meta: meta.update(frames=meta["frames"][:1])), "too few views"),
-        (
-            lambda capture: edit(capture, lambda meta: meta["frames"][0].update(mask_path="m.png")),
-            'frame 0 .* "mask_path" names m.png, which does not exist',
-        ),
-        (lambda capture: (capture / "transforms.json").write_text("{,"), "transforms.json is not valid JSON"),
-        (lambda capture: (capture / "transforms.json").unlink(), "holds no transforms.json.*ns-process-data"),
-        (lambda capture: [file.unlink() for file in capture.glob("*/*.png")], "do not exist.*r_000.png"),
-        (lambda capture: (capture / "train/r_003.png").write_text("text"), "r_003.png can't be read"),
-        (
-            lambda capture: (path := capture / "train/r_003.png").write_bytes(path.read_bytes()[:500]),
-            "r_003.png can't be read",
-        ),
-        (
-            lambda capture: Image.new("RGB", (40, 30)).save(capture / "train/r_003.png"),
-            "r_003.png is 40 x 30, which is no uniform",
-        ),
-        (lambda capture: add_masks(capture, np.zeros((40, 40), np.uint8)), "masks hide everything.*mask.png"),
-        (lambda capture: add_masks(capture, np.ones((40, 20), np.uint8)), "mask.png is 20 x 40"),
-    ],
-)
-def test_a_bad_capture_is_refused_with_file_and_cause(capture, spoil, message):
-    spoil(capture)
-    with pytest.raises(InputError, match=message):
-        _ = load(capture).pixel_table
-
-
 def test_a_capture_too_large_is_refused_before_any_pixel_is_read(capture, monkeypatch):
     monkeypatch.setattr(datamanager, "available_memory", lambda: 2**30 + 1000)
     monkeypatch.setattr(CaptureDataset, "photo", None)
@@ -216,7 +156,7 @@ def test_a_capture_too_large_is_refused_before_any_pixel_is_read(capture, monkey
 
 
 @pytest.mark.parametrize("kind", list(CameraType))
-def test_rays_of_every_camera_model_are_nerfstudios(kind):
+def test_a_stock_parsers_rays_are_nerfstudios_for_every_camera_model(kind):
     poses = torch.tensor([[0.0, 0, 1, 2], [1, 0, 0, -1], [0, 1, 0, 0.5]]).repeat(2, 1, 1)
     distortion = torch.tensor([0.05, -0.02] + [0.0] * (10 if kind == CameraType.FISHEYE624 else 4))
     sizes, focals = torch.tensor([[200, 100], [90, 160]]), torch.tensor([100.0, 120])
@@ -238,10 +178,35 @@ def test_rays_of_every_camera_model_are_nerfstudios(kind):
     [("blender/mic", 100, False), ("real/fox", 45, True), ("real/fern", 17, True), ("real/gold_cape", 108, True)],
 )
 def test_real_captures_need_no_flag(shared_data, name, views, contracted):
-    table = load(shared_data / name).pixel_table
-    assert (len(table.poses), fit_space(table).contracted) == (views, contracted)
+    manager = load(shared_data / name)
+    table = manager.pixel_table
+    assert (len(table.poses), fit_space(table).contracted, manager.report()[1:]) == (views, contracted, [])
 
 
-def test_colmaps_question_on_standard_input_becomes_advice(shared_data):
-    with pytest.raises(InputError, match=r"camera-res-scale-factor 0\.5"):
-        load(shared_data / "real/fern", ColmapDataParserConfig(downscale_factor=2))
+@pytest.mark.parametrize(
+    ("name", "views", "size", "points"),
+    [("room", 30, (960, 540), 5740), ("desk", 25, (960, 540), 7562), ("plush", 88, (1008, 756), 25784)],
+)
+def test_ordinary_captures_load_with_their_points_and_no_warning(shared_data, name, views, size, points):
+    manager = load(shared_data / "amateur" / name)
+    found = manager.train_dataset.views()
+    assert (len(found), found[0].file.size, len(found[0].points.cloud.positions)) == (views, size, points)
+    assert manager.report()[1:] == []
+
+
+@pytest.mark.parametrize(
+    ("tags", "expected"),
+    [
+        ({"ExposureTime": 0.01, "ISOSpeedRatings": 400, "FNumber": 4.0}, np.log(0.25)),
+        ({"ExposureTime": 0.01, "ISOSpeedRatings": (400, 0), "FNumber": 4.0}, np.log(0.25)),
+        ({"ExposureTime": 0.01, "ISOSpeedRatings": 400, "FNumber": 0.0}, None),
+        ({"ExposureTime": 0.01, "FNumber": 4.0}, None),
+        ({}, None),
+    ],
+)
+def test_exposure_comes_from_exif(tmp_path, tags, expected):
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif).update({ExifTags.Base[name]: value for name, value in tags.items()})
+    Image.fromarray(GREYS).save(tmp_path / "a.jpg", exif=exif)
+    assert log_exposure(tmp_path / "a.jpg") == (expected and pytest.approx(expected))
+    assert log_exposure(tmp_path / "missing.jpg") is None

@@ -1,30 +1,66 @@
 """Measures how a capture's cameras stand to its scene: whether they see their points, and from how far apart."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from hardmine_nerf.captures.cameras import OFF_CENTRE_MODELS, Camera
+from hardmine_nerf.captures.images import read_image
 from hardmine_nerf.captures.poses import strays
 from hardmine_nerf.captures.record import Frame, SparsePoints, poses_of
 
-_SAMPLED_POINTS = 2000
+Rows = TypeVar("Rows", np.ndarray, list[Frame])
+
+_SAMPLED_POINTS, _SAMPLED_VIEWS = 30_000, 8
+_THUMBNAIL = 160
+_LEAST_COLOURS = 50
+_LEAST_LIKENESS = 0.2
+"""Real captures have 0.4 to 0.8, and mostly under 0.2 with their points turned or moved."""
 _LEAST_EVIDENCE = 5
 """A frame with fewer points is not judged."""
 _MOST_MISS = 0.01
 """The median angle between keypoints and their points, as a share of the field of view. COLMAP leaves a tenth of it."""
 
 
-def disagreeing_frames(frames: list[Frame], points: SparsePoints) -> list[Frame]:
+def disagreeing_frames(frames: list[Frame], points: SparsePoints, opens_photos: bool) -> list[Frame]:
     """Those whose pose can't be the one that the points were triangulated with."""
     frames = [frame for frame in frames if frame.camera.model not in OFF_CENTRE_MODELS]
-    cones = {camera: _cone(camera) for camera in {frame.camera for frame in frames}}
     if points.seen is not None:
-        return [frame for frame in frames if _misses_its_tracks(frame, points, *cones[frame.camera])]
-    cloud = _sample(points.positions, _SAMPLED_POINTS)
-    if len(cloud) < 20 * _LEAST_EVIDENCE:
+        return [frame for frame in frames if _misses_its_tracks(frame, points)]
+    # Without tracks, one view may well face a wall that has no points, or points behind a wall. Most views may not.
+    positions, tried = _sample(points.positions, _SAMPLED_POINTS), _sample(frames, _SAMPLED_VIEWS)
+    if len(positions) < _LEAST_COLOURS or not tried:
         return []
-    # Without tracks, a single view may well face a wall that has no points. Most views may not.
-    blind = [frame for frame in frames if _in_view(frame, cloud, *cones[frame.camera]).mean() < 0.002]
-    return blind if 2 * len(blind) > len(frames) else []
+    # As each point is in two photos or more, a photo has 2 / views of them on average.
+    if np.median([_in_view(frame, positions).mean() for frame in tried]) < min(0.2 / len(frames), 0.002):
+        return frames
+    if points.colours is None or not opens_photos:
+        return []
+    colours = _sample(points.colours, _SAMPLED_POINTS)
+    likeness = [each for frame in tried if (each := colour_likeness(frame, positions, colours)) is not None]
+    return frames if len(likeness) >= 3 and np.quantile(likeness, 0.75) < _LEAST_LIKENESS else []
+
+
+def colour_likeness(frame: Frame, positions: np.ndarray, colours: np.ndarray) -> float | None:
+    """The correlation of the nearest points' colours with the photo's where they fall. None if it would say nothing."""
+    camera = frame.camera
+    if camera.model != "OPENCV" or not frame.images:
+        return None
+    size = tuple(max(side * _THUMBNAIL // max(camera.size), 1) for side in camera.size)
+    local = (positions - frame.pose[:, 3]) @ frame.pose[:, :3]
+    (shown,) = (_in_view(frame, positions) & (local[:, 2] < 1e-3 * -np.abs(local).max(1))).nonzero()
+    shown = shown[np.argsort(-local[shown, 2])]
+    cells = np.floor(camera.pixels(local[shown]) * np.divide(size, camera.size))
+    inside = ((cells >= 0) & (cells < size)).all(1)
+    shown, (x, y) = shown[inside], cells[inside].astype(int).T
+    nearest = np.unique(y // 2 * size[0] + x // 2, return_index=True)[1]
+    if len(nearest) < _LEAST_COLOURS:
+        return None
+    photo = read_image(frame.images[max(frame.images)], camera.size, (size[0], size[1]), draft=True)
+    pair = [each - each.mean(0) for each in (photo[y[nearest], x[nearest], :3], colours[shown[nearest]])]
+    if pair[1].std() < 5:
+        return None
+    return float((pair[0] * pair[1]).mean() / (max(pair[0].std(), 1) * pair[1].std()))
 
 
 def parallax_degrees(frames: list[Frame], points: SparsePoints | None) -> float | None:
@@ -49,7 +85,7 @@ def parallax_degrees(frames: list[Frame], points: SparsePoints | None) -> float 
     return float(np.degrees(2 * np.arctan2(reach, distance)))
 
 
-def _sample(rows: np.ndarray, most: int) -> np.ndarray:
+def _sample(rows: Rows, most: int) -> Rows:
     return rows[:: len(rows) // most + 1]
 
 
@@ -68,15 +104,16 @@ def _bearings(frame: Frame, positions: np.ndarray) -> np.ndarray:
     return _unit((positions - frame.pose[:, 3]) @ frame.pose[:, :3])
 
 
-def _in_view(frame: Frame, positions: np.ndarray, axis: np.ndarray, half_angle: float) -> np.ndarray:
+def _in_view(frame: Frame, positions: np.ndarray) -> np.ndarray:
+    axis, half_angle = _cone(frame.camera)
     return _bearings(frame, positions) @ axis >= np.cos(half_angle)
 
 
-def _misses_its_tracks(frame: Frame, points: SparsePoints, axis: np.ndarray, half_angle: float) -> bool:
+def _misses_its_tracks(frame: Frame, points: SparsePoints) -> bool:
     sightings = (points.sightings or {}).get(frame.name)
     if sightings and len(sightings.indices) >= _LEAST_EVIDENCE:
         camera = frame.camera
         misses = _unit(camera.directions(sightings.pixels)) - _bearings(frame, points.positions[sightings.indices])
-        return np.median(np.linalg.norm(misses, axis=1)) > max(_MOST_MISS * 2 * half_angle, 2 / camera.fx)
+        return np.median(np.linalg.norm(misses, axis=1)) > max(_MOST_MISS * 2 * _cone(camera)[1], 2 / camera.fx)
     seen = _sample((points.seen or {}).get(frame.name, np.zeros(0, int)), _SAMPLED_POINTS)
-    return len(seen) >= _LEAST_EVIDENCE and _in_view(frame, points.positions[seen], axis, half_angle).mean() < 0.5
+    return len(seen) >= _LEAST_EVIDENCE and _in_view(frame, points.positions[seen]).mean() < 0.5

@@ -77,6 +77,12 @@ class Camera(NamedTuple):
         rays[lost] = np.stack([x[lost], y[lost], np.full(lost.sum(), 1e-3)], 1)
         return rays * (1, -1, -1)
 
+    def pixels(self, directions: Float[np.ndarray, "rays 3"]) -> Float[np.ndarray, "rays 2"]:
+        """The inverse of `directions`, for `OPENCV` and directions in view."""
+        u, v = directions[:, 0] / -directions[:, 2], directions[:, 1] / directions[:, 2]
+        x, y, *_ = _distorted(u, v, self.terms)
+        return np.stack([x * self.fx + self.cx, y * self.fy + self.cy], 1)
+
     def lens(self, size: Size) -> Lens:
         """For the photo resized to `size`."""
         lattice = lattice_pixels(*size)

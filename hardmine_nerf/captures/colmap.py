@@ -64,8 +64,9 @@ def _frames(folder: Path, model: Any, names: dict[int, str]) -> list[Frame]:
             label = f"{folder / f'cameras{ending}'}: camera {image.camera_id}"
             cameras[image.camera_id] = _camera(label, model.cameras[image.camera_id])
         world_to_camera = image.cam_from_world()
-        with np.errstate(all="ignore"):
-            quaternion = world_to_camera.rotation.quat
+        quaternion = world_to_camera.rotation.quat
+        pose = np.zeros((3, 4))
+        if 1e-6 < np.abs(quaternion).max() < 1e6:
             world_to_camera.rotation.quat = quaternion / np.linalg.norm(quaternion)
             pose = world_to_camera.inverse().matrix() * (1, -1, -1, 1)
         frames.append(Frame(names[key], rigid_pose(where, pose), cameras[image.camera_id], {}))
@@ -86,11 +87,11 @@ def _camera(where: str, camera: Any) -> Camera:
 def _photo_folders(root: Path, model: Path) -> list[Path]:
     """Gaussian splatting's convert.py keeps the model of `input` in `distorted`, and undistorts into `images`."""
     names = ("input", "images") if "distorted" in model.parts[-3:] else ("images", "input")
-    homes = [root, *(Path(os.path.abspath(model)).parents[:2])]
-    if "dense" in model.parts[-3:]:
-        homes.insert(0, model.parent)
+    above = Path(os.path.abspath(model)).parents[:2]
+    homes = [model.parent, root] if "dense" in model.parts[-3:] else [root]
     others = sorted(each for each in root.iterdir() if each.is_dir() and not _is_derived(each.name))
-    return [*(home / name for home in homes for name in names), root, *others]
+    # The last are for a --data that names the model's own folder.
+    return [*(home / name for home in homes for name in names), root, *others, *(each / "images" for each in above)]
 
 
 def _is_derived(folder: str) -> bool:

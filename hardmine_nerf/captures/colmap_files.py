@@ -3,6 +3,8 @@
 pycolmap trusts the counts in a binary file: past its end, it makes up numbers, or fills the memory.
 """
 
+import os
+import re
 import struct
 import tempfile
 from collections.abc import Callable, Iterator
@@ -70,10 +72,10 @@ def read_model(folder: Path) -> tuple[Any, dict[int, str]]:
                     (stage / file.name).write_bytes(file.read_bytes())
                 (stage / "points3D.bin").write_bytes(bytes(8))
             else:
-                (stage / cameras.name).write_text("".join(_text_cameras(cameras)))
-                records = list(_text_images(images))
-                check_frame_count(images, len(records))
-                (stage / images.name).write_text("".join(records))
+                for file, records in ((cameras, list(_text_cameras(cameras))), (images, list(_text_images(images)))):
+                    check_text_end(file, len(records))
+                    check_frame_count(file, len(records))
+                    (stage / file.name).write_text("".join(records))
                 (stage / "points3D.txt").touch()
         except OSError as error:
             raise InputError(f"{error.filename or folder} can't be read: {error.strerror}") from error
@@ -92,6 +94,14 @@ def text_rows(file: Path) -> Iterator[tuple[int, str]]:
     """Numbered lines, without comments and blank ones."""
     with file.open(encoding="utf-8-sig", errors="surrogateescape") as lines:
         yield from ((number, line) for number, line in enumerate(map(str.strip, lines), 1) if line and line[0] != "#")
+
+
+def check_text_end(file: Path, records: int) -> None:
+    """A file with fewer records than its header counts was edited, unless it also stops within a line."""
+    with file.open("rb") as stream:
+        stated = re.search(rb"# Number of \w+: (\d{1,18})", stream.read(1024))
+        if stated and records < int(stated[1]) and stream.seek(-1, os.SEEK_END) and stream.read() != b"\n":
+            raise InputError(f"{file} is truncated: it stops in record {records} of {int(stated[1])}")
 
 
 def _check_size(file: Path) -> None:

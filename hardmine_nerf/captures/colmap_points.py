@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hardmine_nerf.captures.colmap_files import model_ending, text_rows
+from hardmine_nerf.captures.colmap_files import check_text_end, model_ending, text_rows
 from hardmine_nerf.captures.ply import check_point_file, read_ply, unreadable_points
 from hardmine_nerf.captures.poses import MAX_COORDINATE
-from hardmine_nerf.captures.record import Sightings, SparsePoints
+from hardmine_nerf.captures.record import Sightings, SparsePoints, with_flags
+from hardmine_nerf.settings import InputError
 
 _POINT = np.dtype([("id", "<i8"), ("xyz", "<f8", 3), ("rgb", "u1", 3), ("error", "<f8"), ("length", "<i8")])
 
@@ -24,18 +25,21 @@ def read_colmap_points(folder: Path, names: dict[int, str], keypoints: Keypoints
     """`names` has the frame of each of the model's images."""
     files = (folder / f"points3D{ending}" for ending in (model_ending(folder), ".bin", ".txt", ".ply"))
     file = next((each for each in files if each.is_file()), None)
-    if file is None or file.suffix == ".ply":
-        return file and read_ply(file)
-    check_point_file(file)
+    if file is None:
+        return None
     try:
+        if file.suffix == ".ply":
+            return read_ply(file)
+        check_point_file(file)
         points, image_ids = _binary(file) if file.suffix == ".bin" else _text(file)
-    except OSError as error:
-        raise unreadable_points(file, error.strerror) from error
+    except (InputError, OSError) as error:
+        remedy = f"Copy or export the model again. To train without points, {with_flags('--load-3D-points False')}"
+        raise InputError(f"{error}. {remedy}") from error
     finite = (np.abs(points["xyz"]) < MAX_COORDINATE).all(1)
     points, image_ids = points[finite], image_ids[finite.repeat(points["length"])]
     if len(points) == 0:
         return None
-    cloud = SparsePoints(file, points["xyz"].copy(), _errors(points["error"]))
+    cloud = SparsePoints(file, points["xyz"].copy(), _errors(points["error"]), colours=points["rgb"].copy())
     if len(image_ids) == 0:
         return cloud
     order = np.argsort(image_ids, kind="stable")
@@ -83,11 +87,13 @@ def _text(file: Path) -> tuple[np.ndarray, np.ndarray]:
         words = line.split()
         try:
             track = list(map(int, words[8::2]))
-            rows.append((int(words[0]), tuple(map(float, words[1:4])), 0, float(words[7]), len(track)))
+            position, colour = tuple(map(float, words[1:4])), tuple(int(float(each)) & 255 for each in words[4:7])
+            rows.append((int(words[0]), position, colour, float(words[7]), len(track)))
             image_ids += track
             whole = len(words) % 2 == 0 and max(map(abs, [rows[-1][0], *track])) < 2**62
-        except (ValueError, IndexError):
+        except (ValueError, IndexError, OverflowError):
             whole = False
         if not whole:
             raise unreadable_points(file, f"line {number} is truncated or damaged")
+    check_text_end(file, len(rows))
     return np.array(rows, _POINT), np.array(image_ids, np.int64)

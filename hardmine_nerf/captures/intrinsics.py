@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hardmine_nerf.captures.cameras import SPECIAL_CASES, TERMS, Camera, make_camera
-from hardmine_nerf.captures.images import Size
+from hardmine_nerf.captures.images import Size, is_rescale
 from hardmine_nerf.captures.schema import Intrinsics
 from hardmine_nerf.settings import InputError
 
@@ -26,19 +26,21 @@ def frame_camera(
     where: str, top: dict[str, Any], own: dict[str, Any], photo_size: Callable[[], Size]
 ) -> tuple[Camera, set[str]]:
     """Also gives the keys that were stated, would change the rays, and are not used."""
+    size = _size({**top, **own}, photo_size)
+    top = _rescaled(top, size)
     keys = {**top, **own}
-    size = _size(keys, photo_size)
     model = _model(own) or _model(top) or "OPENCV"
     terms, unused = _terms(where, model, top, own)
     if model == "OPENCV" and (terms.get("k5") or terms.get("k6")):
         model = "FULL_OPENCV"
     unused |= {name for name, value in terms.items() if value and name not in TERMS[model]}
 
-    fx = _focal(own, "x", size[0], model) or _focal(top, "x", size[0], model)
+    own_fx = _focal(where, own, "x", size[0], model)
+    fx = own_fx or _focal(where, top, "x", size[0], model)
     # A frame that zooms leaves the top's vertical field of view behind.
-    top_y = top if "fl_y" in top or not _focal(own, "x", size[0], model) else {}
-    source = own if _focal(own, "y", size[1], model) else top_y
-    fy = _focal(source, "y", size[1], model)
+    from_top = not own.keys() & {"fl_y", "y_fov", "camera_angle_y"} and ("fl_y" in top or not own_fx)
+    source = top if from_top else own
+    fy = _focal(where, source, "y", size[1], model)
     if model == "EQUIRECTANGULAR":
         fx, fy = fx or size[0] / 2, fy or size[1]
     elif fx and fy and "fl_y" not in source and max(fx / fy, fy / fx) > _MOST_PIXEL_ASPECT:
@@ -68,6 +70,16 @@ def _size(keys: dict[str, Any], photo_size: Callable[[], Size]) -> Size:
     return round(width * scale), round(height * scale)
 
 
+def _rescaled(top: dict[str, Any], size: Size) -> dict[str, Any]:
+    """The top's pixels are of its own size, of which a frame may state a rescale."""
+    stated = round(top.get("w", size[0])), round(top.get("h", size[1]))
+    if stated == size or min(*stated, *size) < 1 or not ({"w", "h"} <= top.keys() and is_rescale(size, stated)):
+        return top
+    across, down = size[0] / stated[0], size[1] / stated[1]
+    scales = {"fl_x": across, "cx": across, "fisheye_crop_radius": across, "fl_y": down, "cy": down}
+    return {key: value * scales[key] if key in scales else value for key, value in top.items()}
+
+
 def _model(keys: dict[str, Any]) -> str | None:
     named = keys.get("camera_model")
     named = SPECIAL_CASES.get(named or "", named)
@@ -82,7 +94,9 @@ def _terms(where: str, model: str, *levels: dict[str, Any]) -> tuple[dict[str, f
     terms, overruled = {}, set()
     for keys in levels:
         named, listed = {name: keys[name] for name in _ALL_TERMS & keys.keys()}, keys.get("distortion_params") or []
-        if len(listed) != len(TERMS[model]) and any(listed):
+        if any(listed) and not TERMS[model]:
+            overruled.add("distortion_params")
+        elif any(listed) and len(listed) != len(TERMS[model]):
             names = ", ".join(TERMS[model])
             raise InputError(f'{where}: "distortion_params" of {model} must be [{names}], not {listed}')
         by_place = dict(zip(TERMS[model], listed, strict=False))
@@ -91,10 +105,13 @@ def _terms(where: str, model: str, *levels: dict[str, Any]) -> tuple[dict[str, f
     return terms, overruled
 
 
-def _focal(keys: dict[str, Any], axis: str, side: int, model: str) -> float | None:
-    if f"fl_{axis}" in keys:
-        return keys[f"fl_{axis}"]
-    angle = math.radians(keys[f"{axis}_fov"]) if f"{axis}_fov" in keys else keys.get(f"camera_angle_{axis}")
-    if angle is None or model == "EQUIRECTANGULAR":
-        return None
-    return side / 2 / math.tan(max(angle, 1e-12) / 2)
+def _focal(where: str, keys: dict[str, Any], axis: str, side: int, model: str) -> float | None:
+    if f"fl_{axis}" in keys or model == "EQUIRECTANGULAR":
+        return keys.get(f"fl_{axis}")
+    for key, half_turn, unit in ((f"{axis}_fov", 180, "degrees"), (f"camera_angle_{axis}", math.pi, "radians")):
+        if key in keys:
+            if not 1e-4 <= keys[key] / half_turn <= 0.98:
+                allowed = f"from {1e-4 * half_turn:.2g} to {0.98 * half_turn:.3g} {unit}"
+                raise InputError(f'{where}: "{key}" must be {allowed}, not {keys[key]:g}')
+            return side / 2 / math.tan(keys[key] / half_turn * math.pi / 2)
+    return None

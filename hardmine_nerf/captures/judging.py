@@ -46,7 +46,8 @@ def check_trainable(capture: Capture, train: list[Frame]) -> None:
 
 
 def judge(capture: Capture, splits: dict[str, list[Frame]], points: SparsePoints | None) -> list[str]:
-    used = list({id(frame): frame for frames in splits.values() for frame in frames}.values())
+    """`points` are those that `vetted_points` gave."""
+    used = frames_in(splits)
     return [
         *capture.warnings,
         *missing_photos(capture),
@@ -55,9 +56,28 @@ def judge(capture: Capture, splits: dict[str, list[Frame]], points: SparsePoints
         *_stray_cameras(used),
         *_duplicates(splits["train"]),
         *_folded_lenses(capture, used),
-        *_disagreement(capture, used, points),
         *_little_parallax(capture, splits["train"], points),
     ]
+
+
+def frames_in(splits: dict[str, list[Frame]]) -> list[Frame]:
+    return list({id(frame): frame for frames in splits.values() for frame in frames}.values())
+
+
+def vetted_points(capture: Capture, frames: list[Frame], opens_photos: bool = True) -> SparsePoints | None:
+    """The capture's points, unless most poses disagree with them. What is wrong joins its warnings."""
+    points = capture.points
+    if points is None or not (off := disagreeing_frames(frames, points, opens_photos)):
+        return points
+    problem = f"The poses of {some(_names(off))} disagree with the points in {points.source}"
+    if 2 * len(off) <= len(frames):
+        capture.warnings.append(f"{problem}. To leave those photos out, {_leaving_out(off)}")
+        return points
+    capture.warnings.append(
+        f"{problem}, so the points are not used. Export poses and points again from one model, with the same axes. "
+        f"If the poses in {capture.source} are known to be right, {with_flags('--load-3D-points False')}"
+    )
+    return None
 
 
 def missing_photos(capture: Capture) -> Iterator[str]:
@@ -146,19 +166,6 @@ def _folded_lenses(capture: Capture, frames: list[Frame]) -> Iterator[str]:
         yield (
             f"{capture.source}: the distortion (k1, k2) is too strong to be undone at the edges of "
             f"{some(_names(bent))}, so the rays there are wrong. {remedy}"
-        )
-
-
-def _disagreement(capture: Capture, frames: list[Frame], points: SparsePoints | None) -> Iterator[str]:
-    if points is None or not (off := disagreeing_frames(frames, points)):
-        return
-    problem = f"The poses of {some(_names(off))} disagree with the points in {points.source}"
-    if 2 * len(off) <= len(frames):
-        yield f"{problem}. To leave those photos out, {_leaving_out(off)}"
-    else:
-        yield (
-            f"{problem}. Were both exported together, with the same axes? "
-            f"If the poses in {capture.source} are right, {with_flags('--load-3D-points False')}"
         )
 
 

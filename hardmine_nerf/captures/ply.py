@@ -5,17 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from hardmine_nerf.captures.poses import MAX_COORDINATE
-from hardmine_nerf.captures.record import SparsePoints, with_flags
+from hardmine_nerf.captures.record import SparsePoints
 from hardmine_nerf.settings import InputError
 
 MAX_POINT_BYTES = 2_000_000_000
 
 
 def unreadable_points(file: Path, cause: object) -> InputError:
-    return InputError(
-        f"The points in {file} can't be read: {cause}. Copy or export the file again. "
-        f"To train without it, {with_flags('--load-3D-points False')}"
-    )
+    return InputError(f"The points in {file} can't be read: {cause}")
 
 
 def check_point_file(file: Path) -> None:
@@ -36,5 +33,11 @@ def read_ply(file: Path) -> SparsePoints | None:
         raise unreadable_points(file, f"it is truncated, or no PLY file of x, y and z ({error})") from error
     if len(positions) < stated:
         raise unreadable_points(file, f"it ends after {len(positions)} of its {stated} points")
-    positions = positions[(np.abs(positions) < MAX_COORDINATE).all(1)]
-    return SparsePoints(file, positions) if len(positions) else None
+    finite = (np.abs(positions) < MAX_COORDINATE).all(1)
+    colours = np.asarray(loaded.get("vertex_colors", ()))
+    in_bytes = colours.dtype == np.uint8 and colours.ndim == 2 and colours.shape[1] >= 3
+    return (
+        SparsePoints(file, positions[finite], colours=colours[finite, :3] if in_bytes else None)
+        if finite.any()
+        else None
+    )

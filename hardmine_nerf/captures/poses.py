@@ -69,9 +69,13 @@ def fit_similarity(source: Poses, target: Poses) -> Similarity | None:
     """
     if len(source) < 2:
         return None
-    kept = ~(strays(source) | strays(target))
+    turns = target[..., :3] @ source[..., :3].transpose(0, 2, 1)
+    # A few may differ: poses get mended by hand, and Nerfstudio's `pca` can invert two cameras.
+    kept = ~(strays(source) | strays(target)) & (np.abs(turns - np.median(turns, axis=0)).max((1, 2)) < 0.02)
+    if 2 * kept.sum() <= len(kept):
+        return None
     source, target = source[kept], target[kept]
-    left, _, right = np.linalg.svd((target[..., :3] @ source[..., :3].transpose(0, 2, 1)).sum(0))
+    left, _, right = np.linalg.svd(turns[kept].sum(0))
     rotation, middles = left @ right, [poses[..., 3].mean(0) for poses in (source, target)]
     before, after = np.linalg.norm(source[..., 3] - middles[0]), np.linalg.norm(target[..., 3] - middles[1])
     if not (before > 0 and after > 0):

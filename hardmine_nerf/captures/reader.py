@@ -32,6 +32,10 @@ def read_capture(path: Path, folders: Folders | None = None, split_files: bool =
     folders = folders or Folders()
     if not path.exists():
         raise InputError(f"--data {path} does not exist")
+    if not path.is_dir() and path.suffix.lower() != ".json":
+        raise InputError(
+            f"--data {path} is neither a capture's folder nor a transforms file. For a video, run ns-process-data first"
+        )
     root = path if path.is_dir() else path.parent
     for flag, folder in folders._asdict().items():
         if folder and not (root / folder).is_dir():

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt8
 
 from hardmine_nerf.captures.cameras import Camera
 from hardmine_nerf.settings import InputError
@@ -53,6 +53,7 @@ class SparsePoints(NamedTuple):
     seen: dict[str, Int[np.ndarray, " seen"]] | None = None
     """The points in each frame's tracks, by the frame's name."""
     sightings: dict[str, Sightings] | None = None
+    colours: UInt8[np.ndarray, "points 3"] | None = None
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """The keys of a transforms file, and the plain checks of their values."""
 
-import math
 import reprlib
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -39,8 +38,6 @@ def _rows(value: Any) -> Any:
 
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_boolean)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_no_boolean)]
-Radians = Annotated[float, Field(gt=0, lt=math.pi), BeforeValidator(_no_boolean)]
-Degrees = Annotated[float, Field(gt=0, lt=180), BeforeValidator(_no_boolean)]
 Row = Annotated[list[float], Field(min_length=4, max_length=4)]
 Matrix = Annotated[list[Row], Field(min_length=3, max_length=4), BeforeValidator(_rows)]
 FilePath = Annotated[str, AfterValidator(_usable_path)]
@@ -58,10 +55,10 @@ class Intrinsics(BaseModel):
     h: Positive | None = None
     fl_x: Positive | None = None
     fl_y: Positive | None = None
-    camera_angle_x: Radians | None = None
-    camera_angle_y: Radians | None = None
-    x_fov: Degrees | None = None
-    y_fov: Degrees | None = None
+    camera_angle_x: Positive | None = None
+    camera_angle_y: Positive | None = None
+    x_fov: Positive | None = None
+    y_fov: Positive | None = None
     cx: Number | None = None
     cy: Number | None = None
     fisheye_crop_radius: Positive | None = None

@@ -10,7 +10,16 @@ from hardmine_nerf.captures.intrinsics import foreign_keys, frame_camera
 from hardmine_nerf.captures.paths import Finder, have_distinct_names
 from hardmine_nerf.captures.ply import read_ply
 from hardmine_nerf.captures.poses import rigid_pose
-from hardmine_nerf.captures.record import Capture, Copies, Frame, Layout, check_frame_count, poses_of, some
+from hardmine_nerf.captures.record import (
+    Capture,
+    Copies,
+    Frame,
+    Layout,
+    SparsePoints,
+    check_frame_count,
+    poses_of,
+    some,
+)
 from hardmine_nerf.captures.schema import TransformsFile, frame_label, read_checked
 from hardmine_nerf.captures.splits import SPLITS, listed_frames
 from hardmine_nerf.settings import InputError
@@ -54,13 +63,22 @@ def _capture(file: Path, meta: TransformsFile, finder: Finder) -> Capture:
         capture.applied_transform = _UNSTATED_TRANSFORM
     if meta.ply_file_path:
         if cloud := finder.file(meta.ply_file_path):
-            capture.read_points = partial(read_ply, cloud)  # ns-process-data has applied its transform to these too.
+            capture.read_points = partial(_stated_points, cloud, warnings)
         else:
             warnings.append(
                 f'{file}: "ply_file_path" names {meta.ply_file_path}, which does not exist. Its points would help to '
                 "find the surfaces: put it back, or remove the key"
             )
     return capture
+
+
+def _stated_points(file: Path, warnings: list[str]) -> SparsePoints | None:
+    """They are in the poses' frame already: ns-process-data applies its transform to both."""
+    try:
+        return read_ply(file)
+    except InputError as error:  # The capture is whole without them.
+        warnings.append(f"{error}. Training goes on without points. To have them, copy or export the file again")
+        return None
 
 
 def _layout(meta: TransformsFile) -> Layout:
@@ -72,8 +90,9 @@ def _layout(meta: TransformsFile) -> Layout:
 
 def _frames(file: Path, meta: TransformsFile, finder: Finder) -> tuple[list[Frame], list[str]]:
     top, unused, frames = meta.stated(), foreign_keys(meta), []
-    flat = have_distinct_names([entry.file_path for entry in meta.frames])
-    flat_masks = have_distinct_names([entry.mask_path for entry in meta.frames if entry.mask_path])
+    whole = not file.stem.endswith(SPLITS)  # Another split's photos may have the same names.
+    flat = whole and have_distinct_names([entry.file_path for entry in meta.frames])
+    flat_masks = whole and have_distinct_names([entry.mask_path for entry in meta.frames if entry.mask_path])
     photos = [finder.copies(entry.file_path, "images", flat) for entry in meta.frames]
     any_photo = next(filter(None, photos), {})
     for index, (entry, images) in enumerate(zip(meta.frames, photos, strict=True)):
@@ -85,7 +104,9 @@ def _frames(file: Path, meta: TransformsFile, finder: Finder) -> tuple[list[Fram
         frame = Frame(entry.file_path, pose, camera, images)
         if entry.mask_path:
             frame = frame._replace(masks=finder.copies(entry.mask_path, "masks", flat_masks))
-            if images and not frame.masks:
+            # Under another ending, the search may have come to the photo itself.
+            mistaken = frame.masks == images and entry.mask_path != entry.file_path
+            if images and (mistaken or not frame.masks):
                 raise InputError(f'{where}: "mask_path" names {entry.mask_path}, which does not exist')
         marks = finder.listing(frame.image.parent).get(f"dynamic_mask_{frame.image.stem}.png".casefold())
         frames.append(frame._replace(dynamic_mask=frame.image.parent / marks[0]) if images and marks else frame)

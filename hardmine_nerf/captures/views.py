@@ -12,7 +12,7 @@ from torch import Tensor
 from hardmine_nerf.captures.cameras import OFF_CENTRE_MODELS, Camera
 from hardmine_nerf.captures.downscaling import nearest_copy
 from hardmine_nerf.captures.images import Size, checked_size, read_image, read_mask
-from hardmine_nerf.captures.judging import missing_photos
+from hardmine_nerf.captures.judging import missing_photos, vetted_points
 from hardmine_nerf.captures.poses import Similarity
 from hardmine_nerf.captures.reader import read_capture
 from hardmine_nerf.captures.record import MIN_VIEWS, Frame, SparsePoints, too_few_views
@@ -93,8 +93,6 @@ def read_views(folder: Path, split: str = "train", scale: float = 1.0, masks: Ma
     file = folder / f"transforms_{split}.json"
     capture = read_capture(file if file.exists() else folder)
     frames = [frame for frame in capture.frames if frame.images]
-    for warning in (*missing_photos(capture), *capture.warnings):
-        warnings.warn(warning, stacklevel=2)
     if split == "train" and len(frames) < MIN_VIEWS:
         raise too_few_views(capture.source, len(frames))
     if models := {frame.camera.model for frame in frames}.intersection(OFF_CENTRE_MODELS):
@@ -106,7 +104,9 @@ def read_views(folder: Path, split: str = "train", scale: float = 1.0, masks: Ma
         (max(int(width * scale), 1), max(int(height * scale), 1)) for width, height in map(PhotoFile.measure, files)
     ]
     lenses = shared_lenses([frame.camera for frame in frames], sizes)
-    points = seen_points(capture.points, [frame.name for frame in frames], Similarity())
+    points = seen_points(vetted_points(capture, frames), [frame.name for frame in frames], Similarity())
+    for warning in (*missing_photos(capture), *capture.warnings):
+        warnings.warn(warning, stacklevel=2)
     return [
         View(file._replace(size=size), torch.from_numpy(frame.pose).float(), lens, points[index] if points else None)
         for index, (frame, file, size, lens) in enumerate(zip(frames, files, sizes, lenses, strict=True))

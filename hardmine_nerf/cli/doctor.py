@@ -14,11 +14,21 @@ _OPEN3D_LIBRARIES = {
 }
 
 
-def doctor(capture: tyro.conf.Positional[Path | None] = None) -> int:
+def doctor(
+    capture: tyro.conf.Positional[Path | None] = None,
+    colmap_path: Path | None = None,
+    images_path: Path | None = None,
+    masks_path: Path | None = None,
+    exclude: tuple[str, ...] = (),
+) -> int:
     """Checks this machine and, if one is given, a capture. Fails only if the capture can't be trained.
 
     Args:
         capture: A capture's folder, as for ns-train --data.
+        colmap_path: The COLMAP model's folder, within the capture. This and the next three are hardmine-data's flags.
+        images_path: The folder of a COLMAP model's photos, within the capture.
+        masks_path: A folder of masks named after the photos, within the capture.
+        exclude: Photos to leave out.
     """
     import torch
 
@@ -41,8 +51,9 @@ def doctor(capture: tyro.conf.Positional[Path | None] = None) -> int:
     if capture is not None:
         from hardmine_nerf.studio.inspection import describe_capture
 
+        folders = {"colmap_path": colmap_path, "images_path": images_path, "masks_path": masks_path}
         try:
-            print(*describe_capture(capture), sep="\n")
+            print(*describe_capture(capture, exclude=exclude, **folders), sep="\n")
         except InputError as error:
             print(f"The capture can't be trained: {error}")
             return 1

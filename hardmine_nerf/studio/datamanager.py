@@ -79,7 +79,9 @@ class HardmineDataManager(VanillaDataManager):
     def _geometry(self) -> OwnGeometry | StockGeometry:
         if isinstance(self.dataparser, CaptureDataParser):
             return OwnGeometry(self.dataparser)
-        return StockGeometry(self.dataparser, self._capture, self.train_dataparser_outputs)
+        return StockGeometry(
+            self.dataparser, self._capture, self.train_dataparser_outputs, self.opens_photos(self.config)
+        )
 
     def _speak(self) -> None:
         if self.test_mode == "val":

@@ -12,13 +12,13 @@ from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserCo
 from nerfstudio.data.scene_box import SceneBox
 
 from hardmine_nerf.captures.downscaling import automatic_factor
-from hardmine_nerf.captures.judging import check_trainable, judge
+from hardmine_nerf.captures.judging import check_trainable, frames_in, judge, vetted_points
 from hardmine_nerf.captures.poses import Similarity
 from hardmine_nerf.captures.reader import Folders, read_capture
 from hardmine_nerf.captures.record import Capture, Frame, SparsePoints, poses_of, some
 from hardmine_nerf.captures.splits import EvalMode, SplitRule, split_frames
 from hardmine_nerf.captures.views import PhotoFile
-from hardmine_nerf.settings import require_positive, require_ranges, require_share
+from hardmine_nerf.settings import require, require_positive, require_ranges, require_share
 from hardmine_nerf.studio.cameras import nerfstudio_cameras
 from hardmine_nerf.studio.placement import Centring, Orientation, as_its_maker_placed_it, place
 
@@ -66,6 +66,7 @@ class CaptureDataParserConfig(DataParserConfig):
         require_ranges(self, "", eval_interval=(2, math.inf), downscale_factor=(1, 1024), scale_factor=(1e-6, 1e6))
         require_share(self, "", "train_split_fraction")
         require_positive(self, "", "scene_scale")
+        require(self, "", "mask_color", all(0 <= each <= 1 for each in self.mask_color or ()), "between 0 and 1")
 
 
 @dataclass
@@ -121,12 +122,15 @@ class CaptureDataParser(DataParser):
         placed = self._as_made or place(capture, orientation, config.center_method, config.auto_scale_poses)
         return placed._replace(scale=placed.scale * config.scale_factor)
 
+    @cached_property
     def points(self) -> SparsePoints | None:
-        return self.capture.points if self.config.load_3D_points else None
+        if not self.config.load_3D_points:
+            return None
+        return vetted_points(self.capture, frames_in(self._splits[0]), self._needs_photos)
 
     def choices(self) -> str:
         """What was read, and what was chosen for it."""
-        (splits, how), points, factor = self._splits, self.points(), self._factor
+        (splits, how), points, factor = self._splits, self.points, self._factor
         files = [PhotoFile.of(frame, factor) for frame in splits["train"]]
         in_memory = sum(file.shrink > 1 for file in files)
         where = " in memory" if in_memory == len(files) else ", partly in memory" if in_memory else " on disk"
@@ -142,7 +146,7 @@ class CaptureDataParser(DataParser):
         return ". ".join(sentences) + "."
 
     def warnings(self) -> list[str]:
-        return judge(self.capture, self._splits[0], self.points())
+        return judge(self.capture, self._splits[0], self.points)
 
     def _generate_dataparser_outputs(self, split: str = "train", **_: Any) -> CaptureOutputs:
         config, capture, placed, frames = self.config, self.capture, self.placement, self._splits[0][split]

@@ -1,6 +1,7 @@
 """Loads a capture as training would, and says what was found."""
 
 from pathlib import Path
+from typing import Any
 
 from hardmine_nerf.captures.record import with_flags
 from hardmine_nerf.radiance.space import fit_space
@@ -12,10 +13,10 @@ from hardmine_nerf.studio.parsing import suited_parser
 _FEW_VIEWS = 15
 
 
-def describe_capture(capture: Path) -> list[str]:
+def describe_capture(capture: Path, **parser_flags: Any) -> list[str]:
     """Prints the choices and warnings that training would, and raises its `InputError`. Gives what more is known."""
     quiet_known_warnings()
-    parser = suited_parser(CaptureDataParserConfig(), capture.absolute())
+    parser = suited_parser(CaptureDataParserConfig(**parser_flags), capture.absolute())
     manager = HardmineDataManagerConfig(data=parser.data, dataparser=parser).setup(test_mode="val")
     table, views, held_back = manager.pixel_table, len(manager.train_dataset), len(manager.eval_dataset)
     sizes = sorted({f"{width} x {height}" for width, height in table.lenses[:, 3:].tolist()})
