@@ -60,7 +60,7 @@ def colour_likeness(frame: Frame, positions: np.ndarray, colours: np.ndarray) ->
     pair = [each - each.mean(0) for each in (photo[y[nearest], x[nearest], :3], colours[shown[nearest]])]
     if pair[1].std() < 5:
         return None
-    return float((pair[0] * pair[1]).mean() / (max(pair[0].std(), 1) * pair[1].std()))
+    return float((pair[0] * pair[1]).mean() / (max(float(pair[0].std()), 1) * pair[1].std()))
 
 
 def parallax_degrees(frames: list[Frame], points: SparsePoints | None) -> float | None:

@@ -117,8 +117,7 @@ class CaptureDataParser(DataParser):
     def placement(self) -> Similarity:
         """From the capture's frame to the cameras'."""
         config, capture = self.config, self.capture
-        orientation = config.orientation_method
-        orientation = (capture.orientation or "up") if orientation == "up" else orientation
+        orientation = (config.orientation_method == "up" and capture.orientation) or config.orientation_method
         placed = self._as_made or place(capture, orientation, config.center_method, config.auto_scale_poses)
         return placed._replace(scale=placed.scale * config.scale_factor)
 

@@ -33,7 +33,9 @@ class CarefulRunConfig(TrainerConfig):
     if TYPE_CHECKING:
         output_dir: Path
         experiment_name: str | None
+        load_dir: Path | None
         load_step: int | None
+        load_checkpoint: Path | None
 
     viewer: ViewerConfig = field(default_factory=lambda: ViewerConfig(websocket_host="127.0.0.1"))
 

@@ -30,6 +30,7 @@ class CarefulTrainer(Trainer):
 
     config: "CarefulRunConfig"
     stop_training: bool
+    _start_step: int
 
     def __init__(self, config: "CarefulRunConfig", local_rank: int = 0, world_size: int = 1) -> None:
         if config.machine.device_type == "cuda" and not torch.cuda.is_available():
