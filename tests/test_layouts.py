@@ -270,6 +270,14 @@ def test_paths_from_elsewhere_find_their_photos(flat, written):
     assert_same_rays(load(flat), clean)
 
 
+def test_an_eval_file_of_poses_alone_has_the_training_camera(flat):
+    frames = read_meta(flat)["frames"]
+    edit(flat, lambda meta: meta.update(cx=17))
+    write_split_files(flat, train=slice(20))
+    (flat / "transforms_val.json").write_text(json.dumps({"frames": frames[20:]}))
+    assert load(flat).eval_dataset.cameras.cx.tolist() == [[17], [17]]
+
+
 @pytest.mark.parametrize("ending", ["webp", "TIF", "bmp"])
 def test_split_files_take_any_type_of_image_and_dots_in_names(capture, ending):
     clean = load_with(flatten(capture, "shot.{:02d}.png"), exclude=("shot.2[01].png",), eval_mode="all").pixel_table

@@ -29,9 +29,13 @@ _UNSTATED_TRANSFORM = np.array([[0.0, 1, 0, 0], [1, 0, 0, 0], [0, 0, -1, 0]])
 
 
 def read_transforms(file: Path) -> Capture:
-    meta, finder = read_checked(file), Finder(file.parent)
+    return _read(file, read_checked(file))
+
+
+def _read(file: Path, meta: TransformsFile) -> Capture:
     if not meta.frames:
         raise InputError(f'{file} has no list of "frames"')
+    finder = Finder(file.parent)
     capture = _capture(file, meta, finder)
     for split in SPLITS:
         if (names := getattr(meta, f"{split}_filenames")) is not None:
@@ -40,11 +44,15 @@ def read_transforms(file: Path) -> Capture:
 
 
 def read_split_files(folder: Path) -> Capture:
-    capture = read_transforms(folder / "transforms_train.json")
+    train = read_checked(folder / "transforms_train.json")
+    capture = _read(folder / "transforms_train.json", train)
     capture.layout, capture.splits = "Blender", {"train": list(range(len(capture.frames)))}
     for split in SPLITS[1:]:
         if (file := folder / f"transforms_{split}.json").exists():
-            frames, warnings = _frames(file, read_checked(file), Finder(folder))
+            meta = read_checked(file)
+            if not any(entry.stated() for entry in (meta, *meta.frames)):  # Poses alone, for the same camera.
+                meta = meta.model_copy(update=train.stated())
+            frames, warnings = _frames(file, meta, Finder(folder))
             capture.splits[split] = list(range(len(capture.frames), len(capture.frames) + len(frames)))
             capture.frames += frames
             capture.warnings += warnings

@@ -105,7 +105,9 @@ class CaptureDataParser(DataParser):
 
     @cached_property
     def _factor(self) -> int:
-        return self.config.downscale_factor or automatic_factor(self._splits[0]["train"][0], self._shrinks)
+        used = set(map(id, frames_in(self._splits[0])))
+        first = next(frame for frame in self.capture.frames if id(frame) in used)
+        return self.config.downscale_factor or automatic_factor(first, self._shrinks)
 
     @cached_property
     def _as_made(self) -> Similarity | None:
