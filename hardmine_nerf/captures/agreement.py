@@ -60,7 +60,7 @@ def colour_likeness(frame: Frame, positions: np.ndarray, colours: np.ndarray) ->
     pair = [each - each.mean(0) for each in (photo[y[nearest], x[nearest], :3], colours[shown[nearest]])]
     if pair[1].std() < 5:
         return None
-    return float((pair[0] * pair[1]).mean() / (max(float(pair[0].std()), 1) * pair[1].std()))
+    return float((pair[0] * pair[1]).mean() / (max(pair[0].std(), 1) * pair[1].std()))
 
 
 def parallax_degrees(frames: list[Frame], points: SparsePoints | None) -> float | None:
@@ -73,7 +73,7 @@ def parallax_degrees(frames: list[Frame], points: SparsePoints | None) -> float 
     if points is not None and len(points.positions) >= _LEAST_EVIDENCE:
         # The nearer part of the scene is enough: a horizon has no parallax in any capture.
         distance = np.quantile(np.linalg.norm(_sample(points.positions, _SAMPLED_POINTS) - middle, axis=1), 0.25)
-    elif reach < 1e-3 * min(np.linalg.norm(middle), 10):  # The positions differ only in their last digits.
+    elif reach < 1e-3 * min(float(np.linalg.norm(middle)), 10):  # The positions differ only in their last digits.
         distance = np.linalg.norm(middle)
     else:
         across = np.eye(3) - forwards[:, :, None] * forwards[:, None, :]
