@@ -106,6 +106,8 @@ class Regularisers(NamedTuple):
     """The weight of Mip-NeRF 360's distortion loss."""
     damping_distance: float
     """Nearer samples get their gradient scaled by (distance / this)^2, against floaters. 0 turns it off."""
+    costs: Float[Tensor, " samples"] | None = None
+    """A ray's loss gains the sum of these times the rendering weights. That part's gradient is not damped."""
 
 
 class Scores(NamedTuple):
@@ -119,6 +121,8 @@ class Scores(NamedTuple):
     """Of those gradients (the paper's G)."""
     by_gains: Float[Tensor, "rays 3"]
     """The same mean's gradient by the targets' gains."""
+    costs: Float[Tensor, " rays"]
+    """What the regularisers' costs added to each ray's loss."""
 
 
 class Rendering(NamedTuple):

@@ -114,8 +114,9 @@ def check_compositing(backend: Backend, problem: Problem) -> None:
     samples = trace_both(backend, problem, Keep.NOTHING)[0]._replace(saved=None)
     _agree("compositing", backend.composite(samples), _TWIN.composite(samples))
     targets = _TWIN.draw_rays(problem.table, None, problem.rays, 0.05, problem.seed).targets
-    for gains in (None, 0.5 + targets.backgrounds.flip(0)):
-        inputs = (samples, targets._replace(gains=gains), problem.marching.step, Regularisers(0.05, 1.5))
+    # Of both signs, and about as strong as the pixel's loss.
+    for gains, costs in ((None, None), (0.5 + targets.backgrounds.flip(0), 0.03 * (7 * samples.distances).sin())):
+        inputs = (samples, targets._replace(gains=gains), problem.marching.step, Regularisers(0.05, 1.5, costs))
         _agree("the loss and its gradient", backend.score(*inputs), _TWIN.score(*inputs), tolerance=1e-3)
 
 

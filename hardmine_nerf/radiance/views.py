@@ -1,5 +1,6 @@
 """Turns posed images into the table that training rays are drawn from."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -77,16 +78,20 @@ def _cut(image: np.ndarray) -> np.ndarray:
     return padded.reshape(-1, PATCH, padded.shape[1] // PATCH, PATCH).swapaxes(1, 2).reshape(-1, PATCH * PATCH)
 
 
-def thumbnail(table: PixelTable, view: int) -> UInt8[Tensor, "height width 4"]:
-    """Every fourth row and column of a view. Patches that are wholly masked are transparent."""
-    (width, height), kept = table.lenses[view, 3:].tolist(), PATCH // 4
-    first, end = torch.searchsorted(
-        table.corners[:, 0].contiguous(), table.corners.new_tensor([view, view + 1])
-    ).tolist()
-    _, columns, rows = (table.corners[first:end] // PATCH).T
-    blocks = table.pixels.new_zeros(-(-height // PATCH), kept, -(-width // PATCH), kept, 4)
-    blocks[rows, :, columns] = table.pixels[first:end].view(-1, PATCH, PATCH, 4)[:, ::4, ::4]
-    return blocks.flatten(2, 3).flatten(0, 1)[: -(-height // 4), : -(-width // 4)]
+def patches_of(table: PixelTable, view: int) -> slice:
+    patches, views = range(len(table.corners)), table.corners[:, 0]
+    return slice(*(bisect_left(patches, each, key=lambda patch: int(views[patch])) for each in (view, view + 1)))
+
+
+def thumbnail(table: PixelTable, view: int, stride: int = 4) -> UInt8[Tensor, "height width 4"]:
+    """Every `stride`-th row and column of a view. Patches that are wholly masked are transparent."""
+    (width, height), kept, own = table.lenses[view, 3:].tolist(), PATCH // stride, patches_of(table, view)
+    _, columns, rows = (table.corners[own] // PATCH).T
+    words = table.pixels[own].view(torch.int32).view(-1, PATCH, PATCH)
+    blocks = words.new_zeros(-(-height // PATCH), kept, -(-width // PATCH), kept)
+    blocks[rows, :, columns] = words[:, ::stride, ::stride]
+    image = blocks.flatten(2).flatten(0, 1)[..., None].view(torch.uint8)
+    return image[: -(-height // stride), : -(-width // stride)]
 
 
 def lens_slopes(table: PixelTable, view: int) -> Float[Tensor, "down across 2"] | None:

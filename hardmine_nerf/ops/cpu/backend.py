@@ -128,10 +128,12 @@ class CpuBackend:
 
     def score(self, samples: Samples, targets: Targets, step: float, regularisers: Regularisers) -> Scores:
         rays, count = len(samples.packed_info), len(samples.logits)
-        scores = Scores(_empty(rays), _empty(rays), _empty(count, 4), _empty(count), _empty(rays, 3))
+        scores = Scores(_empty(rays), _empty(rays), _empty(count, 4), _empty(count), _empty(rays, 3), _empty(rays))
+        if regularisers.costs is None:
+            regularisers = regularisers._replace(costs=_empty(0))
         if targets.gains is None:
             targets = targets._replace(gains=_empty(0, 3))
-        inputs = (_arrays(samples._replace(saved=None)), _arrays(targets), step, regularisers)
+        inputs = (_arrays(samples._replace(saved=None)), _arrays(targets), step, _arrays(regularisers))
         threads.run(self.threads, compositing.score, *inputs, scores, self._workspace.take("compositing", count, 2))
         return _tensors(scores)
 

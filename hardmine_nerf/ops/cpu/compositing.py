@@ -64,11 +64,12 @@ def score(
 ) -> None:
     """One sweep to the back for the pixel, and one to the front for the gradients.
 
-    Empty gains stand for ones. `scratch` is [samples, 2].
+    Empty gains stand for ones, and empty costs for zeros. `scratch` is [samples, 2].
     """
     rays = len(samples.packed_info)
     distortion, own_spread = np.float32(2 * regularisers.distortion / rays), np.float32(step / 3)
     damping = np.float32(1 / max(regularisers.damping_distance, 1e-12))
+    costs, per_ray = regularisers.costs, np.float32(1 / rays)
     while True:
         first = claim(counters, 0, _RAYS_A_CLAIM)
         if first >= rays:
@@ -106,6 +107,7 @@ def score(
             behind = transmittance * sum3(by_pixel * background)
             # These count what lies behind a sample as positive and what lies in front as negative.
             signed_weight, signed_moment = transmittance - _ONE, -moment
+            cost_behind = np.float32(0)
             for sample in range(start + count - 1, start - 1, -1):
                 colour, weight, spacing = (
                     load4(scores.gradients, sample * 4),
@@ -120,5 +122,10 @@ def score(
                 signed_moment += (weight + weight) * spacing
                 nearness = min(samples.distances[sample] * damping, _ONE)
                 gradient = with_lane(by_light * colour * (1.0 - colour) * weight, 3, by_density) * (nearness * nearness)
+                if len(costs):
+                    by_cost = lane(colour, 3) * (scratch[sample, 1] * costs[sample] - cost_behind) * per_ray
+                    gradient = with_lane(gradient, 3, lane(gradient, 3) + by_cost)
+                    cost_behind += weight * costs[sample]
                 store(scores.gradients, sample * 4, gradient)
                 scores.norms[sample] = np.sqrt(sum4(gradient * gradient))
+            scores.costs[ray] = cost_behind

@@ -117,12 +117,12 @@ class TritonBackend:
     def score(self, samples: Samples, targets: Targets, step: float, regularisers: Regularisers) -> Scores:
         rays, empty = len(samples.packed_info), self._empty
         by_samples = torch.zeros_like(samples.logits), torch.zeros_like(samples.deltas)
-        scores = Scores(empty(rays), empty(rays), *by_samples, empty(rays, 3))
+        scores = Scores(empty(rays), empty(rays), *by_samples, empty(rays, 3), empty(rays))
         if samples.saved is not None:
             targets = targets._replace(weights=targets.weights * samples.saved.whole)
         compositing.score[(cdiv(rays, _CHUNKS["RAYS"]),)](
             *(samples.packed_info, samples.logits, samples.distances, samples.spacings, samples.deltas),
-            *(None if part is None else part.contiguous() for part in targets),
+            *(None if part is None else part.contiguous() for part in (*targets, regularisers.costs)),
             *(rays, step, regularisers.distortion, 1 / max(regularisers.damping_distance, 1e-12)),
             *scores,
             **_CHUNKS,

@@ -74,6 +74,7 @@ def score(
     backgrounds: Pointer,
     ray_weights: Pointer,
     gains: Pointer,
+    costs: Pointer,
     rays: tl.int32,
     step: tl.float32,
     distortion: tl.float32,
@@ -83,10 +84,11 @@ def score(
     gradients: Pointer,
     norms: Pointer,
     by_gains: Pointer,
+    ray_costs: Pointer,
     RAYS: tl.constexpr,
     CHUNK: tl.constexpr,
 ) -> None:
-    """One sweep for the pixel and one for the gradients. `gains` may be None.
+    """One sweep for the pixel and one for the gradients. `gains` and `costs` may be None.
 
     No host looks at most steps' scores, so a ray whose loss is not finite gets zeros for all but that loss.
     """
@@ -94,7 +96,7 @@ def score(
     real, channels = ray < rays, tl.arange(0, 4)[None, :]
     start, count = tl.load(packed_info + ray * 2, real, 0), tl.load(packed_info + ray * 2 + 1, real, 0)
     light, zeros = tl.zeros((RAYS, 4), tl.float32), tl.zeros((RAYS,), tl.float32)
-    depth, opacity, moment, total_spread = zeros, zeros, zeros, zeros
+    depth, opacity, moment, total_spread, cost_behind = zeros, zeros, zeros, zeros, zeros
     for done in range(0, tl.max(count), CHUNK):
         sample, present = start[:, None] + done + lanes, done + lanes < count[:, None]
         _thickness, weight, _passing, depth = _absorb(logits, deltas, sample, present, depth)
@@ -104,6 +106,8 @@ def score(
         total_spread += tl.sum(weight * (2 * to_front + weight * step / 3), 1)
         opacity += tl.sum(weight, 1)
         moment += tl.sum(weight * spacing, 1)
+        if costs is not None:
+            cost_behind += tl.sum(weight * tl.load(costs + sample, present, 0.0), 1)
 
     triples, is_rgb = ray[:, None] * 3 + channels, real[:, None] & (channels < 3)
     background, left = tl.load(backgrounds + triples, is_rgb, 0.0), tl.exp(-depth)
@@ -118,6 +122,7 @@ def score(
     tl.store(losses + ray, loss, real)
     tl.store(squared_errors + ray, tl.where(sound & (ray_weight > 0), tl.sum(error * error, 1) / 3, 0.0), real)
     tl.store(by_gains + triples, tl.where(sound[:, None], by_pixel * light, 0.0), is_rgb)
+    tl.store(ray_costs + ray, tl.where(sound, cost_behind, 0.0), real)
 
     # `behind` is the sum of weight * dL/dweight over all that is still to come, background included.
     by_light, by_spread = by_pixel * gain, 2 * distortion / rays
@@ -134,6 +139,11 @@ def score(
         by_colour = by_light[:, None, :] * colour * (1 - colour) * weight[:, :, None]
         nearness = tl.minimum(tl.load(distances + sample, present, 0.0) * damping, 1.0)
         gradient = tl.where(tl.arange(0, 4) < 3, by_colour, by_density[:, :, None]) * (nearness * nearness)[:, :, None]
+        if costs is not None:
+            cost = tl.load(costs + sample, present, 0.0)
+            by_cost = thickness * (passing * cost - cost_behind[:, None] + tl.cumsum(weight * cost, 1)) / rays
+            gradient += tl.where(tl.arange(0, 4) < 3, 0.0, by_cost[:, :, None])
+            cost_behind -= tl.sum(weight * cost, 1)
         counted = present & sound[:, None]
         tl.store(gradients + sample[:, :, None] * 4 + tl.arange(0, 4), gradient, counted[:, :, None])
         tl.store(norms + sample, tl.sqrt(tl.sum(gradient * gradient, 2)), counted)

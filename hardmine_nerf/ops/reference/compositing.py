@@ -67,11 +67,15 @@ class Compositing:
             if regularisers.distortion
             else losses
         )
-        gradients, by_gains = torch.autograd.grad(total.mean(), (samples.logits, gains))
+        gradients, by_gains = torch.autograd.grad(total.mean(), (samples.logits, gains), retain_graph=True)
         if regularisers.damping_distance:
             gradients = gradients * (samples.distances[:, None] / regularisers.damping_distance).clamp(max=1) ** 2
+        costs = torch.zeros_like(losses)
+        if regularisers.costs is not None:
+            costs = sum_by_ray(weights * regularisers.costs, samples)
+            gradients = gradients + torch.autograd.grad(costs.mean(), samples.logits)[0]
         squared_errors = (rendered.detach() - truth).square().mean(1) * (targets.weights > 0)
-        return Scores(losses.detach(), squared_errors, gradients, gradients.norm(dim=1), by_gains)
+        return Scores(losses.detach(), squared_errors, gradients, gradients.norm(dim=1), by_gains, costs.detach())
 
 
 def _light(samples: Samples, weights: Tensor) -> tuple[Tensor, Tensor]:
