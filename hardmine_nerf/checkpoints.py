@@ -10,7 +10,7 @@ import torch
 
 from hardmine_nerf.settings import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _NAME = re.compile(r"step-(\d{9})\.ckpt")
 
 

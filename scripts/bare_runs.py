@@ -14,10 +14,11 @@ from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import torch_beside
 from hardmine_nerf.ops.interface import Backend, PixelTable
 from hardmine_nerf.ops.reference.pixels import pixel_rays
+from hardmine_nerf.radiance.points import SeenPoints
 from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
-from hardmine_nerf.radiance.space import SceneSpace, fit_space
+from hardmine_nerf.radiance.space import SceneSpace, locate_scene
 
 _RAYS_A_CHUNK = 1 << 15
 
@@ -31,10 +32,16 @@ def read_splits(scene: Path) -> tuple[list[View], list[View]]:
 
 
 def new_learner(
-    table: PixelTable, backend: Backend, mining: MiningSettings, seed: int = 42, space: SceneSpace | None = None
+    table: PixelTable,
+    backend: Backend,
+    mining: MiningSettings,
+    seed: int = 42,
+    space: SceneSpace | None = None,
+    points: list[SeenPoints] | None = None,
 ) -> Learner:
-    scene = Scene(SceneSettings(), space or fit_space(table), backend, seed)
-    return Learner(Parts.around(scene, len(table.poses)), table.to(backend.device), mining, seed)
+    fitted, depths = locate_scene(table, points)
+    scene = Scene(SceneSettings(), space or fitted, backend, seed)
+    return Learner(Parts.around(scene, len(table.poses)), table.to(backend.device), mining, seed, depths)
 
 
 def train(learner: Learner, budget: Budget, until: float = 1.0, watch: Callable[[int], None] = lambda _: None) -> None:

@@ -21,7 +21,9 @@ from typing import Any, Literal
 import tyro
 from results_page import OUTPUTS, publish
 
-Variant = Literal["combined", "off", "paper", "rays", "torch", "nerfacto", "ensemble", "single", "yardstick"]
+Variant = Literal[
+    "combined", "off", "paper", "rays", "torch", "nerfacto", "ensemble", "single", "yardstick", "no-points", "release"
+]
 
 _CURVE_PIXELS = 100_000
 # A full evaluation of these would take hours on a CPU.
@@ -30,6 +32,7 @@ _COMMANDS = {
     "torch": "hardmine-ngp --pipeline.model.backend torch",
     "ensemble": "ensemble-nerf",
     "single": "ensemble-nerf --pipeline.members 1",
+    "no-points": "hardmine-ngp",
 }
 
 
@@ -42,13 +45,17 @@ def main(
     stride: int = 1,
     flags: str = "",
     yardstick: Path | None = None,
-    table: Literal["speed", "mining"] = "speed",
+    release: Path | None = None,
+    release_flags: str = "",
+    table: Literal["speed", "mining", "captures"] = "speed",
+    pictures: Path | None = None,
     output_dir: Path = OUTPUTS,
 ) -> None:
     """Args:
     scenes: Capture folders.
     variants: The first four are hardmine-ngp's mining modes, and torch is combined on the torch backend. nerfacto is
-        the stock method. ensemble is ensemble-nerf, and single is that with one member.
+        the stock method. ensemble is ensemble-nerf, and single is that with one member. no-points is combined
+        without the capture's sparse points, and release is another release's.
     seconds: Training times. Each is a whole run, with its own schedule.
     seeds: A run for each.
     points: Scores along each curve. All but the last are on a subset of the pixels, and before the rate has decayed.
@@ -56,7 +63,10 @@ def main(
     flags: More flags for ns-train, in one string after an equals sign: --flags='--pipeline.mining.share 0.2'.
     yardstick: Another trainer's script, for that variant. It takes a scene, --seconds, --stride and --seed, and prints
         JSON with a psnr.
+    release: For that variant, a folder that `pip install --no-deps --target` filled.
+    release_flags: What that release needs after --flags to load the scene, such as a parser's name and flags.
     table: Where on the page the runs go. A table's runs are compared, so they must be of one machine.
+    pictures: A folder for each run's eval views, depths, and views from off the cameras' path.
     output_dir: Where the results page and its records go. docs updates the manual's.
     """
     for scene in scenes:
@@ -66,25 +76,36 @@ def main(
         sys.exit("Error: --seconds, --points and --stride must be positive.")
     if "yardstick" in variants and not (yardstick and yardstick.is_file()):
         sys.exit("Error: that variant needs --yardstick, the path of its script.")
+    if "release" in variants and not (release and (release / "hardmine_nerf").is_dir()):
+        sys.exit("Error: that variant needs --release, a folder with hardmine_nerf in it.")
     for scene, length, seed, variant in product(scenes, seconds, seeds, variants):
+        sheet = pictures and pictures / f"{scene.name}-{variant}-{length:g}-{seed}.png"
         if variant == "yardstick":
             words = [sys.executable, yardstick, scene, "--seconds", length, "--stride", stride, "--seed", seed]
             printed = subprocess.run(list(map(str, words)), stdout=subprocess.PIPE, check=True).stdout
             figures = {"psnr": json.loads(printed)["psnr"]}
         else:
-            figures = _in_own_process(scene, variant, length, points, stride, seed, flags)
-        key = {"scene": scene.name, "variant": f"{variant} {flags}".strip(), "seconds": length, "seed": seed}
+            own = {"release": release_flags, "no-points": "hardmine-data --load-3D-points False"}.get(variant, "")
+            settings = (length, points, stride, seed, f"{flags} {own}", sheet)
+            if variant == "release":
+                figures = _in_own_process(release, scene, "combined", *settings)
+            else:
+                figures = _in_own_process(None, scene, variant, *settings)
+        # That table's flags only size each scene's photos, so they don't make another variant.
+        name = variant if table == "captures" else f"{variant} {flags}".strip()
+        key = {"scene": scene.name, "variant": name, "seconds": length, "seed": seed}
         study = "compact" if variant in ("ensemble", "single") else table
         publish(output_dir, study, key, figures)
 
 
-def _in_own_process(scene: Path, variant: str, *settings: Any) -> dict[str, Any]:
-    context = multiprocessing.get_context("forkserver")
+def _in_own_process(release: Path | None, scene: Path, variant: str, *settings: Any) -> dict[str, Any]:
+    # The fork server has imported this release, so another one needs a new interpreter.
+    context: Any = multiprocessing.get_context("spawn" if release else "forkserver")
     context.set_forkserver_preload(["nerfstudio.scripts.train"])
     receiver, sender = context.Pipe(duplex=False)
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "log")
-        process = context.Process(target=_run, args=(sender, log, scene, variant, *settings))
+        process = context.Process(target=_run, args=(sender, log, release, scene, variant, *settings))
         process.start()
         sender.close()
         try:
@@ -96,9 +117,22 @@ def _in_own_process(scene: Path, variant: str, *settings: Any) -> dict[str, Any]
 
 
 def _run(
-    results: Any, log: Path, scene: Path, variant: str, seconds: float, points: int, stride: int, seed: int, flags: str
+    results: Any,
+    log: Path,
+    release: Path | None,
+    scene: Path,
+    variant: str,
+    seconds: float,
+    points: int,
+    stride: int,
+    seed: int,
+    flags: str,
+    sheet: Path | None,
 ) -> None:
+    if release:
+        sys.path.insert(0, str(release))
     import torch
+    from contact_sheet import save_contact_sheet
 
     from hardmine_nerf.studio.progress import peak_memory_mb
 
@@ -130,6 +164,8 @@ def _run(
         trainer.train()
         peak = peak_memory_mb()
         curve.append((spent, _psnr(pipeline, dataset, stride)))
+        if sheet:
+            save_contact_sheet(pipeline.model, dataset, sheet)
     if variant == "nerfacto":
         samples = (
             steps * pipeline.datamanager.get_train_rays_per_batch() * pipeline.model.config.num_nerf_samples_per_ray
@@ -137,6 +173,7 @@ def _run(
     else:
         samples = pipeline.figures.total_samples
     figures = {"psnr": curve[-1][1], "curve": curve, "stride": stride, "steps": steps, "samples": samples}
+    figures["eval_views"] = f"{len(dataset)} of {int(dataset.cameras.width[0])} x {int(dataset.cameras.height[0])}"
     results.send({**figures, "peak_memory_mb": peak})
 
 
@@ -193,7 +230,10 @@ def _psnr(pipeline: Any, dataset: Any, stride: int) -> float:
     for index in range(len(dataset)):
         grid, batch = (slice(stride // 2, None, stride),) * 2, dataset[index]
         rays = dataset.cameras.generate_rays(index, coords=dataset.cameras.get_image_coords(index=(index,))[grid])
-        errors = (pipeline.model.get_outputs_for_camera_ray_bundle(rays)["rgb"].cpu() - batch["image"][grid]).square()
+        outputs = pipeline.model.get_outputs_for_camera_ray_bundle(rays)
+        if hasattr(pipeline.model, "exposed"):  # As `get_outputs_for_camera` does for ns-eval.
+            outputs = pipeline.model.exposed(outputs, dataset.cameras[index : index + 1])
+        errors = (outputs["rgb"].cpu() - batch["image"][grid]).square()
         scores.append(psnr(float((errors[batch["mask"][grid][..., 0]] if "mask" in batch else errors).mean())))
     pipeline.train()
     return statistics.fmean(scores)

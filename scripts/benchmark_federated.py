@@ -16,7 +16,7 @@ import tyro
 from bare_runs import Scorer, new_learner, read_splits, train
 from results_page import OUTPUTS, publish
 
-from hardmine_nerf.captures.views import View, load_views
+from hardmine_nerf.captures.views import View, load_views, points_of
 from hardmine_nerf.federated.agreement import agree
 from hardmine_nerf.federated.coordinator import Coordinator
 from hardmine_nerf.federated.grid import LOG2_TABLE_SIZE, GridPlan, renderable
@@ -31,7 +31,7 @@ from hardmine_nerf.ops.backends import choose_backend
 from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
-from hardmine_nerf.radiance.space import fit_space
+from hardmine_nerf.radiance.space import locate_scene
 from hardmine_nerf.settings import InputError
 
 Variant = Literal["centralised", "sparse", "dense", "quarter", "sectors", "lone", "32-clients", "killed"]
@@ -71,9 +71,9 @@ def main(
 
 def _alone(variant: str, views: list[View], backend: Backend, scorer: Scorer, steps: int) -> dict[str, Any]:
     """Centralised training costs each client its image files."""
-    space, scores = fit_space(load_views(views)), []
+    space, scores = locate_scene(load_views(views), points_of(views))[0], []
     for own in [views] if variant == "centralised" else split(views, "sectors", 4):
-        learner = new_learner(load_views(own), backend, MiningSettings(), _SEED, space)
+        learner = new_learner(load_views(own), backend, MiningSettings(), _SEED, space, points_of(own))
         train(learner, Budget(steps))
         scores.append(scorer(learner.parts.scene))
     sent = sum(view.file.image.stat().st_size for view in views) / 4 if variant == "centralised" else 0

@@ -34,6 +34,21 @@ def _scores(records: list[Record]) -> Rows:
     ]
 
 
+def _captures(records: list[Record]) -> Rows:
+    rows: Rows = [["Scene", "Eval views", "Seconds", "0.1.0 (dB)", "Now", "Now, without its points"]]
+    for (seconds, scene), runs in grouped(records, "seconds", "scene").items():
+        scores = {variant: fmean(run["psnr"] for run in own) for (variant,), own in grouped(runs, "variant").items()}
+        before = scores.get("release")
+        cells = [
+            f"{scores[name]:.2f}" + (f" ({scores[name] - before:+.2f})" if before and name != "release" else "")
+            if name in scores
+            else ""
+            for name in ("release", "combined", "no-points")
+        ]
+        rows.append([scene, " or ".join(sorted({run["eval_views"] for run in runs})), f"{seconds:g}", *cells])
+    return rows
+
+
 def _limits(records: list[Record]) -> Rows:
     rows: Rows = [["Scene", "Stage", "Time (ms)", "Arithmetic bound", "Memory bound"]]
     for each in records:
@@ -102,6 +117,7 @@ def _brdf_speed(records: list[Record]) -> Rows:
 
 
 TABLES: dict[str, Callable[[list[Record]], Rows]] = {
+    "captures": _captures,
     "speed": _scores,
     "mining": _scores,
     "limits": _limits,

@@ -33,7 +33,7 @@ def launch_everything():
         backend.composite(tracing.trace(backend._field, *inputs, Keep.NOTHING, backend.training_room))
         samples = backend.trace(*inputs, Keep.ENCODINGS)
         targets = batch.targets._replace(gains=batch.targets.backgrounds if contracted else None)
-        scores = backend.score(samples, targets, 0.01, Regularisers(0.1, 1.0))
+        scores = backend.score(samples, targets, 0.01, Regularisers(0.1, 1.0, samples.deltas if contracted else None))
         selection = backend.select_by_chance(scores.norms, samples.ray_indices if contracted else None, 100, 5)
         gradient = backend.backward(field, samples, scores.gradients, selection, contracted)
     backend.adam(field.table, torch.zeros(len(field.table), 8), gradient.table, AdamStep(0.1, 0.9, 0.99, 1e-15))

@@ -88,6 +88,10 @@ def load_views(views: list[View]) -> PixelTable:
     return build_pixel_table(poses, [view.lens for view in views], (view.file.read() for view in views))
 
 
+def points_of(views: list[View]) -> list[SeenPoints] | None:
+    return [view.points for view in views if view.points is not None] or None
+
+
 def read_views(folder: Path, split: str = "train", scale: float = 1.0, masks: MaskMeaning = "ignore") -> list[View]:
     """The frames of `transforms_SPLIT.json`, or else all of the capture's, with their poses left as written."""
     file = folder / f"transforms_{split}.json"

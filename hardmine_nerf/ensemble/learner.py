@@ -9,6 +9,7 @@ from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.interface import Batch, Keep, PixelTable, Rays, Samples
 from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.ops.noise import random_bits
+from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.field import HashField
 
 _STEPS_A_RANKING = 16
@@ -22,9 +23,15 @@ class EnsembleLearner(Learner):
     """
 
     def __init__(
-        self, parts: Parts, table: PixelTable, settings: MiningSettings, seed: int, schedule: Schedule
+        self,
+        parts: Parts,
+        table: PixelTable,
+        settings: MiningSettings,
+        seed: int,
+        schedule: Schedule,
+        depths: PatchDepths | None = None,
     ) -> None:
-        super().__init__(parts, table, settings, seed)
+        super().__init__(parts, table, settings, seed, depths)
         seeds = (seed, *(random_bits(member, seed) for member in range(1, schedule.members)))
         fields = (HashField(parts.scene.field.layout, torch.Generator().manual_seed(each)) for each in seeds)
         values = torch.stack([torch.cat([field.table.flatten(), field.weights]).detach() for field in fields])
@@ -77,7 +84,7 @@ class EnsembleLearner(Learner):
         return rays._replace(fars=(lasts + _MARGIN_STEPS * scene.step * stretch).where(opaque, rays.fars))
 
     def _follow(self, scored: Scored) -> None:
-        _, samples, scores, loss = scored
+        samples, scores, loss = scored.samples, scored.scores, scored.loss
         if loss.isfinite() and samples.total():
             backend, seed = self.parts.scene.backend, random_bits(self.steps, self.seed + 1)
             selection = rules.select(self.settings, self.rule, backend, samples, scores, samples.total(), seed)

@@ -46,10 +46,13 @@ def agree(transport: Transport, kind: SpaceKind, deadline: float) -> Agreement:
     weights = torch.stack([each.views * (each.certainty + _LEAST_CERTAINTY * torch.eye(3)) for each in surveys])
     centres = torch.tensor([survey.space.centre for survey in surveys], dtype=torch.float64)
     x, y, z = torch.linalg.solve(weights.sum(0), (weights @ centres[..., None]).sum(0))[:, 0].tolist()
-    radii = ask_all("radius", "unbounded" if contracted else "bounded", (x, y, z))
-    space = SceneSpace((x, y, z), statistics.median(radii) if contracted else max(radii), contracted)
-    if not (math.isfinite(x + y + z) and 0 < space.radius < math.inf):
+    spaces = ask_all("space_around", "unbounded" if contracted else "bounded", (x, y, z))
+    radius = (statistics.median if contracted else max)([each.radius for each in spaces])
+    if not (math.isfinite(x + y + z) and 0 < radius < math.inf):
         raise InputError("The clients' cameras give no scene box. Are their poses in one frame?")
+    viewing_distance = statistics.median(each.viewing_distance * each.radius for each in spaces)
+    clearance = min(each.clearance * each.radius for each in spaces)
+    space = SceneSpace((x, y, z), radius, contracted, viewing_distance / radius, clearance / radius)
 
     outlines = ask_all("outline", space)
     try:

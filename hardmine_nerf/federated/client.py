@@ -11,13 +11,15 @@ from jaxtyping import Float
 from torch import Tensor
 
 from hardmine_nerf import checkpoints
-from hardmine_nerf.captures.views import MaskMeaning, View, load_views, read_views
+from hardmine_nerf.captures.views import MaskMeaning, View, load_views, points_of, read_views
 from hardmine_nerf.federated import codec, messages
 from hardmine_nerf.federated.messages import Kind, Values
 from hardmine_nerf.federated.plan import Order, Plan, Reply, Trainee
 from hardmine_nerf.ops.interface import Backend, PixelTable
+from hardmine_nerf.radiance.cameras import axes_spread
+from hardmine_nerf.radiance.depth_maps import PatchDepths, estimate_depths
 from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
-from hardmine_nerf.radiance.space import SceneSpace, SpaceKind, axes_spread, fit_space
+from hardmine_nerf.radiance.space import Point, SceneSpace, SpaceKind, fit_space, is_unbounded
 from hardmine_nerf.radiance.visibility import carve, seen_cells
 from hardmine_nerf.settings import InputError
 
@@ -47,6 +49,13 @@ class ClientDataManager:
             raise InputError(f"The masks hide everything, starting with {self.views[0].file.mask}")
         return table
 
+    def depths(self, kind: SpaceKind) -> PatchDepths | None:
+        return self._depths if is_unbounded(self.pixel_table, kind) else None
+
+    @cached_property
+    def _depths(self) -> PatchDepths | None:
+        return estimate_depths(self.pixel_table, points_of(self.views))
+
     @property
     def file_bytes(self) -> int:
         return sum(view.file.image.stat().st_size for view in self.views)
@@ -75,11 +84,12 @@ class Client:
         """The one that `_global` is the start of."""
 
     def survey(self, kind: SpaceKind) -> Survey:
-        table = self.data.pixel_table
-        return Survey(len(table.poses), self.data.file_bytes, fit_space(table, kind), axes_spread(table.poses.double()))
+        table, depths = self.data.pixel_table, self.data.depths(kind)
+        certainty = axes_spread(table.poses.double()) if depths is None else torch.eye(3, dtype=torch.float64)
+        return Survey(len(table.poses), self.data.file_bytes, fit_space(table, kind, depths=depths), certainty)
 
-    def radius(self, kind: SpaceKind, centre: tuple[float, float, float]) -> float:
-        return fit_space(self.data.pixel_table, kind, centre).radius
+    def space_around(self, kind: SpaceKind, centre: Point) -> SceneSpace:
+        return fit_space(self.data.pixel_table, kind, centre, self.data.depths(kind))
 
     def outline(self, space: SceneSpace) -> bytes:
         """The cells that its cameras see, and those that they see to be empty."""
@@ -89,7 +99,8 @@ class Client:
 
     def join(self, plan: Plan, saved: Path | None, saved_round: int) -> int:
         """Goes on from its own saved state, if it finds one. Returns the round whose global model it holds."""
-        self._plan, self._trainee = plan, plan.trainee(self.data.pixel_table, self.backend, self.index)
+        depths = self.data.depths("unbounded") if plan.space.contracted else None
+        self._plan, self._trainee = plan, plan.trainee(self.data.pixel_table, self.backend, self.index, depths)
         self._global, self._round = plan.first_values(), 0
         rounds = [each for each in checkpoints.saved_steps(self._folder(saved)) if each <= saved_round] if saved else []
         if saved and rounds:

@@ -15,6 +15,7 @@ from hardmine_nerf.ops.interface import Backend, PixelTable, RowGradient
 from hardmine_nerf.ops.layout import FEATURES, FieldLayout
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.radiance.corrections import PoseMode
+from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.field import HashField
 from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION, OccupancyGrid
 from hardmine_nerf.radiance.scene import Scene
@@ -67,11 +68,14 @@ class GridPlan(NamedTuple):
         """Everyone makes these from the seed, so they need no download."""
         return values_of(HashField(field_layout(self.recipe), torch.Generator().manual_seed(self.seed)))
 
-    def trainee(self, table: PixelTable, backend: Backend, client: int) -> "GridTrainee":
+    def trainee(
+        self, table: PixelTable, backend: Backend, client: int, depths: PatchDepths | None = None
+    ) -> "GridTrainee":
         scene = Scene(SceneSettings.fixed_to(self.recipe), self.space, backend, self.seed)
         scene.grid.restrict_to(messages.read_cells(self.allowed_cells, *(FIRST_RESOLUTION,) * 3))
         parts = Parts.around(scene, len(table.poses), self.pose_mode, self.exposure)
-        return GridTrainee(Learner(parts, table.to(backend.device), self.mining, random_bits(client, self.seed)))
+        seed = random_bits(client, self.seed)
+        return GridTrainee(Learner(parts, table.to(backend.device), self.mining, seed, depths))
 
 
 class GridTrainee:

@@ -107,7 +107,8 @@ class LowRankPlan(NamedTuple):
     def first_values(self) -> Values:
         return flat_values(self._opened()[0].clone())
 
-    def trainee(self, table: PixelTable, backend: Backend, client: int) -> MlpTrainee:
+    def trainee(self, table: PixelTable, backend: Backend, client: int, depths: object = None) -> MlpTrainee:
+        """The published method has no use for depths."""
         field = MlpField(self.sizes, torch.Generator()).to(backend.device)
         field.install(self.ranks, *self._opened())
         return MlpTrainee(field, self.space, table, self.rays, random_bits(client, self.seed))

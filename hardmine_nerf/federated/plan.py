@@ -7,6 +7,8 @@ from torch import Tensor
 from hardmine_nerf.federated.messages import Shape, Values
 from hardmine_nerf.federated.settings import CodecSettings
 from hardmine_nerf.ops.interface import Backend, PixelTable
+from hardmine_nerf.radiance.depth_maps import PatchDepths
+from hardmine_nerf.radiance.space import SceneSpace
 
 
 class Trainee(Protocol):
@@ -26,6 +28,9 @@ class Trainee(Protocol):
 
 class Plan(Protocol):
     @property
+    def space(self) -> SceneSpace: ...
+
+    @property
     def shape(self) -> Shape: ...
 
     @property
@@ -38,7 +43,9 @@ class Plan(Protocol):
     def first_values(self) -> Values:
         """The global model before any round."""
 
-    def trainee(self, table: PixelTable, backend: Backend, client: int) -> Trainee: ...
+    def trainee(
+        self, table: PixelTable, backend: Backend, client: int, depths: PatchDepths | None = None
+    ) -> Trainee: ...
 
 
 class Order(NamedTuple):

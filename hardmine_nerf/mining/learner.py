@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hardmine_nerf.mining import rules
+from hardmine_nerf.mining.depth_prior import DepthPrior
 from hardmine_nerf.mining.error_map import ErrorMap
 from hardmine_nerf.mining.hardness import STEPS_A_RECORD, HardnessMap
 from hardmine_nerf.mining.schedule import GRID_INTERVAL, YOUNG_STEPS, grid_update_at, phase_at
@@ -26,6 +27,7 @@ from hardmine_nerf.ops.interface import (
 )
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.radiance.corrections import STEPS_AN_UPDATE, PoseMode, ViewCorrections
+from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.optimizer import SparseAdam
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.visibility import carve, seen_cells
@@ -39,6 +41,9 @@ class Scored(NamedTuple):
     samples: Samples
     scores: Scores
     loss: Tensor
+    """Of the pixels."""
+    prior_losses: dict[str, Tensor]
+    """By name. Their gradients are in the scores already."""
 
 
 class Parts(NamedTuple):
@@ -56,13 +61,15 @@ class Parts(NamedTuple):
 
 
 class Learner(nn.Module):
-    """Holds all running state of training but the optimizer's. `table` is in world coordinates."""
+    """Holds all running state of training but the optimizer's. `table` and `depths` are in world coordinates."""
 
-    def __init__(self, parts: Parts, table: PixelTable, settings: MiningSettings, seed: int) -> None:
+    def __init__(
+        self, parts: Parts, table: PixelTable, settings: MiningSettings, seed: int, depths: PatchDepths | None = None
+    ) -> None:
         super().__init__()
         self.parts, self.settings, self.seed = parts, settings, seed
-        self.table = parts.scene.space.table_to_scene(table)
-        self.given_poses = self.table.poses
+        self._world = table, depths
+        self._enter_space()
         backend = parts.scene.backend
         self.optimizer = SparseAdam(parts.scene.field, backend, settings.learning_rate)
         self.error_map, self.rule = ErrorMap(len(table.corners)), rules.PaperRule()
@@ -70,7 +77,6 @@ class Learner(nn.Module):
         self.steps, self.rays = 0, 2 * _MIN_RAYS
         self._queue = backend if isinstance(backend, QueuedBackend) else None
         self._phase = phase_at(0, parts.scene.recipe)
-        self._poses_stale = True
         self._latest_samples = self._unwatched_steps = 0
 
     def step(
@@ -103,12 +109,18 @@ class Learner(nn.Module):
         keep = Keep.ACTIVATIONS if self.settings.mode == "off" else Keep.ENCODINGS
         samples = self._trace(batch.rays, keep)
         regularisers = Regularisers(float(self._phase.distortion), float(scene.recipe.damping_distance))
-        scores = scene.backend.score(samples, batch.targets, scene.step, regularisers)
-        return Scored(batch, samples, scores, scores.losses.mean())
+        if self._depth_prior is not None:
+            misses, costs = self._depth_prior.costs(batch.patches, samples)
+            regularisers = regularisers._replace(costs=costs.mul_(self._phase.depth_prior))
+        scores, prior_losses = scene.backend.score(samples, batch.targets, scene.step, regularisers), {}
+        if self._depth_prior is not None:
+            by_ray = scores.costs.addcmul(misses, batch.targets.weights, value=self._phase.depth_prior)
+            prior_losses["depth_prior_loss"] = by_ray.mean()
+        return Scored(batch, samples, scores, scores.losses.mean(), prior_losses)
 
     def select(self, scored: Scored) -> Selection | None:
         """None if the batch has nothing sound to teach. It then leaves no trace in what was learned."""
-        batch, samples, scores, loss = scored
+        batch, samples, scores, loss, _ = scored
         count = self._latest_samples = samples.total()
         if self._queue is not None:
             self._queue.make_room(samples)
@@ -151,6 +163,12 @@ class Learner(nn.Module):
         self._unwatched_steps += times
         return times
 
+    def _enter_space(self) -> None:
+        (table, depths), scene = self._world, self.parts.scene
+        self.table = scene.space.table_to_scene(table)
+        self.given_poses, self._poses_stale = self.table.poses, True
+        self._depth_prior = DepthPrior.of(table, depths, scene.space.radius) if scene.recipe.geometry_prior else None
+
     def _draw(self) -> Batch:
         scene, cumulative = self.parts.scene, self.error_map.cumulative if self.settings.mode == "combined" else None
         batch = scene.backend.draw_rays(
@@ -165,7 +183,7 @@ class Learner(nn.Module):
         return self.settings.final_samples(self.table.poses.is_cuda) * self._phase.batch_share
 
     def _select(self, scored: Scored) -> Selection:
-        batch, samples, scores, _ = scored
+        batch, samples, scores, *_ = scored
         if self.settings.mode == "combined":
             self.error_map.record(batch, samples, scores.squared_errors)
         backend, seed = self.parts.scene.backend, self._seed(_SELECTING)
@@ -173,7 +191,7 @@ class Learner(nn.Module):
 
     def _backpropagate(self, scored: Scored, selection: Selection) -> Tensor:
         """Returns the weights' gradient, and leaves the others with their owners."""
-        (scene, corrections, _), (batch, samples, scores, _) = self.parts, scored
+        (scene, corrections, _), (batch, samples, scores, *_) = self.parts, scored
         to_poses = corrections.pose_mode != "off"
         gradient = scene.backend.backward(scene.field_params(), samples, scores.gradients, selection, to_poses)
         scene.field.table_gradient = gradient.table
@@ -215,7 +233,9 @@ class Learner(nn.Module):
         return {"steps": self.steps, "rays": self.rays, "seed": self.seed}
 
     def set_extra_state(self, state: dict[str, int]) -> None:
+        """The scene is loaded first, and may have brought another space."""
         self.steps, self.rays, self.seed = state["steps"], state["rays"], state["seed"]
+        self._enter_space()
 
 
 class _MinedLoss(torch.autograd.Function):

@@ -47,10 +47,13 @@ class ViewCorrections(nn.Module):
         motions = self.motions()
         return torch.cat([motions[..., :3] @ poses[..., :3], poses[..., 3:] + motions[..., 3:]], 2)
 
+    def log_gains(self) -> Float[Tensor, "views 3"]:
+        return self.values[_LOG_GAIN, :, :3]
+
     def with_gains(self, batch: Batch) -> Batch:
         if not self.exposure:
             return batch
-        gains = self.values[_LOG_GAIN, :, :3].exp().index_select(0, batch.views)
+        gains = self.log_gains().exp().index_select(0, batch.views)
         return batch._replace(targets=batch.targets._replace(gains=gains))
 
     def add_gain_gradients(self, batch: Batch, by_gains: Float[Tensor, "rays 3"]) -> None:

@@ -25,7 +25,7 @@ class Scene(nn.Module):
     def __init__(self, settings: SceneSettings, space: SceneSpace, backend: Backend, seed: int) -> None:
         super().__init__()
         self.settings, self.space, self.backend = settings, space, backend
-        self.recipe = settings.recipe(space.contracted, backend.device.type == "cuda")
+        self.recipe = settings.recipe(space, backend.device.type == "cuda")
         self.field = HashField(field_layout(self.recipe), torch.Generator().manual_seed(seed))
         self.grid = OccupancyGrid()
         # Training starts coarser than this.

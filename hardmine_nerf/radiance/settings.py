@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hardmine_nerf.ops.backends import BackendName
 from hardmine_nerf.ops.layout import FieldLayout
-from hardmine_nerf.radiance.space import SpaceKind
+from hardmine_nerf.radiance.space import SceneSpace, SpaceKind
 from hardmine_nerf.settings import require, require_ranges
 
 _FLAG = "pipeline.model."
@@ -25,10 +25,17 @@ class Recipe(NamedTuple):
     damping_distance: float
     empty_density: float
     """Cells that stay below this are pruned."""
+    # A stored recipe that lacks what follows was trained without it.
+    geometry_prior: bool = False
+    lends_exposure: bool = False
+    """Whether views that were not trained on are rendered at their neighbours' exposure."""
 
 
-BOUNDED = Recipe(8, 19, 768, 64, 2, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=3.0)
-UNBOUNDED = Recipe(8, 19, 2048, 64, 2, 96, near=0.2, distortion=2e-3, damping_distance=2.0, empty_density=1.0)
+BOUNDED = Recipe(
+    8, 19, 768, 64, 2, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=3.0, lends_exposure=True
+)
+UNBOUNDED = BOUNDED._replace(finest=2048, march_steps=96, distortion=2e-3, empty_density=1.0, geometry_prior=True)
+"""Its near limit and damping distance come from the scene's space."""
 COARSEST = 32
 # A GPU takes far more samples in its run. These follow Instant-NGP's paper, and were not tuned on one.
 _GPU_BOUNDED = BOUNDED._replace(finest=2048, march_steps=384)
@@ -59,6 +66,8 @@ class SceneSettings:
     """Nothing is placed nearer to a camera than this many scene radii."""
     distortion: float | None = None
     """Weight of the loss that pulls each ray's samples together."""
+    geometry_prior: bool | None = None
+    """Steer the surfaces by sparse points, so that no photo is painted in front of its camera. On if unbounded."""
 
     def __post_init__(self) -> None:
         require_ranges(
@@ -88,9 +97,13 @@ class SceneSettings:
         }
         return {name: value for name, value in chosen.items() if value is not None}
 
-    def recipe(self, contracted: bool, on_gpu: bool) -> Recipe:
+    def recipe(self, space: SceneSpace | None, on_gpu: bool) -> Recipe:
+        """Without a space, that of a bounded scene."""
         bounded, unbounded = (_GPU_BOUNDED, _GPU_UNBOUNDED) if on_gpu else (BOUNDED, UNBOUNDED)
-        return (unbounded if contracted else bounded)._replace(**self.overrides())  # type: ignore[arg-type]
+        tuned = bounded
+        if space is not None and space.contracted:
+            tuned = unbounded._replace(near=space.clearance, damping_distance=space.viewing_distance)
+        return tuned._replace(**self.overrides())  # type: ignore[arg-type]
 
 
 def field_layout(recipe: Recipe) -> FieldLayout:

@@ -1,6 +1,6 @@
 """Where the scene is, and how world coordinates map to the scene coordinates that the operations use.
 
-The photos and their poses alone decide, because Nerfstudio's parsers scale and box the same scene differently.
+The photos, their poses and their depths decide, because Nerfstudio's parsers scale and box the same scene differently.
 """
 
 from typing import Literal, NamedTuple
@@ -10,22 +10,34 @@ from jaxtyping import Float
 from torch import Tensor
 
 from hardmine_nerf.ops.interface import PATCH, PixelTable
+from hardmine_nerf.radiance.cameras import camera_spacing, circles_a_subject, find_focus, stray_cameras
+from hardmine_nerf.radiance.depth_maps import PatchDepths, estimate_depths, patch_rays
+from hardmine_nerf.radiance.points import SeenPoints
 from hardmine_nerf.radiance.views import lens_slopes
 
 SpaceKind = Literal["auto", "bounded", "unbounded"]
+Point = tuple[float, float, float]
 
 _INNER_SHARE = 0.5
-"""The uncontracted region reaches this far from the focus towards the cameras."""
+"""Without depths, the uncontracted region reaches this far from the focus towards the cameras."""
+_INNER_SURFACES, _LEAST_SHARE = 0.75, 0.4
+"""With them, it holds this much of what the pixels show, and its radius is at least this share of their distance."""
+_NEAR_SHARE = 0.1
+_MOST_PATCHES = 20_000
 _CLEAR_BORDER = 0.7
 """Photos show a lone object if this much of their border is transparent. A cut-out sky clears less."""
 
 
 class SceneSpace(NamedTuple):
-    centre: tuple[float, float, float]
+    centre: Point
     radius: float
     """Half the side, in world units, of the cube that becomes [-1, 1]^3."""
     contracted: bool
     """Whether anything lies outside that cube."""
+    viewing_distance: float = 1 / _INNER_SHARE
+    """From the cameras to what they usually show, in radii."""
+    clearance: float = _NEAR_SHARE / _INNER_SHARE
+    """Nothing is expected nearer to a camera than this many radii."""
 
     def to_scene(self, points: Float[Tensor, "... 3"]) -> Float[Tensor, "... 3"]:
         return (points - points.new_tensor(self.centre)) / self.radius
@@ -37,42 +49,72 @@ class SceneSpace(NamedTuple):
         )
 
 
+def locate_scene(
+    table: PixelTable, points: list[SeenPoints] | None, kind: SpaceKind = "auto"
+) -> tuple[SceneSpace, PatchDepths | None]:
+    """A lone object gets no depths: its silhouettes say more."""
+    depths = estimate_depths(table, points) if is_unbounded(table, kind) else None
+    return fit_space(table, kind, depths=depths), depths
+
+
+def describe_space(space: SceneSpace, depths: PatchDepths | None) -> str:
+    if not space.contracted:
+        return "The scene is a bounded object."
+    if depths is None:
+        return "The scene is unbounded. Too few points could be triangulated, so the poses alone place it."
+    source = "triangulated from the photos" if depths.triangulated else "of the capture"
+    return f"The scene is unbounded, and placed by {depths.points:,} points {source}."
+
+
 def fit_space(
-    table: PixelTable, kind: SpaceKind = "auto", centre: tuple[float, float, float] | None = None
+    table: PixelTable, kind: SpaceKind = "auto", centre: Point | None = None, depths: PatchDepths | None = None
 ) -> SceneSpace:
-    """`table` is in world coordinates. Without a `centre`, it takes the point that the cameras look at."""
+    """Takes world coordinates. Without a `centre`, it takes the middle of what the cameras see."""
+    if depths is not None and is_unbounded(table, kind):
+        return _fit_to_surfaces(table, centre, depths)
+    space, poses = fit_to_poses(table, kind, centre), table.poses.cpu().double()
+    if not space.contracted or circles_a_subject(poses):
+        return space
+    # Parallel axes leave the focus a guess. Photos that overlap are at least this far from what they show.
+    return space._replace(clearance=min(space.clearance, camera_spacing(poses) / space.radius))
+
+
+def is_unbounded(table: PixelTable, kind: SpaceKind) -> bool:
+    return kind == "unbounded" or (kind == "auto" and _clear_border(table) < _CLEAR_BORDER)
+
+
+def fit_to_poses(
+    table: PixelTable, kind: SpaceKind, centre: Point | None = None, with_strays: bool = False
+) -> SceneSpace:
+    """Around the point that the cameras look at. `with_strays`, it is the space that checkpoints of format 1 hold."""
     poses = table.poses.cpu().double()
-    focus, spread = find_focus(poses)
+    focus, spread = find_focus(poses, with_strays)
     focus = focus if centre is None else poses.new_tensor(centre)
-    distances = (poses[:, :, 3] - focus).norm(dim=1).clamp(min=spread / 4)
+    views = (with_strays | ~stray_cameras(poses)).nonzero()[:, 0]
+    distances = (poses[views, :, 3] - focus).norm(dim=1).clamp(min=spread / 4)
     x, y, z = focus.tolist()
-    if kind == "unbounded" or (kind == "auto" and _clear_border(table) < _CLEAR_BORDER):
+    if is_unbounded(table, kind):
         return SceneSpace((x, y, z), _INNER_SHARE * float(distances.median()), contracted=True)
     # The object is as large as what the wider shots frame at the focus.
-    slopes = (lens_slopes(table, view) for view in range(len(poses)))
+    slopes = (lens_slopes(table, view) for view in views.tolist())
     widths = torch.tensor([1.0 if each is None else min(float(each.abs().max()), 1.0) for each in slopes])
     return SceneSpace((x, y, z), 1.04 * float((distances * widths).quantile(0.9)), contracted=False)
 
 
-def axes_spread(poses: Float[Tensor, "views 3 4"]) -> Float[Tensor, "3 3"]:
-    """M such that x M x is the mean square of how far an offset x takes a point off the optical axes."""
-    forwards = torch.nn.functional.normalize(poses[:, :, 2], dim=1)
-    return torch.eye(3) - forwards.T @ forwards / len(poses)
-
-
-def find_focus(poses: Float[Tensor, "views 3 4"]) -> tuple[Tensor, float]:
-    """The point nearest to all optical axes, and how far the cameras lie from their middle."""
-    positions, forwards = poses[:, :, 3], -torch.nn.functional.normalize(poses[:, :, 2], dim=1)
-    middle, heading = positions.mean(0), forwards.mean(0)
-    spread = float((positions - middle).norm(dim=1).max()) or 1.0
-    across = torch.eye(3) - forwards[:, :, None] * forwards[:, None, :]
-    # Parallel axes have no nearest point, so it is pulled weakly to one ahead: the farther, the more they agree.
-    pull, ahead = 1e-3, middle + 4 * spread * heading * heading.norm() ** 6
-    focus = torch.linalg.solve(
-        axes_spread(poses) + pull * torch.eye(3), (across @ positions[..., None]).mean(0)[:, 0] + pull * ahead
-    )
-    in_front = ((focus - positions) * forwards).sum(1).median() > spread / 4
-    return focus if in_front else ahead, spread
+def _fit_to_surfaces(table: PixelTable, centre: Point | None, depths: PatchDepths) -> SceneSpace:
+    """Every pixel counts alike, where the points themselves would crowd on whatever has texture."""
+    some = slice(None, None, len(table.corners) // _MOST_PATCHES | 1)
+    origins, directions = (each.cpu().double() for each in patch_rays(table, some))
+    distances = depths.distances[some].double()
+    known = distances.isfinite() & ~stray_cameras(table.poses.cpu())[table.corners[some, 0].cpu()]
+    surfaces, distances = (origins + distances[:, None] * directions)[known], distances[known]
+    middle = surfaces.quantile(surfaces.new_tensor([0.1, 0.9]), dim=0).mean(0)
+    middle = middle if centre is None else middle.new_tensor(centre)
+    usual = float(distances.median())
+    radius = max(float((surfaces - middle).abs().amax(1).quantile(_INNER_SURFACES)), _LEAST_SHARE * usual)
+    x, y, z = middle.tolist()
+    clearance = min(_NEAR_SHARE * usual, 0.5 * float(distances.quantile(0.01)))
+    return SceneSpace((x, y, z), radius, True, usual / radius, clearance / radius)
 
 
 def _clear_border(table: PixelTable) -> float:

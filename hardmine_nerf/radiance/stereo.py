@@ -11,7 +11,7 @@ from torch import Tensor
 from hardmine_nerf.ops.interface import PATCH, PixelTable
 from hardmine_nerf.ops.reference.pixels import pixel_rays
 from hardmine_nerf.radiance.points import PointCloud, SeenPoints
-from hardmine_nerf.radiance.views import patches_of, thumbnail
+from hardmine_nerf.radiance.views import thumbnail
 
 _SIDE, _FEATURES = 512, 800
 _MOST_REFERENCES = 48

@@ -12,6 +12,7 @@ from torch import Tensor
 from hardmine_nerf.ops.interface import PATCH, PixelTable
 from hardmine_nerf.ops.reference.marching import uncontract
 from hardmine_nerf.ops.reference.pixels import pixel_rays
+from hardmine_nerf.radiance.cameras import stray_cameras
 from hardmine_nerf.radiance.views import lens_slopes
 
 _CARVING_VIEWS = 32
@@ -51,8 +52,8 @@ def carve(table: PixelTable, candidates: Bool[Tensor, "z y x"]) -> Bool[Tensor, 
     """
     cells = candidates.nonzero()
     centres, radius = (cells.flip(1).T + 0.5) * (2 / len(candidates)) - 1, 3**0.5 / len(candidates)
-    views = len(table.poses)
-    for view in torch.linspace(0, views - 1, min(views, _CARVING_VIEWS)).long().tolist():
+    views = (~stray_cameras(table.poses.cpu())).nonzero()[:, 0]
+    for view in views[torch.linspace(0, len(views) - 1, min(len(views), _CARVING_VIEWS)).long()].tolist():
         silhouette = _silhouette(table, view)
         if silhouette is not None:
             pose = table.poses[view]

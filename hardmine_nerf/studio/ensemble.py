@@ -8,6 +8,7 @@ from hardmine_nerf.ensemble.learner import EnsembleLearner
 from hardmine_nerf.ensemble.members import Schedule
 from hardmine_nerf.ops.interface import PixelTable
 from hardmine_nerf.ops.layout import FEATURES
+from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.renderer import Picture, render
 from hardmine_nerf.radiance.settings import field_layout
 from hardmine_nerf.settings import InputError, require_ranges
@@ -32,7 +33,7 @@ class EnsembleModelConfig(HardmineModelConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        layout = field_layout(self.recipe(contracted=False, on_gpu=False))
+        layout = field_layout(self.recipe(None, on_gpu=False))
         if (size := 2 * (layout.table_rows * FEATURES + layout.num_weights)) > _MOST_BYTES:
             raise InputError(
                 f"This field has {size / 1024:.0f} KB, and ensemble-nerf's has at most 256. Lower "
@@ -65,9 +66,9 @@ class EnsemblePipelineConfig(HardminePipelineConfig):
 class EnsemblePipeline(HardminePipeline):
     config: EnsemblePipelineConfig
 
-    def make_learner(self, table: PixelTable, seed: int) -> EnsembleLearner:
+    def make_learner(self, table: PixelTable, depths: PatchDepths | None, seed: int) -> EnsembleLearner:
         schedule = Schedule(self.config.members, self.config.contest)
-        return EnsembleLearner(self.model.parts, table, self.config.mining, seed, schedule)
+        return EnsembleLearner(self.model.parts, table, self.config.mining, seed, schedule, depths)
 
 
 @dataclass

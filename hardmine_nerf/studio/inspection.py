@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from hardmine_nerf.captures.record import with_flags
-from hardmine_nerf.radiance.space import fit_space
+from hardmine_nerf.radiance.space import describe_space, locate_scene
 from hardmine_nerf.studio.datamanager import HardmineDataManagerConfig
 from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
 from hardmine_nerf.studio.errors import quiet_known_warnings
@@ -23,7 +23,7 @@ def describe_capture(capture: Path, **parser_flags: Any) -> list[str]:
     lines = [
         f"The views are {', '.join(sizes[:4])}"
         f"{' and other sizes' if len(sizes) > 4 else ''}; {table.pixels.numel() / 1e6:.0f} MB in memory.",
-        f"It will train as {'an unbounded scene' if fit_space(table).contracted else 'a bounded object'}.",
+        describe_space(*locate_scene(table, manager.train_dataset.points())),
     ]
     if manager.train_dataparser_outputs.mask_filenames:
         lines.append("Masked pixels are ignored. For the object alone, add --pipeline.datamanager.masks empty.")

@@ -1,8 +1,11 @@
 """The hash-grid field as a Nerfstudio model."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
+import torch
 from nerfstudio.cameras.camera_optimizers import CameraOptimizer, CameraOptimizerConfig
+from nerfstudio.cameras.cameras import Cameras
 from torch import Tensor
 
 from hardmine_nerf.mining.learner import Parts
@@ -12,6 +15,8 @@ from hardmine_nerf.radiance.renderer import Picture, render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.radiance.space import SceneSpace
+from hardmine_nerf.studio.dataset import CaptureDataset
+from hardmine_nerf.studio.exposures import ViewExposures
 from hardmine_nerf.studio.picture_model import PictureModel, PictureModelConfig
 
 
@@ -29,8 +34,8 @@ class HardmineModelConfig(SceneSettings, PictureModelConfig):
 
     _target: type = field(default_factory=lambda: HardmineModel)
     camera_optimizer: PoseRefinementConfig = field(default_factory=PoseRefinementConfig)
-    learn_exposure: bool = False
-    """Learn each training image's exposure and white balance."""
+    learn_exposure: bool | None = None
+    """Learn each training image's exposure and white balance. On if the scene is unbounded."""
 
     def __post_init__(self) -> None:
         SceneSettings.__post_init__(self)
@@ -57,10 +62,28 @@ class HardmineModel(PictureModel):
         """The pipeline calls this once it has seen the capture, which Nerfstudio doesn't show to a model."""
         self.background = background
         config, scene = self.config, Scene(self.config, space, backend, seed)
-        self.parts = Parts.around(scene, self.num_train_data, config.camera_optimizer.mode, config.learn_exposure)
+        self.parts = Parts.around(scene, self.num_train_data, config.camera_optimizer.mode)
+        self.exposures: ViewExposures | None = None
         self.scene, self.corrections, self.hardness = self.parts
         self.camera_optimizer = _CorrectedCameras(self.parts, self.num_train_data)
         self.to(self.device)
+
+    def show_exposures(self, trained: CaptureDataset, held_back: CaptureDataset) -> None:
+        """Follows the scene's recipe, so it is called again once a checkpoint has brought its own."""
+        asked, lends = self.config.learn_exposure, self.scene.recipe.lends_exposure
+        self.corrections.exposure = lends and self.scene.space.contracted if asked is None else asked
+        self.exposures = ViewExposures(self.corrections, trained, held_back) if lends else None
+
+    @torch.no_grad()
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: Any = None) -> dict[str, Tensor]:
+        return self.exposed(super().get_outputs_for_camera(camera, obb_box), camera)
+
+    def exposed(self, outputs: dict[str, Tensor], camera: Cameras) -> dict[str, Tensor]:
+        if self.exposures is None or (gains := self.exposures.gains(camera)) is None:
+            return outputs
+        rgb = outputs["rgb"]
+        background = (1 - outputs["accumulation"]) * self._background().to(rgb)
+        return {**outputs, "rgb": ((rgb - background) * gains.to(rgb) + background).clamp(0, 1)}
 
     def picture(self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None) -> Picture:
         return render(self.scene, origins, directions, nears, fars)

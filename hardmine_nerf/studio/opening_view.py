@@ -6,7 +6,7 @@ import numpy as np
 from nerfstudio.data.datasets.base_dataset import InputDataset
 from nerfstudio.viewer.viewer_elements import ViewerControl
 
-from hardmine_nerf.radiance.space import find_focus
+from hardmine_nerf.radiance.cameras import find_focus
 
 
 class OpeningView(ViewerControl):

@@ -11,8 +11,9 @@ from hardmine_nerf.mining.learner import Learner
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import choose_backend
 from hardmine_nerf.ops.interface import Backend, PixelTable
+from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.settings import SceneSettings, field_layout
-from hardmine_nerf.radiance.space import SceneSpace, fit_space
+from hardmine_nerf.radiance.space import SceneSpace, describe_space, fit_to_poses, locate_scene
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.base_pipeline import CarefulPipeline, CarefulPipelineConfig
 from hardmine_nerf.studio.datamanager import run_seed
@@ -32,7 +33,7 @@ class HardminePipelineConfig(CarefulPipelineConfig):
 
 def backend_for(settings: SceneSettings, device: str | torch.device, trains: bool) -> Backend:
     """A run that named a GPU backend still opens on a machine without one."""
-    like = field_layout(settings.recipe(contracted=False, on_gpu=True))
+    like = field_layout(settings.recipe(None, on_gpu=True))
     try:
         return choose_backend(settings.backend, say, device, like)
     except InputError:
@@ -52,17 +53,24 @@ class HardminePipeline(CarefulPipeline):
         backend = backend_for(config.model, device, trains=kwargs.get("test_mode", "val") == "val")
         super().__init__(config, backend.device, **kwargs)
         self.budget, self.figures = Budget(), Figures()
-        seed = run_seed()
-        table = self.datamanager.pixel_table if self.test_mode == "val" else None
-        space = SceneSpace((0, 0, 0), 1, False) if table is None else fit_space(table, config.model.space)
-        self.model.build(space, self.datamanager.train_dataset.background(), backend, seed)
-        self.learner = None if table is None else self.make_learner(table, seed)
-        if self.learner is not None:
+        manager, seed = self.datamanager, run_seed()
+        self.learner: Learner | None = None
+        table = manager.pixel_table if self.test_mode == "val" else None
+        space, depths = SceneSpace((0, 0, 0), 1, False), None
+        if table is not None:
+            space, depths = locate_scene(table, manager.train_dataset.points(), config.model.space)
+        self.model.build(space, manager.train_dataset.background(), backend, seed)
+        self.model.show_exposures(manager.train_dataset, manager.eval_dataset)
+        if table is not None:
+            self.learner = self.make_learner(table, depths, seed)
             self.mining = FiguresPanel()
-            say(f"The scene is {'unbounded' if space.contracted else 'a bounded object'}.")
+            # It depends on the poses alone, so a resumed run can tell by it whether they are the same.
+            cameras = fit_to_poses(table, config.model.space, with_strays=True)
+            self.register_buffer("camera_box", _as_box(cameras._asdict()))
+            say(describe_space(space, depths))
 
-    def make_learner(self, table: PixelTable, seed: int) -> Learner:
-        return Learner(self.model.parts, table, self.config.mining, seed)
+    def make_learner(self, table: PixelTable, depths: PatchDepths | None, seed: int) -> Learner:
+        return Learner(self.model.parts, table, self.config.mining, seed, depths)
 
     def get_train_loss_dict(self, step: int) -> tuple[dict, dict[str, torch.Tensor], dict[str, float]]:
         learner = self.learner
@@ -73,22 +81,24 @@ class HardminePipeline(CarefulPipeline):
         loss = learner.learn(scored, selection)
         self.datamanager.train_pixel_sampler.num_rays_per_batch = len(batch.patches)
         self.figures.add(scored, selection, learner.rule.tau, self.budget)
-        return {}, {"rgb_loss": loss}, self.figures.latest
+        return {}, {"rgb_loss": loss, **scored.prior_losses}, self.figures.latest
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
-        fitted = self.model.scene.space
-        state = {
-            key: value for key, value in loaded_state.items() if self.learner is not None or key.startswith("_model.")
-        }
+        trains, manager = self.learner is not None, self.datamanager
+        state = {key: value for key, value in loaded_state.items() if trains or key.startswith("_model.")}
         saved_views = state.get("_model.corrections.values", self.model.corrections.values).shape[1]
-        with explained():
-            if saved_views != self.model.num_train_data and self.learner is None:
-                # ns-render can look at the field through another capture's cameras, to which no correction applies.
-                state.update(self.model.corrections.state_dict(prefix="_model.corrections."))
-            self.load_whole(state)
-            saved = self.model.scene.space
-            moved = torch.tensor([*saved.centre, saved.radius]) - torch.tensor([*fitted.centre, fitted.radius])
-            if self.learner is not None and (
-                saved.contracted != fitted.contracted or moved.norm() > 1e-3 * saved.radius
-            ):
+        if saved_views != self.model.num_train_data and not trains:
+            # ns-render can look at the field through another capture's cameras, to which no correction applies.
+            state.update(self.model.corrections.state_dict(prefix="_model.corrections."))
+        if trains:
+            fitted = self.camera_box.cpu().clone()
+            state.setdefault("camera_box", _as_box(state["_model.scene._extra_state"]["space"]))  # As in format 1.
+        self.load_whole(state)
+        self.model.show_exposures(manager.train_dataset, manager.eval_dataset)
+        if trains and ((saved := self.camera_box.cpu())[4] != fitted[4] or (saved - fitted).norm() > 1e-3 * saved[3]):
+            with explained():
                 raise checkpoints.mismatch("its cameras or its kind of scene differ")
+
+
+def _as_box(space: dict[str, Any]) -> torch.Tensor:
+    return torch.tensor([*space["centre"], space["radius"], space["contracted"]])

@@ -217,8 +217,8 @@ class HardmineTrainer(CarefulTrainer):
         # The stock loggers take the time left from this.
         writer.GLOBAL_BUFFER["max_iter"] = round(pipeline.budget.steps / pipeline.budget.progress)
         self.stop_training = self.stop_training or pipeline.budget.progress == 1
-        loss = losses["rgb_loss"].detach()
-        return loss, {"rgb_loss": loss}, figures
+        losses = {name: loss.detach() for name, loss in losses.items()}
+        return sum(losses.values()), losses, figures
 
     def _after_train(self) -> None:
         budget = self.pipeline.budget

@@ -81,6 +81,8 @@ class FederatedModelConfig(HardmineModelConfig):
     _target: type = field(default_factory=lambda: FederatedModel)
     log2_table_size: int | None = LOG2_TABLE_SIZE
     """A level has at most 2 to this power rows."""
+    learn_exposure: bool | None = False
+    """Each client learns its images' exposure and white balance. They stay with it, so eval views get none."""
 
 
 class FederatedModel(GlobalModel):

@@ -207,6 +207,6 @@ class FederatedPipeline(FederationPipeline):
         config, (space, cells, *_) = self.config, self.agreement
         if not resumed:
             self.model.build(space, self.model.scene.backend, self.agreement.allowed())
-        corrections = config.model.camera_optimizer.mode, config.model.learn_exposure
+        corrections = config.model.camera_optimizer.mode, bool(config.model.learn_exposure)
         codec = CodecSettings(config.codec, config.share_sent)
         return GridPlan(space, cells, self.model.scene.recipe, config.mining, *corrections, codec, self.seed)
