@@ -8,7 +8,7 @@ from torch import Tensor
 
 _NEAREST_POSES = 4
 _MOST_FITTED = 512
-_RIDGE = 1.0
+_RIDGE = 2.0
 """In views that say that nothing can be foretold."""
 
 
