@@ -1,8 +1,8 @@
 #!/usr/bin/env python
 """Checks and times the GPU backends on one scene, and writes the result as JSON.
 
-It needs torch, Triton, numpy and Pillow, but no Nerfstudio, no install and no network. A part that fails is recorded
-with its traceback, and the rest still runs.
+It needs torch, Triton, numpy, Pillow and pydantic, and OpenCV for an unbounded scene, but no Nerfstudio, no install and
+no network. A part that fails is recorded with its traceback, and the rest still runs.
 """
 
 import argparse

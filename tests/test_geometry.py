@@ -12,6 +12,7 @@ from hardmine_nerf.mining.depth_prior import DepthPrior
 from hardmine_nerf.mining.learner import Learner, Parts
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.interface import Samples
+from hardmine_nerf.ops.reference.marching import to_unit_cube
 from hardmine_nerf.radiance.cameras import circles_a_subject, stray_cameras
 from hardmine_nerf.radiance.depth_maps import PatchDepths, estimate_depths, patch_depths, patch_rays
 from hardmine_nerf.radiance.points import PointCloud, SeenPoints
@@ -136,12 +137,34 @@ def costs_at(prior, patch, distances):
 
 
 def test_light_is_free_near_the_depth_and_freer_far_from_any_point():
-    depths = PatchDepths(torch.tensor([4.0, 4.0, torch.nan]), torch.tensor([0.0, 4.0, torch.nan]), 1)
+    depths = PatchDepths(*[torch.tensor([4.0, 4.0, torch.nan])] * 2, torch.tensor([0.0, 4.0, torch.nan]), 1)
     prior, distances = DepthPrior.of(halls.room().table, depths, unit=2.0), [0.0, 1.0, 1.8, 2.0, 2.3, 999]
     (sure, sure_miss), (unsure, _), unknown = (costs_at(prior, patch, distances) for patch in range(3))
     assert sure[0] == sure_miss == sure[5] == 1 > sure[1] > sure[2] > sure[3] == 0 < sure[4]
     assert unsure[2:5] == [0, 0, 0] and 0 < unsure[1] < sure[1]
     assert unknown == ([0] * 6, 0)
+
+
+def test_the_background_beside_an_outline_is_not_pulled_forward():
+    hall = halls.forward_facing()
+    post = torch.cartesian_prod(torch.linspace(-0.1, 0.1, 5), torch.tensor([2.0]), torch.linspace(0, 3, 99))
+    depths = patch_depths(hall.table, hall.points(4, tracks=False, more=post))
+    walls = hall.distances(*patch_rays(hall.table, slice(None))).log()
+    bled = (depths.distances.log() < walls - 0.2) & (depths.gaps > 0)
+    backs = DepthPrior.of(hall.table, depths, unit=1.0).spans[:, 1]
+    assert bled.sum() > 20 and (backs > walls)[bled].float().mean() > 0.9
+
+
+def test_space_that_few_cameras_see_close_up_starts_empty(cpu):
+    hall, cells = halls.survey(), {}
+    for prior in (True, False):
+        learner = learner_for(hall, cpu, hall.points(), geometry_prior=prior)
+        learner.draw(0)
+        scene = learner.parts.scene
+        places = torch.tensor([[0.0, 0, 28], [0, 0, 0], [-15, -10, 0]])  # Under a corner camera, and on the ground.
+        x, y, z = (to_unit_cube(True, scene.space.to_scene(places)) * 64).long().T
+        cells[prior] = (scene.grid.densities[z, y, x] >= 0).tolist()
+    assert cells == {True: [False, True, True], False: [True, True, True]}
 
 
 def test_poses_alone_clear_only_the_way_to_a_subject(open_scene):

@@ -10,11 +10,11 @@ from hardmine_nerf.ops.interface import PixelTable, Samples
 from hardmine_nerf.radiance.cameras import circles_a_subject, find_focus
 from hardmine_nerf.radiance.depth_maps import PatchDepths
 
-# Margins are in ln(distance). They widen with a patch's gap, so that no depth is forced on the far side of an outline.
-_FRONT_MARGIN, _FRONT_WIDENING = 0.03, 0.04
-_BACK_MARGIN, _BACK_WIDENING = 0.05, 0.04
+_MARGIN, _WIDENING = 0.03, 0.04
+"""In ln(distance): where a point fell, and more for each unit of a patch's gap."""
 _ORBIT_MARGIN = 0.35
-_ANYWHERE = 100.0
+_CLEAR_SHARE = 0.8
+_ANYWHERE = 50.0
 
 
 class DepthPrior(NamedTuple):
@@ -26,9 +26,8 @@ class DepthPrior(NamedTuple):
     def of(table: PixelTable, depths: PatchDepths | None, unit: float) -> "DepthPrior | None":
         """Takes world coordinates, and the length there of a scene radius. None if nothing is known."""
         if depths is not None:
-            middles, gaps = (depths.distances / unit).log(), depths.gaps
-            fronts = middles - _FRONT_MARGIN - _FRONT_WIDENING * gaps
-            backs = middles + _BACK_MARGIN + _BACK_WIDENING * gaps
+            margins = _MARGIN + _WIDENING * depths.gaps
+            fronts, backs = (depths.distances / unit).log() - margins, (depths.farthest / unit).log() + margins
         elif circles_a_subject(poses := table.poses.cpu().double()):
             # The poses alone tell that the way to the subject is clear.
             distances = (poses[:, :, 3] - find_focus(poses)[0]).norm(dim=1).float()
@@ -38,6 +37,11 @@ class DepthPrior(NamedTuple):
             return None
         spans = [fronts.nan_to_num(-_ANYWHERE), backs.nan_to_num(_ANYWHERE), backs.isfinite().float()]
         return DepthPrior(torch.stack(spans, 1).to(table.poses.device))
+
+    def clear_distances(self, table: PixelTable) -> Float[Tensor, " views"]:
+        """How far nearly all of each view looks through empty space."""
+        fronts = self.spans[:, 0].exp().split(table.corners[:, 0].bincount(minlength=len(table.poses)).tolist())
+        return _CLEAR_SHARE * torch.stack([each.quantile(0.1) if len(each) else each.sum() for each in fronts])
 
     def costs(self, patches: Int[Tensor, " rays"], samples: Samples) -> tuple[Tensor, Tensor]:
         """What each ray costs if its light never stops, and what stopping at each sample costs more than that."""

@@ -221,7 +221,8 @@ class Learner(nn.Module):
     def _update_grid(self) -> None:
         scene = self.parts.scene
         if self.steps == 0:
-            seen = seen_cells(self.table, scene.space.contracted, len(scene.grid.densities))
+            clear = self._depth_prior.clear_distances(self.table) if self._depth_prior else None
+            seen = seen_cells(self.table, scene.space.contracted, len(scene.grid.densities), clear)
             scene.grid.restrict_to(seen if scene.space.contracted else carve(self.table, seen))
         if update := grid_update_at(self.steps):
             if len(scene.grid.densities) < update.resolution:

@@ -35,7 +35,7 @@ def phase_at(progress: float, recipe: Recipe, steps: int = 0) -> Phase:
         active_levels=first_levels + int((recipe.num_levels - first_levels) * ramp(0.2)),
         distortion=recipe.distortion * ramp(0.5),
         empty_density=recipe.empty_density * 0.05 ** (1 - ramp(0.5)),
-        depth_prior=0.004 * 0.03**progress,
+        depth_prior=0.004 * 0.075**progress,
     )
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import avg_pool2d, interpolate, max_pool2d
 
 from hardmine_nerf.ops.interface import PATCH, PixelTable
 from hardmine_nerf.ops.reference.pixels import pixel_rays
@@ -30,6 +30,8 @@ Grid = Float[Tensor, "1 1 down across"]
 class PatchDepths(NamedTuple):
     distances: Float[Tensor, " patches"]
     """Along the ray, in the poses' units. NaN throughout a view that sees no point."""
+    farthest: Float[Tensor, " patches"]
+    """The greatest of the distances around each patch. At an outline, that of the far side."""
     gaps: Float[Tensor, " patches"]
     """0 where a point fell. It grows by one as the distance to the nearest point doubles."""
     points: int
@@ -52,7 +54,7 @@ def patch_depths(table: PixelTable, points: list[SeenPoints]) -> PatchDepths | N
     table = table._replace(**{name: getattr(table, name).cpu() for name in ("corners", "poses", "lenses", "lattice")})
     cloud = points[0].cloud
     sample = cloud.positions[_sample(cloud)]
-    distances, gaps = torch.full((2, len(table.corners)), torch.nan)
+    distances, farthest, gaps = torch.full((3, len(table.corners)), torch.nan)
     for view, (pose, seen) in enumerate(zip(table.poses, points, strict=True)):
         own = patches_of(table, view)
         if own.start == own.stop:
@@ -65,11 +67,15 @@ def patch_depths(table: PixelTable, points: list[SeenPoints]) -> PatchDepths | N
             surface, gap = _fill(tracked, (tracked > 0).float())
             nearest = tracked.maximum(nearest * ((nearest > _HIDDEN * surface) | (gap > _TRUSTED_GAP)))
         if nearest.any():
-            cells = bins.cells(angles)
-            inverse, gaps[own] = (each.flatten()[cells] for each in _fill(nearest, (nearest > 0).float()))
-            distances[own] = 1 / inverse
+            cells, (inverse, gap) = bins.cells(angles), _fill(nearest, (nearest > 0).float())
+            filled = 1 / inverse
+            # Filling smears a near surface over the cells beside it, so those look farther afield.
+            around = max_pool2d(filled, 3, 1, 1).where(gap == 0, max_pool2d(filled, 7, 1, 3))
+            distances[own], farthest[own], gaps[own] = (each.flatten()[cells] for each in (filled, around, gap))
     return (
-        PatchDepths(distances, gaps, len(cloud.positions)) if 2 * distances.isfinite().sum() > len(distances) else None
+        PatchDepths(distances, farthest, gaps, len(cloud.positions))
+        if 2 * distances.isfinite().sum() > len(distances)
+        else None
     )
 
 

@@ -14,8 +14,8 @@ from hardmine_nerf.radiance.points import PointCloud, SeenPoints
 from hardmine_nerf.radiance.views import thumbnail
 
 _SIDE, _FEATURES = 512, 800
-_MOST_REFERENCES = 48
-_NEIGHBOUR_RANKS = (1, 2, 3, 4, 6, 10)
+_MOST_REFERENCES = 36
+_NEIGHBOUR_RANKS = (1, 2, 3, 5, 9)
 """Near views match well, and farther ones give parallax."""
 _MOST_BITS = 64
 """By which two descriptors of one point differ, of 256."""
@@ -33,7 +33,7 @@ class _Features(NamedTuple):
 def find_points(table: PixelTable) -> list[SeenPoints] | None:
     """A corner becomes a point if its matches in two other views give it one depth. None if few do."""
     features, views = cache(lambda view: _features(table, view)), len(table.poses)
-    found = {}
+    found = []
     for view in torch.linspace(0, views - 1, min(views, _MOST_REFERENCES)).round().long().tolist():
         own, neighbours = features(view), _neighbours(table.poses, view).tolist()
         if len(neighbours) < 2:
@@ -42,8 +42,8 @@ def find_points(table: PixelTable) -> list[SeenPoints] | None:
         votes = ((depths[:, :, None] / depths[:, None]).log().abs() < _AGREEMENT).sum(2)
         most = votes.amax(1, keepdim=True)
         depth = depths.where(votes == most, torch.nan).nanmean(1, keepdim=True)
-        found[view] = (own.origins + depth * own.directions)[most[:, 0] >= 2]
-    cloud = PointCloud(torch.cat(list(found.values())))
+        found.append((own.origins + depth * own.directions)[most[:, 0] >= 2])
+    cloud = PointCloud(torch.cat(found))
     return [SeenPoints(cloud)] * views if len(cloud.positions) >= _LEAST_POINTS else None
 
 

@@ -15,13 +15,17 @@ from hardmine_nerf.ops.reference.pixels import pixel_rays
 from hardmine_nerf.radiance.cameras import stray_cameras
 from hardmine_nerf.radiance.views import lens_slopes
 
+_LEAST_WITNESSES = 4
 _CARVING_VIEWS = 32
 _BLOCK = 4
 """Transparency is judged in squares of this many pixels."""
 _BINS = 128
 
 
-def seen_cells(table: PixelTable, contracted: bool, resolution: int) -> Bool[Tensor, "z y x"]:
+def seen_cells(
+    table: PixelTable, contracted: bool, resolution: int, clear: Float[Tensor, " views"] | None = None
+) -> Bool[Tensor, "z y x"]:
+    """Within its `clear` distance a view's word counts for little: what few cameras see there could be anything."""
     side = resolution // 2
     line = torch.linspace(-1, 1, side + 1, device=table.poses.device)
     points = torch.cartesian_prod(line, line, line).flip(1)
@@ -30,15 +34,18 @@ def seen_cells(table: PixelTable, contracted: bool, resolution: int) -> Bool[Ten
     if contracted:
         points = uncontract(2 * points)
         margins = 2 * margins * points.abs().amax(1).clamp(min=1)
-    unseen = torch.arange(len(points), device=points.device)
+    unseen, votes = torch.arange(len(points), device=points.device), torch.zeros_like(margins)
     for view, pose in enumerate(table.poses):
         slopes = lens_slopes(table, view)
         if slopes is None:
             return torch.ones((resolution,) * 3, dtype=torch.bool, device=points.device)
         (left, bottom), (right, top) = (ends.tolist() for ends in slopes.flatten(0, 1).aminmax(dim=0))
         walls = pose.new_tensor([[1, 0, left], [-1, 0, -right], [0, 1, bottom], [0, -1, -top]]) @ pose[:, :3].T
-        inside = (torch.nn.functional.normalize(walls, dim=1) @ (points[unseen] - pose[:, 3]).T).amin(0)
-        unseen = unseen[inside < -margins[unseen]]
+        offsets, margin = points[unseen] - pose[:, 3], margins[unseen]
+        inside = (torch.nn.functional.normalize(walls, dim=1) @ offsets.T).amin(0) >= -margin
+        beyond = inside if clear is None else offsets.norm(dim=1) + margin >= clear[view]
+        votes[unseen] += inside * torch.where(beyond, _LEAST_WITNESSES, 1)
+        unseen = unseen[votes[unseen] < _LEAST_WITNESSES]
         if len(unseen) == 0:
             break
     seen = torch.ones(len(points), device=points.device).index_fill_(0, unseen, 0).view(1, *(side + 1,) * 3)
