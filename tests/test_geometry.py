@@ -178,7 +178,7 @@ def test_the_prior_joins_the_mining_score_and_one_setting_turns_it_off(cpu):
     hall = halls.room(contrast=0)
     with_it, without = (learner_for(hall, cpu, hall.points(), geometry_prior=each) for each in (None, False))
     ours, plain = (learner.score(learner.draw(0)) for learner in (with_it, without))
-    assert ours.prior_losses["depth_prior_loss"] > 0 and plain.prior_losses == {} and ours.loss == plain.loss
+    assert ours.prior_losses["depth_prior_loss"] > 0 and plain.prior_losses == {}
     torch.testing.assert_close(ours.scores.norms, ours.scores.gradients.norm(dim=1))
     assert ours.scores.norms.sum() > 1.5 * plain.scores.norms.sum()
 

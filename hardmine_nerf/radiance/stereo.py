@@ -1,7 +1,7 @@
 """Triangulates sparse points from posed photos, for a capture that brings none."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -63,7 +63,7 @@ def _features(table: PixelTable, view: int) -> _Features:
     scale = _SIDE / max(width, height)
     size = max(round(width * scale), 1), max(round(height * scale), 1)
     grey = cv2.resize(grey, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
-    orb = cv2.ORB.create(_FEATURES, scaleFactor=1.4, nlevels=3, edgeThreshold=16, fastThreshold=7)
+    orb: Any = cv2.ORB.create(_FEATURES, scaleFactor=1.4, nlevels=3, edgeThreshold=16, fastThreshold=7)
     corners, descriptors = orb.detectAndCompute(grey, None)
     pixels = torch.tensor([corner.pt for corner in corners]).view(-1, 2)
     columns, rows = ((pixels + 0.5) / scale - 0.5).T
