@@ -131,6 +131,7 @@ def _run(
 ) -> None:
     if release:
         sys.path.insert(0, str(release))
+    import nerfstudio.scripts.train  # noqa: F401  Its other modules only import in this one's order.
     import torch
     from contact_sheet import save_contact_sheet
 

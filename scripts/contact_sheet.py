@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 _VIEWS, _SIDE = 3, 220
-_OFFSETS = ((0.3, 0.15, 0.1), (-0.2, 0.25, -0.1), (-0.3, -0.05, 0.15))
+_OFFSETS = ((-0.25, 0.12, -0.1), (0.2, 0.22, -0.1), (-0.25, -0.08, 0.1))
 """Right, up and back from a camera, in its distance to what it looks at."""
 
 

@@ -70,7 +70,7 @@ def _markdown(rows: list[list[Any]]) -> str:
 
 def _command() -> str:
     """Without the folders that its inputs lay in."""
-    words = [Path(word).name if os.sep in word else word for word in sys.argv]
+    words = [Path(word).name if os.sep in word and not word.startswith("--") else word for word in sys.argv]
     threads = os.environ.get("OMP_NUM_THREADS")
     return (f"OMP_NUM_THREADS={threads} " if threads else "") + f"python scripts/{shlex.join(words)}"
 

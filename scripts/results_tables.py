@@ -49,6 +49,11 @@ def _captures(records: list[Record]) -> Rows:
     return rows
 
 
+def _prior(records: list[Record]) -> Rows:
+    rows = ([each["scene"], name, f"{value:.2f}"] for each in records for name, value in each["figures"].items())
+    return [["Scene", "What", "Figure"], *rows]
+
+
 def _limits(records: list[Record]) -> Rows:
     rows: Rows = [["Scene", "Stage", "Time (ms)", "Arithmetic bound", "Memory bound"]]
     for each in records:
@@ -120,6 +125,7 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "captures": _captures,
     "speed": _scores,
     "mining": _scores,
+    "prior": _prior,
     "limits": _limits,
     "scaling": _scaling,
     "overheads": _overheads,

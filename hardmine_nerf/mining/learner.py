@@ -109,11 +109,11 @@ class Learner(nn.Module):
         keep = Keep.ACTIVATIONS if self.settings.mode == "off" else Keep.ENCODINGS
         samples = self._trace(batch.rays, keep)
         regularisers = Regularisers(float(self._phase.distortion), float(scene.recipe.damping_distance))
-        if self._depth_prior is not None:
-            misses, costs = self._depth_prior.costs(batch.patches, samples)
+        if self.depth_prior is not None:
+            misses, costs = self.depth_prior.costs(batch.patches, samples)
             regularisers = regularisers._replace(costs=costs.mul_(self._phase.depth_prior))
         scores, prior_losses = scene.backend.score(samples, batch.targets, scene.step, regularisers), {}
-        if self._depth_prior is not None:
+        if self.depth_prior is not None:
             by_ray = scores.costs.addcmul(misses, batch.targets.weights, value=self._phase.depth_prior)
             prior_losses["depth_prior_loss"] = by_ray.mean()
         return Scored(batch, samples, scores, scores.losses.mean(), prior_losses)
@@ -167,7 +167,7 @@ class Learner(nn.Module):
         (table, depths), scene = self._world, self.parts.scene
         self.table = scene.space.table_to_scene(table)
         self.given_poses, self._poses_stale = self.table.poses, True
-        self._depth_prior = DepthPrior.of(table, depths, scene.space.radius) if scene.recipe.geometry_prior else None
+        self.depth_prior = DepthPrior.of(table, depths, scene.space.radius) if scene.recipe.geometry_prior else None
 
     def _draw(self) -> Batch:
         scene, cumulative = self.parts.scene, self.error_map.cumulative if self.settings.mode == "combined" else None
@@ -221,7 +221,7 @@ class Learner(nn.Module):
     def _update_grid(self) -> None:
         scene = self.parts.scene
         if self.steps == 0:
-            clear = self._depth_prior.clear_distances(self.table) if self._depth_prior else None
+            clear = self.depth_prior.clear_distances(self.table) if self.depth_prior else None
             seen = seen_cells(self.table, scene.space.contracted, len(scene.grid.densities), clear)
             scene.grid.restrict_to(seen if scene.space.contracted else carve(self.table, seen))
         if update := grid_update_at(self.steps):
