@@ -4,10 +4,12 @@ import io
 import sys
 
 import bare
+import halls
 import pytest
 import torch
+from PIL import Image
 
-from hardmine_nerf.captures.views import load_views, read_views
+from hardmine_nerf.captures.views import PhotoFile, View, load_views, read_views
 from hardmine_nerf.federated import messages
 from hardmine_nerf.federated.agreement import agree
 from hardmine_nerf.federated.client import Client
@@ -20,7 +22,7 @@ from hardmine_nerf.federated.settings import CodecSettings, FederationSettings
 from hardmine_nerf.federated.transport import LocalTransport
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.radiance.scene import Scene
-from hardmine_nerf.radiance.space import fit_space
+from hardmine_nerf.radiance.space import fit_space, locate_scene
 from hardmine_nerf.settings import InputError
 
 
@@ -62,11 +64,27 @@ def test_clients_learn_one_scene(cpu, object_scene, partition, codec):
 
 
 @pytest.mark.parametrize("scene", ["object_scene", "open_scene"])
-def test_sectors_agree_on_the_space_of_the_pooled_views(cpu, request, scene):
+def test_sectors_agree_on_the_space_of_the_pooled_poses(cpu, request, monkeypatch, scene):
+    monkeypatch.setattr("hardmine_nerf.federated.client.estimate_depths", lambda *_: None)
     folder = request.getfixturevalue(scene)
     agreed, pooled = Federation(folder, cpu, "sectors").agreement.space, fit_space(load_views(read_views(folder)))
     assert agreed.contracted == pooled.contracted and agreed.radius == pytest.approx(pooled.radius, rel=0.1)
     assert agreed.centre == pytest.approx(pooled.centre, abs=0.02)
+
+
+def test_clients_with_points_agree_on_the_space_of_the_pooled_ones_and_get_the_prior(cpu, tmp_path):
+    hall, views = halls.room(), []
+    for index, (image, pose, points) in enumerate(zip(hall.images, hall.poses, hall.points(), strict=True)):
+        Image.fromarray(image).save(path := tmp_path / f"{index}.png")
+        views.append(View(PhotoFile(path, None, hall.lens[:2], hall.lens[:2]), pose, hall.lens, points))
+    agreement = agree(LocalTransport([views[::2], views[1::2]], cpu), "auto", 60)
+    agreed, pooled = agreement.space, locate_scene(hall.table, hall.points())[0]
+    assert agreed.centre == pytest.approx(pooled.centre, abs=0.1 * pooled.radius)
+    assert agreed[1:] == pytest.approx(pooled[1:], rel=0.15)
+
+    client, recipe = Client(0, views[::2], cpu), bare.SMALL.recipe(agreed, on_gpu=False)
+    client.join(GridPlan(*agreement[:2], recipe, MiningSettings(), "off", False, CodecSettings(), 1), None, 0)
+    assert client._trainee.learner.step(0)[0].prior_losses["depth_prior_loss"] > 0
 
 
 def test_a_row_is_averaged_over_the_clients_that_changed_it(cpu, object_scene, monkeypatch):

@@ -176,11 +176,15 @@ def test_poses_alone_clear_only_the_way_to_a_subject(open_scene):
 
 def test_the_prior_joins_the_mining_score_and_one_setting_turns_it_off(cpu):
     hall = halls.room(contrast=0)
-    with_it, without = (learner_for(hall, cpu, hall.points(), geometry_prior=each) for each in (None, False))
-    ours, plain = (learner.score(learner.draw(0)) for learner in (with_it, without))
+    learner = learner_for(hall, cpu, hall.points())
+    batch = learner.draw(0)
+    ours = learner.score(batch)
+    learner.depth_prior = learner_for(hall, cpu, hall.points(), geometry_prior=False).depth_prior
+    plain = learner.score(batch)
     assert ours.prior_losses["depth_prior_loss"] > 0 and plain.prior_losses == {}
     torch.testing.assert_close(ours.scores.norms, ours.scores.gradients.norm(dim=1))
-    assert ours.scores.norms.sum() > 1.5 * plain.scores.norms.sum()
+    added = ours.scores.gradients - plain.scores.gradients
+    assert not added[:, :3].any() and added[:, 3].norm() > 0.3 * plain.scores.gradients.norm()
 
 
 def test_faint_walls_are_put_where_they_are(cpu):

@@ -1,5 +1,6 @@
 """Starting, stopping and resuming ns-train: nothing is lost, and bad input is refused by name."""
 
+import dataclasses
 import json
 import os
 import random
@@ -87,7 +88,9 @@ def test_a_bad_flag_is_refused_by_name_and_leaves_nothing(object_scene, tmp_path
 
 @pytest.mark.parametrize("settings", [MiningSettings, SceneSettings])
 def test_every_number_has_a_range(settings):
-    numbers = [name for name, value in vars(settings()).items() if value is None or type(value) in (int, float)]
+    numbers = [
+        each.name for each in dataclasses.fields(settings) if each.type in (int, float, int | None, float | None)
+    ]
     assert len(numbers) >= 3
     for name in numbers:
         for bad in (-1, float("nan"), float("inf")):
