@@ -61,6 +61,13 @@ def save(folder: Path, step: int, state: dict[str, Any], keep_older: bool) -> No
             path_of(folder, older).unlink()
 
 
+def size_of(state: Any) -> int:
+    """The bytes of its tensors, which is the least that its file can have."""
+    if isinstance(state, dict | list):
+        return sum(map(size_of, state.values() if isinstance(state, dict) else state))
+    return state.nbytes if isinstance(state, torch.Tensor) else 0
+
+
 def load(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"The checkpoint {path} does not exist")

@@ -1,15 +1,12 @@
-"""Trains and scores without Nerfstudio, for the scripts that must or may do without it."""
+"""Sets up and scores runs without Nerfstudio, for the scripts that must or may do without it."""
 
 import math
 import statistics
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from hardmine_nerf.captures.views import View, load_views, read_views
-from hardmine_nerf.mining.budget import Budget
-from hardmine_nerf.mining.learner import Learner, Parts
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import torch_beside
 from hardmine_nerf.ops.interface import Backend, PixelTable
@@ -19,8 +16,10 @@ from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.radiance.space import SceneSpace, locate_scene
+from hardmine_nerf.training.learner import Learner
+from hardmine_nerf.training.parts import Parts
 
-_RAYS_A_CHUNK = 1 << 15
+_RAYS_PER_CHUNK = 1 << 15
 
 
 def read_splits(scene: Path) -> tuple[list[View], list[View]]:
@@ -38,21 +37,11 @@ def new_learner(
     seed: int = 42,
     space: SceneSpace | None = None,
     points: list[SeenPoints] | None = None,
+    settings: SceneSettings | None = None,
 ) -> Learner:
     fitted, depths = locate_scene(table, points)
-    scene = Scene(SceneSettings(), space or fitted, backend, seed)
+    scene = Scene(settings or SceneSettings(), space or fitted, backend, seed)
     return Learner(Parts.around(scene, len(table.poses)), table.to(backend.device), mining, seed, depths)
-
-
-def train(learner: Learner, budget: Budget, until: float = 1.0, watch: Callable[[int], None] = lambda _: None) -> None:
-    """`watch` is told how many samples each stretch of steps scored."""
-    with torch_beside(learner.parts.scene.backend.name):
-        while budget.progress < until:
-            with budget.clock():
-                scored, _ = learner.step(budget.progress)
-                steps = 1 + learner.run_unwatched(budget.step_limit - budget.steps - 1)
-            budget.steps += steps
-            watch(steps * scored.samples.total())
 
 
 class Scorer:
@@ -73,7 +62,7 @@ class Scorer:
         with torch_beside(scene.backend.name):
             for picture in self.pictures:
                 error = 0.0
-                chunks = (part.to(scene.backend.device).split(_RAYS_A_CHUNK) for part in picture)
+                chunks = (part.to(scene.backend.device).split(_RAYS_PER_CHUNK) for part in picture)
                 for origins, directions, truth in zip(*chunks, strict=True):
                     colours, opacities, *_ = render(scene, origins, directions)
                     error += float(((colours + 1 - opacities[:, None]).clamp(0, 1) - truth).square().sum())

@@ -172,7 +172,7 @@ def _run(
             steps * pipeline.datamanager.get_train_rays_per_batch() * pipeline.model.config.num_nerf_samples_per_ray
         )
     else:
-        samples = pipeline.figures.total_samples
+        samples = (pipeline.figures if release and hasattr(pipeline, "figures") else pipeline.metrics).total_samples
     figures = {"psnr": curve[-1][1], "curve": curve, "stride": stride, "steps": steps, "samples": samples}
     figures["eval_views"] = f"{len(dataset)} of {int(dataset.cameras.width[0])} x {int(dataset.cameras.height[0])}"
     results.send({**figures, "peak_memory_mb": peak})

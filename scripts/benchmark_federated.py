@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args
 
 import psutil
 import tyro
-from bare_runs import Scorer, new_learner, read_splits, train
+from bare_runs import Scorer, new_learner, read_splits
 from results_page import OUTPUTS, publish
 
 from hardmine_nerf.captures.views import View, load_views, points_of
@@ -25,7 +25,6 @@ from hardmine_nerf.federated.ray_transport import RayTransport
 from hardmine_nerf.federated.schedule import progress_at
 from hardmine_nerf.federated.settings import CodecSettings, FederationSettings
 from hardmine_nerf.federated.transport import LocalTransport
-from hardmine_nerf.mining.budget import Budget
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import choose_backend
 from hardmine_nerf.ops.interface import Backend
@@ -33,6 +32,8 @@ from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.radiance.space import locate_scene
 from hardmine_nerf.settings import InputError
+from hardmine_nerf.training.budget import Budget
+from hardmine_nerf.training.loop import train
 
 Variant = Literal["centralised", "sparse", "dense", "quarter", "sectors", "lone", "32-clients", "killed"]
 

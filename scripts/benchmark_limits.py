@@ -16,12 +16,11 @@ from unittest import mock
 import numpy as np
 import torch
 import tyro
-from bare_runs import new_learner, read_splits, train
+from bare_runs import new_learner, read_splits
 from results_page import OUTPUTS, publish
 
 from hardmine_nerf.captures.views import load_views
-from hardmine_nerf.mining.budget import Budget
-from hardmine_nerf.mining.learner import Learner
+from hardmine_nerf.mining.modes import MODES
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import choose_backend, torch_beside
 from hardmine_nerf.ops.cpu import threads
@@ -31,10 +30,13 @@ from hardmine_nerf.ops.cpu.network import BLOCK_ROWS, product
 from hardmine_nerf.ops.cpu.simd import prefetch, read, store
 from hardmine_nerf.ops.interface import RowGradient
 from hardmine_nerf.ops.memory import table_zeros
+from hardmine_nerf.training.budget import Budget
+from hardmine_nerf.training.learner import Learner
+from hardmine_nerf.training.loop import train
 
-_LINES_A_RAY = 3
+_LINES_PER_RAY = 3
 """Its patch's weight, its pixel and its mask bit."""
-_LINES_A_HASHED_LEVEL = 5
+_LINES_PER_HASHED_LEVEL = 5
 """Four pairs of rows, of which one in four straddles two lines."""
 _STAGES = {
     "draw_rays": "Draw rays",
@@ -58,7 +60,7 @@ def main(scene: tyro.conf.Positional[Path], steps: int = 1500, output_dir: Path 
     train(learner, Budget(steps))
     with torch_beside("cpu"):
         publish(output_dir, "limits", {"scene": scene.name}, {"stages": _stages(learner)})
-        for samples in (MiningSettings().final_samples(on_gpu=False), 1 << 18):
+        for samples in (learner.mode.final_samples(on_gpu=False), 1 << 18):
             publish(output_dir, "scaling", {"scene": scene.name, "samples": samples}, _scaling(learner, samples))
 
 
@@ -85,7 +87,7 @@ def _seconds(*call: Any) -> float:
     return time.perf_counter() - start
 
 
-def _seconds_a_product(workers: int, times: int = 50_000) -> float:
+def _seconds_per_product(workers: int, times: int = 50_000) -> float:
     blocks = np.zeros((workers, 4096), np.float32)
     return _seconds(workers, _multiply, blocks, times) / (workers * times * BLOCK_ROWS * 64 * 16)
 
@@ -108,22 +110,23 @@ def _stages(learner: Learner, steps: int = 256) -> dict[str, list[float]]:
     start = time.perf_counter()
     with mock.patch.object(threads, "run", timed):
         for _ in range(steps):
-            (batch, samples, *_), selection = learner.step(1.0)
+            (batch, samples, *_), selection, _ = learner.step(1.0)
             evaluated, kept = int(samples.evaluated), len(selection.indices) if selection else 0
-            lines.update({"Draw rays": _LINES_A_RAY * len(batch.views)})
-            lines.update({"March and evaluate": evaluated * hashed * _LINES_A_HASHED_LEVEL})
+            lines.update({"Draw rays": _LINES_PER_RAY * len(batch.views)})
+            lines.update({"March and evaluate": evaluated * hashed * _LINES_PER_HASHED_LEVEL})
             products["March and evaluate"] += (
                 evaluated * layout.density_mlp.size + samples.total() * layout.colour_mlp.size
             )
-            products["The networks' gradients"] += 3 * kept * layout.num_weights
+            products["The networks' gradients"] += 3 * kept * layout.num_mlp_params
             products["The table's gradient"] += kept * layout.num_levels * 8 * 4
     serial = time.perf_counter() - start - seconds.total()
-    learner.step(1.0, count_lines)
+    if (gradient := learner.step(1.0).table_gradient) is not None:
+        count_lines(gradient)
 
     table = table_zeros(layout.table_rows, 4).numpy()
     offsets = np.random.default_rng(0).integers(table.size, size=(workers, 1 << 21), dtype=np.int32)
     a_line = min(_seconds(workers, _gather, table, offsets) for _ in range(8)) / offsets.size
-    a_product = min(_seconds_a_product(workers) for _ in range(8))
+    a_product = min(_seconds_per_product(workers) for _ in range(8))
     times = {name: [float(spent), products[name] * a_product, lines[name] * a_line] for name, spent in seconds.items()}
     times["Selection and Python, on one thread"] = [serial, 0, 0]
     return {name: [1e3 * each / steps for each in three] for name, three in times.items()}
@@ -133,7 +136,7 @@ def _scaling(learner: Learner, samples: int) -> dict[str, Any]:
     """Working memory is the peak of all that a fresh backend's steps allocate through numpy."""
     scene, megabytes = learner.parts.scene, {}
     for mode in ("off", "combined"):
-        learner.settings = MiningSettings(mode, samples_per_step=samples)
+        learner.mode = MODES[mode](MiningSettings(mode, samples_per_step=samples), learner.rule, learner.error_map)
         for _ in range(16):  # For the number of rays to settle.
             learner.step(1.0)
         scene.backend = CpuBackend(os.cpu_count())
@@ -152,7 +155,7 @@ def _scaling(learner: Learner, samples: int) -> dict[str, Any]:
 
     one, many = CpuBackend(1), CpuBackend(os.cpu_count())
     pairs = [
-        (seconds(one) / seconds(many), _seconds_a_product(1) / _seconds_a_product(many.threads)) for _ in range(21)
+        (seconds(one) / seconds(many), _seconds_per_product(1) / _seconds_per_product(many.threads)) for _ in range(21)
     ]
     ours, ideal = map(statistics.median, zip(*pairs, strict=True))
     return {"speed-up": ours, "product's speed-up": ideal, "MB": megabytes}

@@ -12,16 +12,17 @@ import numpy as np
 import psutil
 import torch
 import tyro
-from bare_runs import new_learner, read_splits, train
+from bare_runs import new_learner, read_splits
 from results_page import OUTPUTS, publish
 
-from hardmine_nerf.mining.budget import Budget
-from hardmine_nerf.mining.learner import Learner
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import choose_backend, torch_beside
 from hardmine_nerf.ops.reference.pixels import pixel_rays
 from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.views import Photo, build_pixel_table
+from hardmine_nerf.training.budget import Budget
+from hardmine_nerf.training.learner import Learner
+from hardmine_nerf.training.loop import train
 
 _TURNS = 20
 
@@ -50,7 +51,7 @@ def main(scene: tyro.conf.Positional[Path], steps: int = 640, output_dir: Path =
         before = psutil.Process().memory_info().rss
         learners[name] = new_learner(build_pixel_table(*capture), backend, MiningSettings())
         learners[name].step(0)
-        pixels = learners[name].table.pixels.numel()
+        pixels = learners[name].views.table.pixels.numel()
         megabytes[name] = {
             "pixels": pixels // 10**6,
             "all else": (psutil.Process().memory_info().rss - before - pixels) // 10**6,
@@ -67,7 +68,7 @@ def main(scene: tyro.conf.Positional[Path], steps: int = 640, output_dir: Path =
 
 def _rendering(learner: Learner) -> dict[str, float]:
     """Nanoseconds for each point that goes through the density network. Rendering includes the normals."""
-    scene, table = learner.parts.scene, learner.table
+    scene, table = learner.parts.scene, learner.views.table
     rows, columns = torch.cartesian_prod(*map(torch.arange, table.lenses[0, [4, 3]].tolist())).T
     origins, directions = pixel_rays(table, torch.zeros_like(rows), columns, rows)
     origins, points, trace = origins * scene.space.radius + torch.tensor(scene.space.centre), [], scene.trace
@@ -80,7 +81,8 @@ def _rendering(learner: Learner) -> dict[str, float]:
     scene.trace = counted  # type: ignore[method-assign,assignment]
     scoring, rendering = [], []
     for _ in range(5):
-        batch, start = learner.draw(1.0), time.perf_counter()
+        learner.prepare(1.0)
+        batch, start = learner.draw(), time.perf_counter()
         points.clear()
         learner.score(batch)
         scoring.append((time.perf_counter() - start) / sum(points) * 1e9)

@@ -7,17 +7,18 @@ from pathlib import Path
 
 import torch
 import tyro
-from bare_runs import new_learner, train
+from bare_runs import new_learner
 from results_page import OUTPUTS, publish
 
 from hardmine_nerf.captures.views import load_views, points_of, read_views
-from hardmine_nerf.mining.budget import Budget
-from hardmine_nerf.mining.depth_prior import DepthPrior
-from hardmine_nerf.mining.learner import Learner
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import choose_backend, torch_beside
 from hardmine_nerf.radiance.points import PointCloud, SeenPoints
 from hardmine_nerf.radiance.space import locate_scene
+from hardmine_nerf.training.budget import Budget
+from hardmine_nerf.training.depth_prior import DepthPrior
+from hardmine_nerf.training.learner import Learner
+from hardmine_nerf.training.loop import train
 
 _SIZES = ((300, 500_000), (600, 1_000_000))
 _TRACK_LENGTH = 6
@@ -50,11 +51,11 @@ def main(scene: tyro.conf.Positional[Path], scale: float = 1.0, steps: int = 600
 
 def _step_ratio(learner: Learner, steps: int) -> float:
     """Of the time a sample. One field takes both kinds of step in turn, so that its rays are as long in each."""
-    priors, times = (learner.depth_prior, None), (list[float](), list[float]())
+    priors, times = (learner.views.depth_prior, None), (list[float](), list[float]())
     with torch_beside("cpu"):
         for step in range(steps):
             turn = (step + 1) // 2 % 2
-            learner.depth_prior, start = priors[turn], time.perf_counter()
+            learner.views.depth_prior, start = priors[turn], time.perf_counter()
             samples = learner.step(0.9)[0].samples.total()
             times[turn].append((time.perf_counter() - start) / samples)
     return statistics.median(times[0]) / statistics.median(times[1])

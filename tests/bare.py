@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from hardmine_nerf.mining.learner import Learner, Parts
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.reference.pixels import pixel_rays
 from hardmine_nerf.radiance.renderer import render
@@ -16,6 +15,8 @@ from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.radiance.space import fit_space
 from hardmine_nerf.radiance.views import Photo, build_pixel_table, pinhole_lens
+from hardmine_nerf.training.learner import Learner
+from hardmine_nerf.training.parts import Parts
 
 SMALL = SceneSettings(log2_table_size=12, finest=96, width=32, march_steps=48)
 

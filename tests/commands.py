@@ -2,8 +2,11 @@
 
 import multiprocessing
 import os
+import resource
+import signal
 import sys
 import tempfile
+import threading
 import time
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -28,13 +31,15 @@ def _offline(event, arguments):
         raise OSError("the tests are offline")
 
 
-def _enter(words, log, folder, environment):
+def _enter(words, output, folder, file_bytes, environment):
     os.chdir(folder)
-    os.environ.update(TORCH_HOME=str(Path(folder, "torch-home")), COLUMNS="200", **environment)
-    with open(log, "a") as file:
-        for stream in (1, 2):
-            os.dup2(file.fileno(), stream)
+    os.environ.update({"TORCH_HOME": str(Path(folder, "torch-home")), "COLUMNS": "200", **environment})
+    for stream in (1, 2):
+        os.dup2(output.fileno(), stream)
+    if file_bytes:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes, resource.RLIM_INFINITY))
     sys.stdout.reconfigure(line_buffering=True)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore it.
     sys.addaudithook(_offline)
     sys.argv = words
     (command,) = entry_points(group="console_scripts", name=words[0])
@@ -42,13 +47,40 @@ def _enter(words, log, folder, environment):
 
 
 class Command:
-    def __init__(self, *words, cwd=None, **environment):
-        self._scratch = tempfile.TemporaryDirectory()
-        self._log = Path(self._scratch.name, "log")
-        self._log.touch()
-        arguments = ([str(word) for word in words], self._log, cwd or self._scratch.name, environment)
+    """Its output comes through a pipe, which a limit of `file_bytes` for its files doesn't affect."""
+
+    def __init__(self, *words, cwd=None, file_bytes=None, **environment):
+        self._scratch, self._said, self._reading = tempfile.TemporaryDirectory(), bytearray(), threading.Lock()
+        self._pipe, output = _CONTEXT.Pipe(duplex=False)
+        os.set_blocking(self._pipe.fileno(), False)
+        arguments = ([str(word) for word in words], output, cwd or self._scratch.name, file_bytes, environment)
         self.process = _CONTEXT.Process(target=_enter, args=arguments)
         self.process.start()
+        output.close()
+        threading.Thread(target=self._keep_reading, daemon=True).start()
+
+    def _keep_reading(self):
+        while self._read():
+            time.sleep(0.02)
+
+    def _read(self):
+        """False once the output has ended."""
+        with self._reading:
+            try:
+                while not self._pipe.closed and (chunk := os.read(self._pipe.fileno(), 1 << 16)):
+                    self._said += chunk
+            except BlockingIOError:
+                return True
+            return False
+
+    def close_output(self):
+        with self._reading:
+            self._pipe.close()
+
+    def limit_files(self, size):
+        resource.prlimit(
+            self.process.pid, resource.RLIMIT_FSIZE, (size or resource.RLIM_INFINITY, resource.RLIM_INFINITY)
+        )
 
     def __enter__(self):
         return self
@@ -59,7 +91,8 @@ class Command:
 
     @property
     def output(self):
-        return self._log.read_text()
+        self._read()
+        return self._said.decode(errors="replace")
 
     def wait_until(self, condition, seconds=180):
         deadline = time.monotonic() + seconds
@@ -67,7 +100,7 @@ class Command:
             assert time.monotonic() < deadline and (self.process.is_alive() or condition()), self.output
             time.sleep(0.01)
 
-    def finish(self, seconds=900):
+    def finish(self, seconds=400):
         with self:
             self.process.join(seconds)
             assert self.process.exitcode is not None, self.output

@@ -18,7 +18,6 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from hardmine_nerf.ops import gpu, parity
-from hardmine_nerf.ops.gpu import tracing
 from hardmine_nerf.ops.gpu.backend import TritonBackend
 from hardmine_nerf.ops.interface import AdamStep, Keep, Regularisers
 from hardmine_nerf.radiance.settings import BOUNDED, field_layout
@@ -30,8 +29,8 @@ def launch_everything():
         field, densities, table, marching, *_ = parity.make_problem(contracted, layout=field_layout(BOUNDED))
         batch = backend.draw_rays(table, torch.arange(4) if contracted else None, 100, 0.1, 5)
         inputs = (field, backend.pack_occupancy(densities, 1.0), marching, batch.rays)
-        backend.composite(tracing.trace(backend._field, *inputs, Keep.NOTHING, backend.training_room))
-        samples = backend.trace(*inputs, Keep.ENCODINGS)
+        backend.composite(backend.trace_within(backend.rendering_capacity, *inputs, Keep.NOTHING)[0])
+        samples = backend.trace_within(backend.training_capacity, *inputs, Keep.ENCODINGS)[0]
         targets = batch.targets._replace(gains=batch.targets.backgrounds if contracted else None)
         scores = backend.score(samples, targets, 0.01, Regularisers(0.1, 1.0, samples.deltas if contracted else None))
         selection = backend.select_by_chance(scores.norms, samples.ray_indices if contracted else None, 100, 5)

@@ -2,6 +2,7 @@ import os
 
 # Saves seconds in every import of Nerfstudio; nothing here uses torch.compile.
 os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
+os.environ["HARDMINE_NO_DOWNLOAD"] = "1"
 
 import shutil
 from pathlib import Path

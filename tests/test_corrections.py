@@ -48,7 +48,7 @@ def test_disturbed_poses_come_back(cpu, object_scene):
             .mean()
         )
 
-    found, space = learner.parts.corrections.corrected(learner.given_poses), learner.parts.scene.space
+    found, space = learner.parts.corrections.corrected(learner.views.given_poses), learner.parts.scene.space
     found[..., 3] = found[..., 3] * space.radius + torch.tensor(space.centre)
     assert aim_error(found) < 0.5 * aim_error(table.poses)
 

@@ -62,6 +62,16 @@ def test_a_killed_coordinator_resumes_from_its_last_round(trained, object_scene,
     assert "it had clients with [10, 10] images" in refusal(*other, "--load-dir", trained)
 
 
+@pytest.mark.parametrize("limit", [["--pipeline.rounds", 16], ["--max-seconds", 2]])
+def test_a_finished_run_is_extended_by_rounds_or_by_seconds(trained, object_scene, tmp_path, limit):
+    before = torch.load(checkpoint_of(trained), weights_only=True)["federation"]
+    if limit[0] == "--max-seconds":
+        limit = [limit[0], limit[1] * before["seconds"]]
+    said = run(*federated_words(tmp_path, "a", "--data", object_scene, *SHORT, *limit, "--load-dir", trained))
+    assert "Round 9 of" in said and "found no state" not in said
+    assert psnr_of(folder_of(tmp_path, "a"), tmp_path) > psnr_of(trained, tmp_path) - 0.3
+
+
 def test_max_seconds_ends_the_run_with_the_viewer_on(cpu, object_scene, tmp_path):
     run(*federated_words(tmp_path, "a", "--data", object_scene, "--max-seconds", 2, "--pipeline.rounds", 4))
     assert torch.load(checkpoint_of(folder_of(tmp_path, "a")), weights_only=True)["federation"]["steps"] >= 8

@@ -84,7 +84,7 @@ def test_clients_with_points_agree_on_the_space_of_the_pooled_ones_and_get_the_p
 
     client, recipe = Client(0, views[::2], cpu), bare.SMALL.recipe(agreed, on_gpu=False)
     client.join(GridPlan(*agreement[:2], recipe, MiningSettings(), "off", False, CodecSettings(), 1), None, 0)
-    assert client._trainee.learner.step(0)[0].prior_losses["depth_prior_loss"] > 0
+    assert client._trainee.learner.step(0)[0].other_losses["depth_prior_loss"] > 0
 
 
 def test_a_row_is_averaged_over_the_clients_that_changed_it(cpu, object_scene, monkeypatch):

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 import torch
 
-from hardmine_nerf.mining.depth_prior import DepthPrior
-from hardmine_nerf.mining.learner import Learner, Parts
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.interface import Samples
 from hardmine_nerf.ops.reference.marching import to_unit_cube
@@ -22,6 +20,9 @@ from hardmine_nerf.radiance.space import fit_space, locate_scene
 from hardmine_nerf.radiance.stereo import find_points
 from hardmine_nerf.radiance.views import Lens, lattice_pixels
 from hardmine_nerf.radiance.visibility import carve
+from hardmine_nerf.training.depth_prior import DepthPrior
+from hardmine_nerf.training.learner import Learner
+from hardmine_nerf.training.parts import Parts
 
 SHOTS = [halls.room, halls.forward_facing, halls.survey, halls.drive]
 
@@ -159,7 +160,7 @@ def test_space_that_few_cameras_see_close_up_starts_empty(cpu):
     hall, cells = halls.survey(), {}
     for prior in (True, False):
         learner = learner_for(hall, cpu, hall.points(), geometry_prior=prior)
-        learner.draw(0)
+        learner.prepare(0)
         scene = learner.parts.scene
         places = torch.tensor([[0.0, 0, 28], [0, 0, 0], [-15, -10, 0]])  # Under a corner camera, and on the ground.
         x, y, z = (to_unit_cube(True, scene.space.to_scene(places)) * 64).long().T
@@ -177,14 +178,15 @@ def test_poses_alone_clear_only_the_way_to_a_subject(open_scene):
 def test_the_prior_joins_the_mining_score_and_one_setting_turns_it_off(cpu):
     hall = halls.room(contrast=0)
     learner = learner_for(hall, cpu, hall.points())
-    batch = learner.draw(0)
+    learner.prepare(0)
+    batch = learner.draw()
     ours = learner.score(batch)
-    learner.depth_prior = learner_for(hall, cpu, hall.points(), geometry_prior=False).depth_prior
+    learner.views = learner_for(hall, cpu, hall.points(), geometry_prior=False).views
     plain = learner.score(batch)
-    assert ours.prior_losses["depth_prior_loss"] > 0 and plain.prior_losses == {}
+    assert ours.other_losses["depth_prior_loss"] > 0 and list(plain.other_losses) == ["distortion_loss"]
     torch.testing.assert_close(ours.scores.norms, ours.scores.gradients.norm(dim=1))
     added = ours.scores.gradients - plain.scores.gradients
-    assert not added[:, :3].any() and added[:, 3].norm() > 0.3 * plain.scores.gradients.norm()
+    assert not added[:, :3].any() and added[:, 3].norm() > 0.1 * plain.scores.gradients.norm()
 
 
 def test_faint_walls_are_put_where_they_are(cpu):

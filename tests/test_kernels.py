@@ -54,7 +54,7 @@ def test_other_sizes_of_field(cpu, layout):
 def test_skipping_empty_space_loses_no_lone_cell(cpu, step):
     problem = parity.make_problem(False, 2000)
     lone = (torch.rand(128, 128, 128, generator=torch.Generator().manual_seed(0)) < 3e-4) * 2.0
-    problem = problem._replace(densities=lone, marching=problem.marching._replace(step=step, min_density=0.0))
+    problem = problem._replace(densities=lone, marching=problem.marching._replace(step_size=step, min_density=0.0))
     ours, twins = (traced(each, problem)[1] for each in (cpu, TorchBackend()))
     assert len(twins.logits) > 5
     assert (ours.packed_info[:, 1] != twins.packed_info[:, 1]).sum() <= 1
@@ -73,7 +73,7 @@ def test_rays_without_samples_give_zero_gradients(backend):
     gradient = backend.backward(problem.field, samples, scores.gradients, everything(0), True)
     assert len(samples.logits) == 0 and scores.losses.isfinite().all()
     assert not backend.composite(samples).opacities.any()
-    assert not gradient.weights.any() and not gradient.table.counts.any()
+    assert not gradient.mlp_params.any() and not gradient.table.counts.any()
 
 
 @pytest.mark.parametrize("contracted", [False, True])
@@ -99,12 +99,46 @@ def test_rendering_between_the_passes_is_safe_but_another_scoring_pass_is_refuse
     problem = parity.make_problem(False)
     samples = traced(cpu, problem)[1]
     inputs = (problem.field, samples, torch.ones_like(samples.logits), everything(len(samples.logits)), False)
-    before = cpu.backward(*inputs).weights
+    before = cpu.backward(*inputs).mlp_params
     traced(cpu, problem._replace(seed=5), Keep.NOTHING)
-    assert torch.equal(cpu.backward(*inputs).weights, before)
+    assert torch.equal(cpu.backward(*inputs).mlp_params, before)
     traced(cpu, problem._replace(seed=5))
     with pytest.raises(ValueError, match="latest trace"):
         cpu.backward(*inputs)
+
+
+def test_a_tensor_of_the_wrong_shape_is_refused_by_name(backend):
+    problem = parity.make_problem(False)
+    (batch, samples), field = traced(backend, problem), problem.field
+    short, nothing = samples.deltas[1:], Regularisers(0.0, 0.0)
+    calls = {
+        "cumulative": lambda: backend.draw_rays(problem.table, torch.arange(3), 5, 0.0, 0),
+        "fars": lambda: traced(backend, problem, change=lambda rays: rays._replace(fars=rays.fars[:, None])),
+        "deltas": lambda: backend.composite(samples._replace(deltas=short)),
+        "costs": lambda: backend.score(samples, batch.targets, 0.1, nothing._replace(costs=short)),
+        "keys": lambda: backend.select_by_chance(short, samples.ray_indices, 5, 0),
+        "gradients": lambda: backend.backward(field, samples, samples.logits[1:], everything(1), False),
+        "moments": lambda: backend.adam(field.table, field.table, None, None),
+        "table": lambda: backend.log_density(field._replace(table=field.table[1:]), torch.zeros(1, 3)),
+        "densities": lambda: backend.pack_occupancy(problem.densities[1:], 1.0),
+    }
+    for name, call in calls.items():
+        with pytest.raises(ValueError, match=f"{name} must have the shape"):
+            call()
+
+
+@pytest.mark.parametrize("part", ["level 0", "matrix 4"])
+def test_a_wrong_gradient_of_one_small_part_is_noticed(cpu, monkeypatch, part):
+    def backward(*arguments):
+        gradient = honest(*arguments)
+        if not arguments[-1]:  # The kernel that training runs by default.
+            (gradient.table.values[0] if part == "level 0" else gradient.mlp_params[-512:]).mul_(1.05)
+        return gradient
+
+    honest = CpuBackend.backward
+    monkeypatch.setattr(CpuBackend, "backward", backward)
+    with pytest.raises(parity.Disagreement, match=part):
+        parity.check_learning(CpuBackend(1), parity.make_problem(False))
 
 
 def test_a_wrong_kernel_is_noticed(cpu, monkeypatch):

@@ -4,17 +4,20 @@ import io
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import bare
 import pytest
 import torch
 
-from hardmine_nerf.mining.budget import DEFAULT_STEPS, Budget
 from hardmine_nerf.mining.error_map import ErrorMap
 from hardmine_nerf.ops.cpu.backend import CpuBackend
 from hardmine_nerf.ops.reference.backend import TorchBackend
 from hardmine_nerf.radiance.occupancy import UNSEEN
 from hardmine_nerf.radiance.renderer import render
+from hardmine_nerf.radiance.settings import UNBOUNDED
+from hardmine_nerf.training.budget import DEFAULT_STEPS, Budget
+from hardmine_nerf.training.schedule import phase_at
 
 MODES = ["off", "paper", "rays", "combined"]
 
@@ -47,8 +50,8 @@ def test_the_backends_train_alike(cpu, table):
 def test_keeping_every_sample_gives_the_unmined_gradient(cpu, table, mode):
     learner = bare.train(bare.make_learner(table, cpu, mode=mode, share=1), 1000, until=20)
     scene, field = learner.parts.scene, learner.parts.scene.field
-    scored = learner.score(learner.draw(0.5))
-    mined = learner.learn(scored, learner.select(scored))
+    step = learner(0.5)
+    scored, mined = step.scored, learner.loss(step)
     (3 * mined).backward()
 
     # One graph from the table to the loss.
@@ -57,11 +60,11 @@ def test_keeping_every_sample_gives_the_unmined_gradient(cpu, table, mode):
     points = rays.origins[samples.ray_indices] + samples.distances[:, None] * directions
     twin = TorchBackend()
     logits = twin.shade(scene.field_params(), twin.geometry(scene.field_params(), points / 2 + 0.5), directions)
-    colours, opacities, _ = twin.composite(samples._replace(logits=logits))
+    colours, opacities, *_ = twin.composite(samples._replace(logits=logits))
     rgb, alpha = (targets.pixels / 255).split([3, 1], 1)
     errors = colours - rgb * alpha + (alpha - opacities[:, None]) * targets.backgrounds
     losses = torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=0.1)
-    loss = (losses * targets.weights[:, None]).mean()
+    loss = (losses * targets.loss_weights[:, None]).mean()
     expected = torch.autograd.grad(3 * loss, (field.table, field.weights))
 
     assert mined.item() == pytest.approx(loss.item(), rel=1e-3)
@@ -72,7 +75,7 @@ def test_keeping_every_sample_gives_the_unmined_gradient(cpu, table, mode):
 
 
 def test_rays_mode_keeps_whole_rays(cpu, table):
-    scored, selection = bare.train(bare.make_learner(table, cpu, mode="rays"), 100, until=30).step(0.3)
+    scored, selection, _ = bare.train(bare.make_learner(table, cpu, mode="rays"), 100, until=30).step(0.3)
     counts = scored.samples.packed_info[:, 1]
     kept = torch.bincount(scored.samples.ray_indices[selection.indices], minlength=len(counts))
     assert ((kept == 0) | (kept == counts)).all() and 0 < kept.sum() < counts.sum()
@@ -91,7 +94,7 @@ def test_rays_go_by_the_root_of_error_over_cost_and_no_patch_is_forgotten(cpu, t
         batch = cpu.draw_rays(table, errors.cumulative, 20_000, 0.0, seed)
         odd_one = batch.views == 3
         samples = SimpleNamespace(packed_info=torch.where(odd_one, length, 2)[:, None].expand(-1, 2))
-        errors.record(batch, samples, torch.where(odd_one, error, 1e-3) * batch.targets.weights)
+        errors.record(batch, samples, torch.where(odd_one, error, 1e-3) * batch.targets.loss_weights)
         errors.refresh()
     by_view = batch.views.bincount()
     assert float(by_view[3] / by_view.median()) == pytest.approx(ratio, rel=0.25)
@@ -119,15 +122,15 @@ def test_one_seed_gives_one_result_and_a_resumed_run_the_same(cpu, table):
 @pytest.mark.parametrize("fault", ["no samples", "zero scores", "nan", "inf"])
 def test_a_batch_with_nothing_sound_changes_nothing(cpu, table, mode, fault):
     learner = bare.train(bare.make_learner(table, cpu, mode=mode), 100, until=17)
-    batch = learner.draw(0.2)
+    learner.prepare(0.2)
+    batch = learner.draw()
     before = bare.whole_state(learner)
     if fault == "no samples":
         batch.rays.fars.zero_()
     else:
-        batch.targets.weights.fill_({"zero scores": 0, "nan": torch.nan, "inf": torch.inf}[fault])
-    scored = learner.score(batch)
-    learner.learn(scored, learner.select(scored)).backward()
-    learner.update()
+        batch.targets.loss_weights.fill_({"zero scores": 0, "nan": torch.nan, "inf": torch.inf}[fault])
+    with mock.patch.object(learner, "draw", return_value=batch):
+        assert learner.step(0.2).selection is None
     assert bare.differing(before, bare.whole_state(learner)) == ["3._extra_state"]  # The step count.
     assert learner.step(0.2)[1] is not None
 
@@ -153,8 +156,16 @@ def test_the_nearer_limit_sets_the_progress():
     assert Budget(100, 10, steps=70, seconds=20).progress == 1
 
 
+def test_an_extended_run_only_raises_its_rate_and_not_all_the_way():
+    for reached in (0.1, 0.4, 0.9, 1.0):
+        before, after = phase_at(reached, UNBOUNDED, 900), phase_at(reached / 3, UNBOUNDED, 900, reached)
+        assert after._replace(rate_share=0) == before._replace(rate_share=0)
+        assert before.rate_share <= after.rate_share <= max(before.rate_share, 0.5)
+    assert phase_at(1, UNBOUNDED, 900, 1).rate_share == phase_at(1, UNBOUNDED, 900).rate_share
+
+
 def test_the_lower_layers_do_without_nerfstudio():
-    modules = "hardmine_nerf.mining.learner, hardmine_nerf.radiance.renderer, hardmine_nerf.captures.views"
+    modules = "hardmine_nerf.training.loop, hardmine_nerf.radiance.renderer, hardmine_nerf.captures.views"
     code = f"import sys, {modules}; print(sorted({{'nerfstudio', 'numba'}} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 

@@ -56,6 +56,7 @@ def hub(weights, tmp_path, monkeypatch):
     server.status, server.body, server.length, server.requests = 200, weights, len(weights), 0
     server.stall, server.closing = False, threading.Event()
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.delenv(lpips.NO_DOWNLOAD)
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setattr(AlexNet_Weights.DEFAULT.value, "url", server.url)
     assert AlexNet_Weights.DEFAULT.url == server.url
@@ -76,7 +77,7 @@ def cache(hub, content):
 
 
 def test_downloads_on_first_use_and_matches_torchmetrics(hub, caplog):
-    metric, pair, random_state = LazyLpips(), images(), torch.get_rng_state()
+    metric, pair, random_state = LazyLpips(downloads=True), images(), torch.get_rng_state()
     assert hub.requests == 0
     score = metric.score(*pair)
     assert torch.equal(torch.get_rng_state(), random_state)
@@ -103,7 +104,7 @@ def test_failed_download_is_explained_tried_once_and_leaves_nothing(hub, monkeyp
     vars(hub).update(fault)
     if hub.stall:
         monkeypatch.setattr(lpips, "TIMEOUT_SECONDS", 0.5)
-    metric, default_timeout = LazyLpips(), socket.getdefaulttimeout()
+    metric, default_timeout = LazyLpips(downloads=True), socket.getdefaulttimeout()
     for _ in range(2):
         assert metric.score(*images()) is None
         assert all(part in metric.missing_because for part in (cause, hub.url, str(hub.cached)))
@@ -112,10 +113,26 @@ def test_failed_download_is_explained_tried_once_and_leaves_nothing(hub, monkeyp
     assert socket.getdefaulttimeout() == default_timeout
 
 
+def test_nothing_is_downloaded_unasked_or_when_that_is_switched_off(hub, monkeypatch):
+    unasked, asked = LazyLpips(), LazyLpips(downloads=True)
+    assert not unasked.is_available() and "only ns-eval downloads" in unasked.missing_because
+    monkeypatch.setenv(lpips.NO_DOWNLOAD, "1")
+    assert not asked.is_available() and f"{lpips.NO_DOWNLOAD} is set" in asked.missing_because
+    assert hub.requests == 0
+
+
+def test_tiles_of_a_large_image_score_about_as_the_whole(hub, monkeypatch):
+    metric, pair = LazyLpips(downloads=True), images(500, 700)
+    whole = metric.score(*pair)
+    monkeypatch.setattr(lpips, "_MOST_WHOLE_PIXELS", 1000)
+    monkeypatch.setattr(lpips, "_TILE_SIDE", 400)
+    assert whole != metric.score(*pair) == pytest.approx(whole, rel=0.05)
+
+
 def test_hanging_name_lookup_is_abandoned(hub, monkeypatch):
     monkeypatch.setattr(urllib.request, "urlopen", lambda url, timeout: hub.closing.wait(30))
     monkeypatch.setattr(lpips, "TIMEOUT_SECONDS", 0.05)
-    metric, start = LazyLpips(), time.monotonic()
+    metric, start = LazyLpips(downloads=True), time.monotonic()
     assert metric.score(*images()) is None
     assert time.monotonic() - start < 10
     assert "timed out" in metric.missing_because
@@ -123,7 +140,7 @@ def test_hanging_name_lookup_is_abandoned(hub, monkeypatch):
 
 def test_corrupt_cache_is_named_and_left_alone(hub, weights):
     cache(hub, weights[:1000])
-    metric = LazyLpips()
+    metric = LazyLpips(downloads=True)
     assert metric.score(*images()) is None
     assert f"{hub.cached} is corrupt" in metric.missing_because
     assert hub.url in metric.missing_because
@@ -135,13 +152,13 @@ def test_other_weights_in_the_cache_are_used_with_a_warning(hub, weights, caplog
     state["features.0.bias"] += 0.1
     torch.save(state, file := io.BytesIO())
     cache(hub, file.getvalue())
-    assert LazyLpips().score(*images()) > 0
+    assert LazyLpips(downloads=True).score(*images()) > 0
     assert f"{hub.cached} differs" in caplog.text
     assert hub.requests == 0
 
 
 def test_unusable_images_do_not_spoil_later_ones(hub):
-    metric = LazyLpips()
+    metric = LazyLpips(downloads=True)
     assert metric.score(*images(SMALLEST_SIDE - 1, 64)) is None
     assert "64 x 30 image is too small" in metric.missing_because
     assert metric.score(*images() * torch.nan) is None

@@ -8,7 +8,10 @@ import pytest
 from results_page import MANUAL, filled_page, publish, read_records
 
 ROOT = Path(__file__).parents[1]
-LAYERS = "settings checkpoints ops radiance captures mining ensemble brdf federated studio demo cli".split()  # noqa: SIM905
+LAYERS = [
+    *("settings", "interrupts", "files", "checkpoints", "ops", "radiance", "captures", "mining", "training"),
+    *("ensemble", "brdf", "federated", "studio", "demo", "cli"),
+]
 PAGES = [ROOT / "README.md", *sorted(MANUAL.glob("*.md"))]
 
 

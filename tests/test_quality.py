@@ -5,14 +5,15 @@ import math
 
 import pytest
 import torch
-from bare_runs import Scorer, new_learner, read_splits, train
+from bare_runs import Scorer, new_learner, read_splits
 from commands import NO_VIEWER, run
 
 from hardmine_nerf.captures.views import load_views
-from hardmine_nerf.mining.budget import Budget
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.radiance.corrections import ViewCorrections
 from hardmine_nerf.radiance.space import fit_space
+from hardmine_nerf.training.budget import Budget
+from hardmine_nerf.training.loop import train
 
 pytestmark = pytest.mark.slow
 

@@ -60,6 +60,26 @@ def test_resuming_a_complete_run_trains_no_further(unbroken, object_scene, tmp_p
     assert bare.differing(saved(tmp_path, "b")["pipeline"], saved(unbroken, "whole")["pipeline"]) == []
 
 
+def test_extending_a_finished_run_coarsens_nothing(unbroken, object_scene, tmp_path):
+    flags = ["--max-num-iterations", 4000, "--steps-per-save", 1, "--load-dir", run_folder(unbroken, "whole")]
+    with Command(*train_words(object_scene, tmp_path, "b", *flags, *NO_VIEWER)) as command:
+        command.wait_until(has_saved(tmp_path, "b"))
+        os.kill(command.process.pid, signal.SIGINT)
+        assert command.finish() == 0
+    before, after = (
+        saved(*each)["pipeline"]["_model.scene._extra_state"] for each in ((unbroken, "whole"), (tmp_path, "b"))
+    )
+    assert (after["active_levels"], after["step"]) == (before["active_levels"], before["step"])
+
+
+def test_flags_also_have_their_usual_names(cpu, object_scene, tmp_path):
+    usual = {"max-res": 64, "log2-hashmap-size": 9, "hidden-dim": 16}
+    flags = [f"--pipeline.model.{name}={value}" for name, value in usual.items()]
+    run(*train_words(object_scene, tmp_path, "a", *flags, "--max-num-iterations", 1, *NO_VIEWER))
+    recipe = saved(tmp_path, "a")["pipeline"]["_model.scene._extra_state"]["recipe"]
+    assert (recipe["finest"], recipe["log2_table_size"], recipe["width"]) == (64, 9, 16)
+
+
 def test_max_seconds_exits_with_the_viewer_on_and_resumes_to_the_same_total(cpu, object_scene, tmp_path):
     assert "http://127.0.0.1:" in run(*train_words(object_scene, tmp_path, "a", "--max-seconds", 1))
     first = saved(tmp_path, "a")["budget"]
@@ -77,6 +97,7 @@ def test_max_seconds_exits_with_the_viewer_on_and_resumes_to_the_same_total(cpu,
         (["--pipeline.mining.share", 1.5], "--pipeline.mining.share must be between"),
         (["--pipeline.mining.mode", "hard"], "--pipeline.mining.mode"),
         (["--pipeline.model.colour-layers", 0], "--pipeline.model.colour-layers must be between"),
+        (["--pipeline.losses.depth-prior", -1], "--pipeline.losses.depth-prior must be at least 0"),
         (["--machine.num-devices", 2], "--machine.num-devices must be 1"),
         (["--load-dir", "nowhere"], "There is no checkpoint in nowhere"),
     ],

@@ -63,7 +63,7 @@ def test_draws_are_even_over_usable_pixels_of_mixed_sizes(cpu):
         photos.append(Photo(np.stack([x, y, 0 * x + view, 0 * x], -1).astype(np.uint8), x < 13))
     table = build_pixel_table(torch.eye(4)[:3].repeat(2, 1, 1), lenses, photos)
     batch = cpu.draw_rays(table, None, 400_000, 0.0, 0)
-    used = batch.targets.weights > 0
+    used = batch.targets.loss_weights > 0
     pixels, counts = batch.targets.pixels[used].unique(dim=0, return_counts=True)
     assert len(table.corners) == 2 + 3 and len(pixels) == 13 * 20 + 9 * 33
     assert counts.max() < 1.5 * counts.min()

@@ -5,6 +5,7 @@ The stand-ins follow the libraries' source. They check our calls and conversions
 
 import importlib.util
 import inspect
+import itertools
 import math
 import sys
 from types import SimpleNamespace
@@ -95,6 +96,25 @@ def test_it_agrees_with_the_torch_backend(backend, contracted):
     parity.check_learning(backend, problem._replace(field=problem.field._replace(active_levels=2)))
 
 
+def test_the_grid_has_the_sizes_and_values_that_tiny_cuda_nns_source_gives():
+    """The stand-ins encode with our own code, so they can't tell. The sizes are those of its tests/test_grid.cu."""
+    layout = FieldLayout(20, 16, 32, round(32 * 1.5**19), 16, 1)
+    assert [level.first_row for level in layout.levels[:3]] == [0, 32**3, 32**3 + 65536]
+    assert 2 * layout.table_rows == 2_555_904
+
+    table, position = torch.rand(layout.table_rows, 4, generator=torch.Generator().manual_seed(0)), (0.3, 0.62, 0.91)
+    expected = torch.zeros(3, 4)
+    for level, (resolution, first) in enumerate([(32, 0), (48, 32768), (72, 98304)]):
+        scaled = [each * (resolution - 1) + 0.5 for each in position]
+        for corner in itertools.product((0, 1), repeat=3):
+            x, y, z = (int(each) + step for each, step in zip(scaled, corner, strict=True))
+            row = x + 32 * y + 32 * 32 * z if level == 0 else (x ^ y * 2654435761 ^ z * 805459861) % 65536
+            shares = (each % 1 if step else 1 - each % 1 for each, step in zip(scaled, corner, strict=True))
+            expected[level] += math.prod(shares) * table[first + row]
+    ours = encode(FieldParams(layout, table, None, 3), torch.tensor([position]))
+    torch.testing.assert_close(ours[0, :12], expected.flatten(), atol=1e-3, rtol=0)
+
+
 def test_without_a_gpu_it_is_refused_with_the_remedy():
-    with pytest.raises(InputError, match=r"backend tcnn can't run here \(.*no NVIDIA GPU.*tiny-cuda-nn"):
+    with pytest.raises(InputError, match=r"backend tcnn can't run here \(.*no NVIDIA GPU.*tiny-cuda-nn.*CUDA 12"):
         choose_backend("tcnn", device="cpu")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from commands import NO_VIEWER, checkpoint_of, refusal, run, run_folder, train_words
+from commands import NO_VIEWER, checkpoint_of, federated_words, refusal, run, run_folder, train_words
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -139,7 +139,16 @@ def test_one_eval_image_gives_valid_json_and_none_an_explanation(cpu, tmp_path):
     flags = ["--load-config", config, "--output-dir", tmp_path, "--num-rays-per-batch", 64]
     assert "nothing to export" in refusal("ns-export", "pointcloud", *flags)
     moved = shutil.move(config.parent, tmp_path / "elsewhere")
-    assert "no longer at" in refusal("ns-eval", "--load-config", moved / "config.yml")
+    alone = shutil.copy(moved / "config.yml", tmp_path)
+    assert "no longer at" in refusal("ns-eval", "--load-config", alone)
+
+
+def test_only_ns_eval_asks_for_the_lpips_weights(trained, object_scene, tmp_path):
+    online = {"HARDMINE_NO_DOWNLOAD": ""}
+    assert "the tests are offline" in tool(trained, "ns-eval", **online)
+    flags = ["--data", object_scene, *NO_VIEWER, "--pipeline.local-steps", 2, "--pipeline.rounds", 2]
+    said = run(*federated_words(tmp_path, "a", *flags, "--steps-per-eval-image", 1), **online)
+    assert "only ns-eval downloads them" in said and "offline" not in said
 
 
 def test_doctor(cpu, capture):

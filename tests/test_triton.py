@@ -10,7 +10,6 @@ import bare
 import pytest
 import torch
 
-from hardmine_nerf.mining.schedule import GRID_INTERVAL, YOUNG_STEPS
 from hardmine_nerf.ops import backends, parity
 from hardmine_nerf.ops.interface import AdamStep, Keep, Regularisers, RowGradient, Selection
 from hardmine_nerf.ops.layout import FieldLayout
@@ -22,7 +21,7 @@ pytest.importorskip("triton", reason="needs Triton, which torch brings on Linux 
 from triton.runtime import interpreter
 
 from hardmine_nerf.ops.gpu.backend import TritonBackend
-from hardmine_nerf.ops.gpu.tracing import Room
+from hardmine_nerf.ops.queued import Capacity
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SCRIPTS = Path(__file__).parents[1] / "scripts"
@@ -46,7 +45,7 @@ def quick_interpreter(monkeypatch):
 
 def problem_of(contracted, rays, layout=parity.SMALL_LAYOUT, step=0.04):
     problem = parity.make_problem(contracted, rays, layout, seed=rays, device=DEVICE)
-    return problem._replace(marching=problem.marching._replace(step=step))
+    return problem._replace(marching=problem.marching._replace(step_size=step))
 
 
 def traced(backend, problem, change=lambda rays: rays, keep=Keep.ENCODINGS):
@@ -95,23 +94,31 @@ def test_rays_without_samples_give_zero_gradients(bad):
     scores = backend.score(samples, batch.targets, 0.01, Regularisers(0.1, 1.0))
     gradient = backend.backward(problem.field, samples, scores.gradients, everything(samples), True)
     assert samples.total() == 0 and scores.losses.isfinite().all() and not backend.composite(samples).opacities.any()
-    assert not (gradient.weights.any() or gradient.table.values.any() or gradient.positions.any())
+    assert not (gradient.mlp_params.any() or gradient.table.values.any() or gradient.positions.any())
     assert not backend.select_by_chance(scores.norms, None, 100, 0).factors.any()
 
 
-@pytest.mark.parametrize("room", [Room(130, 1024), Room(4096, 40)])
-def test_full_buffers_drop_whole_rays_until_room_is_made(room):
+@pytest.mark.parametrize("capacity", [Capacity(130, 1024), Capacity(4096, 40)])
+def test_full_buffers_drop_whole_rays_in_a_replay_and_grow_outside_one(capacity):
     backend, problem = TritonBackend(DEVICE, False), problem_of(False, 37)
-    backend.training_room = room
-    (batch, ours), twins = traced(backend, problem), traced(TorchBackend(), problem)[1]
-    whole = ours.saved.whole
-    assert ours.total() > 0 and not whole.all()
-    assert torch.equal(ours.packed_info[:, 1], twins.packed_info[:, 1] * whole)
-    torch.testing.assert_close(ours.without_padding().logits, twins.logits[whole[twins.ray_indices]], atol=0.02, rtol=0)
-    assert not backend.score(ours, batch.targets, 0.04, Regularisers(0.0, 0.0)).losses[~whole].any()
-    while backend.make_room(ours):
-        ours = traced(backend, problem)[1]
-    assert torch.equal(ours.packed_info, twins.packed_info)
+    backend.training_capacity = backend.rendering_capacity = capacity
+    occupancy, (batch, twins) = backend.pack_occupancy(problem.densities, 1.0), traced(TorchBackend(), problem)
+    inputs = (problem.field, occupancy, problem.marching, batch.rays)
+    with backend.replaying(lambda: backend.trace(*inputs, Keep.ENCODINGS)) as replay:
+        ours = replay()
+    assert ours.total() > 0 and backend.dropped_rays == (~ours.whole).sum() > 0
+    assert torch.equal(ours.packed_info[:, 1], twins.packed_info[:, 1] * ours.whole)
+    expected = twins.logits[ours.whole[twins.ray_indices]]
+    torch.testing.assert_close(ours.without_padding().logits, expected, atol=0.02, rtol=0)
+    for keep in (Keep.ENCODINGS, Keep.NOTHING):
+        assert torch.equal(backend.trace(*inputs, keep).packed_info, twins.packed_info)
+
+
+def test_a_ray_that_overflows_asks_for_nothing_more():
+    backend, problem = TritonBackend(DEVICE, False), problem_of(False, 9, step=0.006)
+    rays = backend.draw_rays(problem.table, None, problem.rays, 0.05, problem.seed).rays
+    inputs = (problem.field, backend.pack_occupancy(problem.densities, 1.0), problem.marching, rays, Keep.NOTHING)
+    assert 4 < backend.trace_within(Capacity(4, 4), *inputs)[1][0] <= 8 * problem.rays
 
 
 def test_a_ray_that_is_not_sound_spoils_no_other():
@@ -165,17 +172,38 @@ class NoWaiting(torch.overrides.TorchFunctionMode):
 
 @pytest.mark.skipif(DEVICE == "cuda", reason="on a GPU, the capture of a graph is the test")
 @pytest.mark.parametrize("mode", ["off", "paper", "rays", "combined"])
-def test_unwatched_steps_never_wait_for_the_device(table, monkeypatch, mode):
+def test_replays_never_wait_for_the_device(table, monkeypatch, mode):
     learner = bare.make_learner(
         table, TritonBackend(DEVICE), mode=mode, poses="SE3", exposure=True, samples_per_step=200
     )
     learner.step(0)
-    learner.steps, launches = YOUNG_STEPS + GRID_INTERVAL - 2, []
+    launches = []
     monkeypatch.setattr(interpreter.InterpretedFunction, "run", lambda self, *a, **k: launches.append(self.fn.__name__))
     monkeypatch.setattr(torch, "empty", torch.zeros)  # The kernels that would fill them don't run.
-    with NoWaiting():
-        assert learner.run_unwatched(100) == 2
+    with NoWaiting(), learner.parts.scene.backend.replaying(lambda: learner.step(None)) as replay:
+        replay()
+        replay()
     assert launches.count("draw_rays") == 2 and launches.count("adam") == 4
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="it watches the interpreter")
+def test_training_needs_no_kernel_that_the_start_up_check_did_not_run(table, open_scene, monkeypatch):
+    def note(self, *arguments, grid, warmup, **constants):
+        kinds = (each.dtype if torch.is_tensor(each) else each is None for each in arguments)
+        launched.add((self.fn.__name__, *kinds, *sorted(constants.items())))
+        return launch(self, *arguments, grid=grid, warmup=warmup, **constants)
+
+    launch, launched = interpreter.InterpretedFunction.run, set()
+    monkeypatch.setattr(interpreter.InterpretedFunction, "run", note)
+    for contracted in (False, True):
+        parity.check_all(TritonBackend(DEVICE), problem_of(contracted, 9, FieldLayout(8, 8, 4, 32, 32, 2)))
+    checked = set(launched)
+    for each in (table, bare.table_of(*bare.load(open_scene))):
+        for settings in ({}, {"mode": "rays", "poses": "SE3", "exposure": True}):
+            learner = bare.make_learner(each, TritonBackend(DEVICE), **settings)
+            learner.rays = 8
+            learner.step(0)
+    assert launched == checked
 
 
 def test_each_repeated_step_draws_other_rays():
@@ -187,12 +215,17 @@ def test_each_repeated_step_draws_other_rays():
         drawn[0] = backend.draw_rays(problem.table, None, 20, 0.0, 5).rays.offsets
 
     step()
-    backend.repeat(step, 2)
+    with backend.replaying(step) as replay:
+        replay()
+        replay()
     assert len(drawn.unique()) == 60
     parity.check_rays(backend, problem)
 
 
-@pytest.mark.parametrize(("capability", "shared_kb"), [(75, 64), (86, 99), (90, 227)])
+@pytest.mark.parametrize(
+    ("capability", "shared_kb"),
+    [(75, 64), (86, 99), (90, 227), *(pytest.param(each, 99, marks=pytest.mark.slow) for each in (89, 120))],
+)
 def test_every_kernel_compiles(capability, shared_kb, tmp_path):
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     words = [sys.executable, Path(__file__).with_name("compile_kernels.py"), str(capability)]
@@ -211,7 +244,9 @@ def test_auto_falls_back_and_says_why_but_a_named_backend_is_an_error(cpu, monke
     make_problem = parity.make_problem
     monkeypatch.setattr(backends, "triton_lacks", lambda: ["a C compiler"] if fault == "lacking" else [])
     monkeypatch.setattr(parity, "make_problem", lambda *a, device=None, **k: make_problem(*a, **k))
-    monkeypatch.setattr(TritonBackend, "__init__", lambda self, device: setattr(self, "device", torch.device("cpu")))
+    monkeypatch.setattr(
+        TritonBackend, "__init__", lambda self, device, say: setattr(self, "device", torch.device("cpu"))
+    )
     monkeypatch.setattr(TritonBackend, "draw_rays", lambda self, *given: cpu.draw_rays(*given[:-1], 99))
     cause, said = "a C compiler" if fault == "lacking" else "drawing rays", []
     assert backends.choose_backend("auto", said.append, "cuda").name == "cpu"
@@ -226,7 +261,7 @@ def test_the_gpu_check_runs_without_nerfstudio_and_its_other_helpers(object_scen
     )
     script = f"runpy.run_path({str(SCRIPTS / 'gpu_check.py')!r}, run_name='__main__')"
     code = f"{hidden}; sys.path.insert(0, {str(SCRIPTS)!r}); {script}"
-    flags = ["--seconds", "0.5", "--stride", "8", *(["--rehearse"] if DEVICE == "cpu" else [])]
+    flags = ["--seconds", "0.5", "--stride", "8", "--no-tuning", *(["--rehearse"] if DEVICE == "cpu" else [])]
     done = subprocess.run(
         [sys.executable, "-c", code, object_scene, *flags], cwd=tmp_path, capture_output=True, text=True
     )

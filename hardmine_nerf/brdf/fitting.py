@@ -12,22 +12,22 @@ from torch import Tensor
 from hardmine_nerf.brdf.directions import Parameterisation
 from hardmine_nerf.brdf.samples import Material, draw_samples
 from hardmine_nerf.ensemble.members import Members, Schedule
-from hardmine_nerf.mining.budget import Budget
 from hardmine_nerf.ops.backends import torch_beside
 from hardmine_nerf.ops.formulas import bias_correction
 from hardmine_nerf.ops.material_layout import BETAS, Activation, MaterialLayout, Steps
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.ops.reference.material import TorchMaterials, unpack
 from hardmine_nerf.settings import InputError, require_positive, require_ranges
+from hardmine_nerf.training.budget import Budget
 
 _POOL, _HELD_OUT = 1 << 20, 1 << 17
 _HELD_OUT_SEED = 1 << 40
 """Beyond any run's seed."""
-_LEAST_BATCH, _BATCH_A_THREAD, _LEAST_COPY_BATCH, _TORCH_BATCH = 64, 128, 256, 8192
+_LEAST_BATCH, _BATCH_PER_THREAD, _LEAST_COPY_BATCH, _TORCH_BATCH = 64, 128, 256, 8192
 """Many small steps teach more than a few large ones, but torch pays for each step."""
-_EVALUATIONS_A_THREAD = {False: 450_000_000, True: 45_000_000}
+_EVALUATIONS_PER_THREAD = {False: 450_000_000, True: 45_000_000}
 """Of a default fit, by whether the material is textured."""
-_EVALUATIONS_A_CALL = 1 << 15
+_EVALUATIONS_PER_CALL = 1 << 15
 _READINGS, _READING_GROWTH = 200, 1.05
 """Readings come closer together early on, where the contest is."""
 
@@ -144,12 +144,12 @@ def fit(
     layout, schedule = kernels.layout, schedule or Schedule(settings.members, settings.contest)
     device = "cuda" if kernels.name == "torch" and torch.cuda.is_available() else "cpu"
     members, pool = Members(first_values(layout, settings.members, settings.seed)).to(device), data.pool.to(device)
-    batch = settings.batch or (_TORCH_BATCH if kernels.name == "torch" else _BATCH_A_THREAD * kernels.threads)
+    batch = settings.batch or (_TORCH_BATCH if kernels.name == "torch" else _BATCH_PER_THREAD * kernels.threads)
     # The budget counts evaluations, of which a step of the contest may take more than `batch`.
     budget = Budget(
         settings.steps and settings.steps * batch,
         settings.max_seconds,
-        default_steps=_EVALUATIONS_A_THREAD[layout.textured] * kernels.threads,
+        default_steps=_EVALUATIONS_PER_THREAD[layout.textured] * kernels.threads,
     )
     history: list[Reading] = []
     taken = 0
@@ -182,7 +182,7 @@ def _next_steps(
     size = min(max(batch // members, _LEAST_BATCH), pool)
     copies = max(min(threads // members, size // _LEAST_COPY_BATCH), 1)
     size //= copies
-    evaluations = min(_EVALUATIONS_A_CALL * threads, budget.step_limit / 100, budget.step_limit - budget.steps)
+    evaluations = min(_EVALUATIONS_PER_CALL * threads, budget.step_limit / 100, budget.step_limit - budget.steps)
     numbers = taken + 1 + np.arange(math.ceil(evaluations / (members * copies * size)))
     firsts = random_bits(numbers * copies + np.arange(copies)[:, None], settings.seed) % (pool - size + 1)
     rate = settings.learning_rate * (1 - budget.progress)

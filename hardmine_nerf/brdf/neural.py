@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hardmine_nerf.brdf.directions import Parameterisation, Vectors, describe
 from hardmine_nerf.brdf.samples import Material, encoder_inputs
+from hardmine_nerf.files import write_files
 from hardmine_nerf.ops.material_layout import Activation, MaterialLayout
 from hardmine_nerf.ops.reference.material import Dense, decode, run, unpack
 from hardmine_nerf.settings import InputError
@@ -34,16 +35,16 @@ class NeuralBrdf(NamedTuple):
         return decode(self.layers, describe(wi, wo, self.directions), latents).exp().where(above, 0)
 
     def save(self, path: Path) -> None:
+        write_files(path.parent, {path.name: self.to_bytes()})
+
+    def to_bytes(self) -> bytes:
         tensors = {} if self.latents is None else {"latents": self.latents, "frames": self.layers[0][0].T}
         for index, (matrix, bias, _) in enumerate(self.layers[-3:]):
             tensors |= {f"decoder.{index}.weight": matrix.T, f"decoder.{index}.bias": bias[0]}
         activation = Activation(self.layers[-2][2]).name.lower().replace("_", "-")
         metadata = {"hardmine_brdf": str(FORMAT_VERSION), "activation": activation, "directions": self.directions}
-        path.write_bytes(
-            safetensors.torch.save(
-                {name: each.clone(memory_format=torch.contiguous_format) for name, each in tensors.items()}, metadata
-            )
-        )
+        contiguous = {name: each.clone(memory_format=torch.contiguous_format) for name, each in tensors.items()}
+        return safetensors.torch.save(contiguous, metadata)
 
 
 def bake(layout: MaterialLayout, values: Tensor, material: Material, directions: Parameterisation) -> NeuralBrdf:

@@ -4,8 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import pairwise
-from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import torch
@@ -68,7 +67,7 @@ def compare(material: Material, brdf: NeuralBrdf) -> Comparison:
     return Comparison(float(errors[inside.numpy()].mean()), Image.fromarray(np.rint(255 * pixels).astype(np.uint8)))
 
 
-def plot_losses(history: list[Reading], winner: int, path: Path) -> None:
+def plot_losses(history: list[Reading], winner: int, file: BinaryIO) -> None:
     from matplotlib.figure import Figure
 
     curves = defaultdict(list)
@@ -94,4 +93,4 @@ def plot_losses(history: list[Reading], winner: int, path: Path) -> None:
         title=f"{len(curves)} members, and those left after each pruning",
     )
     axes.legend(loc="upper right")
-    figure.savefig(path, dpi=110)
+    figure.savefig(file, format="png", dpi=110)

@@ -14,7 +14,7 @@ from hardmine_nerf.brdf.textured import TexturedMaterial
 from hardmine_nerf.ops.material_layout import ATTRIBUTES, SAMPLE, TARGET
 
 _IMPORTANT_SHARE, _CANDIDATES = 0.05, 12
-_SAMPLES_A_CHUNK = 1 << 14
+_SAMPLES_PER_CHUNK = 1 << 14
 
 
 class Material(Protocol):
@@ -37,7 +37,7 @@ def encoder_inputs(attributes: Float[Tensor, "... 8"]) -> Float[Tensor, "... 8"]
 def draw_samples(material: Material, count: int, parameterisation: Parameterisation, seed: int) -> Tensor:
     """[count, SAMPLE], in random order."""
     generator, samples = torch.Generator().manual_seed(seed), torch.zeros(count, SAMPLE)
-    for chunk in samples.split(_SAMPLES_A_CHUNK):
+    for chunk in samples.split(_SAMPLES_PER_CHUNK):
         (wi, wo), attributes = draw_pairs(len(chunk), generator), None
         if material.attributes is not None:
             texels = material.attributes.flatten(0, 1)

@@ -11,8 +11,8 @@ MAX_BYTES = 64_000_000
 MAX_NESTING = 32
 
 
-def load_transforms(file: Path) -> tuple[dict[str, Any], bool]:
-    """The file's contents, which have a list of frames, and whether they were plain UTF-8."""
+def load_transforms(file: Path) -> dict[str, Any]:
+    """The file's contents, which have a list of frames."""
     too_deep = InputError(f"{file} nests brackets more than {MAX_NESTING} deep, which is the limit")
     try:
         with file.open("rb") as stream:
@@ -43,4 +43,4 @@ def load_transforms(file: Path) -> tuple[dict[str, Any], bool]:
         level = [member for group in members for member in group if isinstance(member, dict | list)]
     if level:
         raise too_deep
-    return meta, encoding == "utf-8"
+    return meta

@@ -110,7 +110,7 @@ class TransformsFile(Intrinsics):
 
 
 def read_checked(file: Path) -> TransformsFile:
-    meta = load_transforms(file)[0]
+    meta = load_transforms(file)
     try:
         return TransformsFile.model_validate(meta)
     except ValidationError as error:

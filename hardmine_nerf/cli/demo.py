@@ -21,6 +21,7 @@ def demo(output_dir: Path = Path("outputs/demo"), max_seconds: float = 60, size:
     from PIL import Image
 
     from hardmine_nerf.demo.scene import write_scene
+    from hardmine_nerf.files import replacing
 
     if size < 16:
         print(f"Error: --size must be at least 16, not {size}.", file=sys.stderr)
@@ -48,7 +49,8 @@ def demo(output_dir: Path = Path("outputs/demo"), max_seconds: float = 60, size:
         if status := subprocess.run(command).returncode:
             return status
     pairs = [np.asarray(Image.open(path)) for path in sorted(renders.glob("eval_img_*.png"))[:3]]
-    Image.fromarray(np.concatenate(pairs)).save(output_dir / "truth_beside_render.png")
+    with replacing(output_dir / "truth_beside_render.png") as partial:
+        Image.fromarray(np.concatenate(pairs)).save(partial)
     results = json.loads(scores.read_text())["results"]
     print(
         "\nOn views that training never saw:",

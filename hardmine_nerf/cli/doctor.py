@@ -32,7 +32,8 @@ def doctor(
     """
     import torch
 
-    from hardmine_nerf.ops.backends import choose_backend, triton_lacks
+    from hardmine_nerf.ops.backends import choose_backend
+    from hardmine_nerf.ops.gpu_needs import triton_lacks
     from hardmine_nerf.settings import InputError
     from hardmine_nerf.studio.ffmpeg import ensure_ffmpeg
     from hardmine_nerf.studio.lpips import LazyLpips
@@ -46,8 +47,8 @@ def doctor(
         missing = [package for library, package in _OPEN3D_LIBRARIES.items() if not _loads(library)]
         remedy = f"missing some, so ns-export will not start. On Debian or Ubuntu: apt-get install {' '.join(missing)}"
         print(f"libGL and the other libraries of open3d: {remedy if missing else 'found'}.")
-    lpips, grey = LazyLpips(), torch.full((64, 64, 3), 0.5)
-    print(lpips.missing_because if lpips.score(grey, grey) is None else "LPIPS weights: found.")
+    lpips = LazyLpips()
+    print("LPIPS weights: found." if lpips.is_available() else lpips.missing_because)
     if capture is not None:
         from hardmine_nerf.studio.inspection import describe_capture
 

@@ -1,5 +1,6 @@
 """`hardmine-nerf fit-brdf`: from a material to a tiny network, a shader and pictures."""
 
+import io
 import json
 import signal
 from dataclasses import asdict
@@ -14,7 +15,11 @@ from hardmine_nerf.brdf.glsl import write_glsl
 from hardmine_nerf.brdf.neural import bake
 from hardmine_nerf.brdf.pictures import compare, plot_losses
 from hardmine_nerf.brdf.samples import Material, open_material
+from hardmine_nerf.files import require_writable, write_files
 from hardmine_nerf.settings import InputError
+
+_LEAST_BYTES = 1 << 15
+"""Of the largest result."""
 
 
 def fit_brdf(
@@ -34,10 +39,10 @@ def fit_brdf(
 
 def _fit_into(folder: Path, material: Material, settings: FitSettings) -> None:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "metrics.json").touch()  # Now, so that no fit is lost to a folder that can't be written.
-    except OSError as error:
-        raise InputError(f"--output-dir {folder} can't be written ({error.strerror})") from error
+        require_writable(folder, _LEAST_BYTES)  # Now, so that no fit is lost to a folder that can't be written.
+    except InputError as error:
+        raise InputError(f"--output-dir {error}") from error
+    folder.mkdir(parents=True, exist_ok=True)  # So that a second fit takes another.
     print("Drawing samples of the material. The first time, compiling the kernels takes some seconds more.", flush=True)
     data, layout = Data.of(material, settings), settings.layout(material)
     kernels, interrupted = choose_kernels(layout, settings, data.pool, print), list[int]()
@@ -56,23 +61,21 @@ def _fit_into(folder: Path, material: Material, settings: FitSettings) -> None:
             signal.signal(signal.SIGINT, handler)
 
     brdf = bake(layout, members.values[members.leader], material, settings.directions)
-    try:
-        brdf.save(folder / "weights.safetensors")
-        (folder / "brdf.glsl").write_text(write_glsl(brdf))
-        flip, picture = compare(material, brdf)
-        picture.save(folder / "sphere.png")
-        plot_losses(history, int(members.numbers[members.leader]), folder / "losses.png")
-        figures = {
-            "loss": loss,
-            "flip": flip,
-            "seconds": seconds,
-            "steps": steps,
-            "evaluations": evaluations,
-            "backend": kernels.name,
-        }
-        (folder / "metrics.json").write_text(json.dumps({**figures, "settings": asdict(settings)}, indent=1))
-    except OSError as error:
-        raise InputError(f"--output-dir {folder} can't be written ({error.strerror})") from error
+    flip, picture = compare(material, brdf)
+    sphere, plot = io.BytesIO(), io.BytesIO()
+    picture.save(sphere, "png")
+    plot_losses(history, int(members.numbers[members.leader]), plot)
+    metrics = {"loss": loss, "flip": flip, "seconds": seconds, "steps": steps, "evaluations": evaluations}
+    results = {
+        "weights.safetensors": brdf.to_bytes(),
+        "brdf.glsl": write_glsl(brdf).encode(),
+        "sphere.png": sphere.getvalue(),
+        "losses.png": plot.getvalue(),
+        "metrics.json": json.dumps(
+            {**metrics, "backend": kernels.name, "settings": asdict(settings)}, indent=1
+        ).encode(),
+    }
+    write_files(folder, results)
     print(f"Held-out loss {loss:.4f} and HDR FLIP {flip:.4f}, after {seconds:.1f} s. The results are in {folder}.")
 
 

@@ -2,15 +2,18 @@
 
 import sys
 
-import tyro
-
-from hardmine_nerf.cli.demo import demo
-from hardmine_nerf.cli.doctor import doctor
-from hardmine_nerf.cli.fit_brdf import fit_brdf
+from hardmine_nerf.interrupts import exit_on_interrupt
 from hardmine_nerf.settings import InputError
 
 
 def main() -> None:
+    exit_on_interrupt()  # Before the imports, which take seconds.
+    import tyro
+
+    from hardmine_nerf.cli.demo import demo
+    from hardmine_nerf.cli.doctor import doctor
+    from hardmine_nerf.cli.fit_brdf import fit_brdf
+
     commands = {"demo": demo, "doctor": doctor, "fit-brdf": fit_brdf}
     try:
         sys.exit(tyro.extras.subcommand_cli_from_dict(commands, prog="hardmine-nerf"))  # type: ignore[arg-type]

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from hardmine_nerf.demo.raytracer import Array, Box, Cone, Material, Sphere, Texture, Torus, World, column, unit
+from hardmine_nerf.files import replacing, write_files
 
 CAMERA_DISTANCE = 4.0
 CAMERA_ANGLE = 0.68  # Field of view in radians: the plinth just fits from every side.
@@ -157,15 +158,15 @@ def write_scene(
     }
     frames: dict[str, list[dict[str, Any]]] = {split: [] for split in poses}
     for split, views in poses.items():
-        (folder / split).mkdir(parents=True, exist_ok=True)
         for index, pose in enumerate(views):
             stem = f"./{split}/r_{index:03d}"
-            _photograph(world, pose, size, focal, backdrop).save(folder / f"{stem}.png", compress_level=3)
+            with replacing(folder / f"{stem}.png") as partial:
+                _photograph(world, pose, size, focal, backdrop).save(partial, compress_level=3)
             frames[split].append({"file_path": stem, "transform_matrix": pose.tolist()})
 
     for split, source in (("train", "train"), ("val", "test"), ("test", "test")):
         blender = {"camera_angle_x": CAMERA_ANGLE, "frames": frames[source]}
-        (folder / f"transforms_{split}.json").write_text(json.dumps(blender, indent=2))
+        write_files(folder, {f"transforms_{split}.json": json.dumps(blender, indent=2).encode()})
     together = [{**frame, "file_path": f"{frame['file_path']}.png"} for frame in frames["train"] + frames["test"]]
     intrinsics = {"fl_x": focal, "fl_y": focal, "cx": size / 2, "cy": size / 2, "w": size, "h": size}
-    (folder / "transforms.json").write_text(json.dumps({**intrinsics, "frames": together}, indent=2))
+    write_files(folder, {"transforms.json": json.dumps({**intrinsics, "frames": together}, indent=2).encode()})

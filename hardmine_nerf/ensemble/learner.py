@@ -1,18 +1,23 @@
 """The training step of hardmine-ngp, for an ensemble of fields that share their rays and sample positions."""
 
+from typing import Any
+
 import torch
+from torch.nn.utils import parameters_to_vector
 
 from hardmine_nerf.ensemble.members import Members, Schedule
-from hardmine_nerf.mining import rules
-from hardmine_nerf.mining.learner import Learner, Parts, Scored
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.interface import Batch, Keep, PixelTable, Rays, Samples
 from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.field import HashField
+from hardmine_nerf.training.learner import Learner
+from hardmine_nerf.training.parts import Parts
+from hardmine_nerf.training.scoring import Scored
+from hardmine_nerf.training.settings import LossSettings
 
-_STEPS_A_RANKING = 16
+_STEPS_PER_RANKING = 16
 _MARGIN_STEPS = 2.5
 
 
@@ -30,23 +35,27 @@ class EnsembleLearner(Learner):
         seed: int,
         schedule: Schedule,
         depths: PatchDepths | None = None,
+        losses: LossSettings | None = None,
     ) -> None:
-        super().__init__(parts, table, settings, seed, depths)
+        super().__init__(parts, table, settings, seed, depths, losses)
         seeds = (seed, *(random_bits(member, seed) for member in range(1, schedule.members)))
         fields = (HashField(parts.scene.field.layout, torch.Generator().manual_seed(each)) for each in seeds)
-        values = torch.stack([torch.cat([field.table.flatten(), field.weights]).detach() for field in fields])
+        values = torch.stack([parameters_to_vector(field.parameters()).detach() for field in fields])
         self.schedule, self.members, self._leader = schedule, Members(values.to(table.poses.device)), 0
         self._seat(0)
 
-    def draw(self, progress: float) -> Batch:
+    def prepare(self, progress: float) -> None:
         members, before = self.members, len(self.members)
         members.prune(self.schedule.size_at(progress))
         self.rays = self.rays * before // len(members)
-        if len(members) < before or self.steps % _STEPS_A_RANKING == 0:
+        if len(members) < before or self.steps % _STEPS_PER_RANKING == 0:
             self._leader = members.leader
         self._seat(self._leader)
-        batch = super().draw(progress)
-        return batch if len(members) == 1 else batch._replace(rays=self._ended_by_leader(batch.rays))
+        super().prepare(progress)
+
+    def draw(self) -> Batch:
+        batch = super().draw()
+        return batch if len(self.members) == 1 else batch._replace(rays=self._ended_by_leader(batch.rays))
 
     def score(self, batch: Batch) -> Scored:
         """The others take their whole step here. The caller goes on with the leader's."""
@@ -62,48 +71,49 @@ class EnsembleLearner(Learner):
         self.members.record(losses, 1, self.steps + 1)
         return scored
 
-    def run_unwatched(self, most: float) -> int:
-        return super().run_unwatched(most) if len(self.members) == 1 else 0
+    @property
+    def can_replay(self) -> bool:
+        return len(self.members) == 1
 
     def _wanted_samples(self) -> float:
         return super()._wanted_samples() / len(self.members)
 
-    def _trace(self, rays: Rays, keep: Keep) -> Samples:
+    def _trace(self, rays: Rays) -> Samples:
         scene = self.parts.scene
-        return scene.trace(rays, keep, scene.step, every_step=len(self.members) > 1)
+        return scene.trace(rays, self.mode.keep, scene.step_size, every_step=len(self.members) > 1)
 
     def _ended_by_leader(self, rays: Rays) -> Rays:
         scene = self.parts.scene
-        samples = scene.trace(rays, Keep.NOTHING, scene.step)
+        samples = scene.trace(rays, Keep.NOTHING, scene.step_size)
         if len(samples.distances) == 0:
             return rays
         lasts = samples.distances[(samples.packed_info.sum(1) - 1).clamp(min=0)]
         # In a contracted scene, a step's length grows with the square of the distance.
         stretch = (rays.origins + lasts[:, None] * rays.directions).abs().amax(1).clamp(min=1) ** 2
         opaque = scene.backend.composite(samples).opacities > 0.98
-        return rays._replace(fars=(lasts + _MARGIN_STEPS * scene.step * stretch).where(opaque, rays.fars))
+        return rays._replace(fars=(lasts + _MARGIN_STEPS * scene.step_size * stretch).where(opaque, rays.fars))
 
     def _follow(self, scored: Scored) -> None:
         samples, scores, loss = scored.samples, scored.scores, scored.loss
         if loss.isfinite() and samples.total():
             backend, seed = self.parts.scene.backend, random_bits(self.steps, self.seed + 1)
-            selection = rules.select(self.settings, self.rule, backend, samples, scores, samples.total(), seed)
-            self.parts.scene.field.weights.grad = self._backpropagate(scored, selection)
+            selection = self.mode.select(backend, samples, scores, samples.total(), seed)
+            self.parts.scene.field.weights.grad = self.learn(scored, selection)
             self._descend()
             self.optimizer.param_groups[0]["steps"] -= 1  # All members share one count, which the leader advances.
 
     def _seat(self, member: int) -> None:
-        field = self.parts.scene.field
-        sizes = (field.table.numel(), field.weights.numel())
+        parameters = list(self.parts.scene.field.parameters())
+        sizes = [part.numel() for part in parameters]
         values, moments = self.members.values[member], self.members.moments[member]
         for part, own, own_moments in zip(
-            (field.table, field.weights), values.split(sizes), moments.split([2 * size for size in sizes]), strict=True
+            parameters, values.split(sizes), moments.split([2 * size for size in sizes]), strict=True
         ):
             part.data, self.optimizer.state[part]["moments"] = own.view(part.shape), own_moments.view(-1, 2 * FEATURES)
 
-    def get_extra_state(self) -> dict[str, int]:
+    def get_extra_state(self) -> dict[str, Any]:
         return {**super().get_extra_state(), "leader": self._leader}
 
-    def set_extra_state(self, state: dict[str, int]) -> None:
+    def set_extra_state(self, state: dict[str, Any]) -> None:
         super().set_extra_state(state)
         self._leader = state["leader"]

@@ -18,6 +18,7 @@ from hardmine_nerf.federated.plan import Order, Plan, Reply, Trainee
 from hardmine_nerf.ops.interface import Backend, PixelTable
 from hardmine_nerf.radiance.cameras import axes_spread
 from hardmine_nerf.radiance.depth_maps import PatchDepths, estimate_depths
+from hardmine_nerf.radiance.fingerprint import Fingerprint
 from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
 from hardmine_nerf.radiance.space import Point, SceneSpace, SpaceKind, fit_space, is_unbounded
 from hardmine_nerf.radiance.visibility import carve, seen_cells
@@ -88,6 +89,9 @@ class Client:
         certainty = axes_spread(table.poses.double()) if depths is None else torch.eye(3, dtype=torch.float64)
         return Survey(len(table.poses), self.data.file_bytes, fit_space(table, kind, depths=depths), certainty)
 
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint.of(self.data.pixel_table).summary()
+
     def space_around(self, kind: SpaceKind, centre: Point) -> SceneSpace:
         return fit_space(self.data.pixel_table, kind, centre, self.data.depths(kind))
 
@@ -120,7 +124,7 @@ class Client:
         if self._round != order.round:
             raise RuntimeError(f"it holds the model of round {self._round}, not {order.round}")
         start = time.perf_counter()
-        importance = self._trainee.train(order.steps, order.start, order.end)
+        importance = self._trainee.train(order.steps, order.start, order.end, order.earlier)
         seconds = time.perf_counter() - start
         change = Values(*(mine.cpu() - shared for mine, shared in zip(own, self._global, strict=True)))
         upload = codec.encode_upload(plan.codec, plan.shape, order.round, change, importance)

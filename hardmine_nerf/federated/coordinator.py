@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hardmine_nerf.federated import codec, messages
 from hardmine_nerf.federated.messages import BadMessage, Kind, Update, Values
-from hardmine_nerf.federated.plan import Order, Plan, Reply
+from hardmine_nerf.federated.plan import Earlier, Order, Plan, Reply
 from hardmine_nerf.federated.settings import FederationSettings
 from hardmine_nerf.federated.transport import Fault, Transport
 from hardmine_nerf.ops.noise import random_bits
@@ -74,12 +74,14 @@ class Coordinator:
             self._introduced.add(client)
         return [client for client in clients if client in self._held_rounds]
 
-    def play_round(self, clients: list[int], steps: int, start: float, end: float) -> None:
+    def play_round(
+        self, clients: list[int], steps: int, start: float, end: float, earlier: Earlier | None = None
+    ) -> None:
         """`start` and `end` are the run's progress. A round in which no client delivers changes nothing."""
         orders = {}
         for client in clients:
             downloads = self._downloads_since(self._held_rounds[client])
-            orders[client] = (Order(self.round, downloads, steps, start, end),)
+            orders[client] = (Order(self.round, downloads, steps, start, end, earlier),)
             self.traffic[client].down += sum(map(len, downloads))
             self.traffic[client].dense += self.plan.shape.dense_bytes * (2 if downloads else 1)
         average, uploads = _Average(self.model), {}
@@ -130,6 +132,11 @@ class Coordinator:
         self.downloads = [as_bytes(download) for download in state["downloads"]]
         self.traffic, self._introduced = [Traffic(**each) for each in state["traffic"]], set(state["introduced"])
         self._saved, self._held_rounds = (state["saved"][0] and Path(state["saved"][0]), state["saved"][1]), {}
+
+    def look_for_client_states(self, folder: Path | None) -> None:
+        """After loading, in a run's folder that may have moved. Only a finished run saves without its clients."""
+        stored, round = self._saved
+        self._saved = (folder or stored, round) if round == self.round else (None, 0)
 
     def _ask(self, method: str, arguments: dict[int, tuple]) -> dict[int, Any]:
         """The answers in the clients' order, whichever came first, so that their sums round alike."""

@@ -1,5 +1,6 @@
 """The hash-grid field of federated-nerf, whose local step is that of hardmine-ngp."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import torch
@@ -7,11 +8,10 @@ from torch import Tensor
 
 from hardmine_nerf.federated import messages
 from hardmine_nerf.federated.messages import Shape, Values
+from hardmine_nerf.federated.plan import Earlier
 from hardmine_nerf.federated.settings import CodecSettings
-from hardmine_nerf.mining.learner import Learner, Parts
-from hardmine_nerf.mining.schedule import phase_at
 from hardmine_nerf.mining.settings import MiningSettings
-from hardmine_nerf.ops.interface import Backend, PixelTable, RowGradient
+from hardmine_nerf.ops.interface import Backend, PixelTable
 from hardmine_nerf.ops.layout import FEATURES, FieldLayout
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.radiance.corrections import PoseMode
@@ -21,26 +21,33 @@ from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION, OccupancyGrid
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import Recipe, SceneSettings, field_layout
 from hardmine_nerf.radiance.space import SceneSpace
+from hardmine_nerf.training.budget import Budget
+from hardmine_nerf.training.learner import Learner, Step
+from hardmine_nerf.training.loop import train
+from hardmine_nerf.training.parts import Parts
+from hardmine_nerf.training.schedule import phase_at
+from hardmine_nerf.training.settings import LossSettings
+from hardmine_nerf.training.upkeep import empty_unseen_cells
 
 LOG2_TABLE_SIZE = 18
 """Half of hardmine-ngp's table, as each client holds four copies of it and has to send its changes."""
-_MOST_READINGS, _STEPS_A_READING = 48, 4
+_MOST_READINGS, _STEPS_PER_READING = 48, 4
 """A row's importance is summed over some steps only, as reading a gradient costs a fifth of a step."""
 
 
 def shape_of(layout: FieldLayout) -> Shape:
-    return Shape(tuple(level.rows for level in layout.levels), (*layout.density_mlp.shapes, *layout.colour_mlp.shapes))
+    return Shape(tuple(level.rows for level in layout.levels), tuple(itertools.chain(*layout.dense_shapes.values())))
 
 
 def values_of(field: HashField) -> Values:
-    return Values(field.table.detach(), field.weights.detach())
+    return Values(field.table.detach(), field.dense_values())
 
 
 def renderable(scene: Scene, values: Values, allowed: Tensor, progress: float) -> Scene:
     """A scene like the given one around averaged values. No client's occupancy grid fits those, so one is rebuilt."""
     device, phase = scene.backend.device, phase_at(progress, scene.recipe)
     scene = scene.with_values(values.table.to(device), values.weights.to(device), OccupancyGrid().to(device))
-    scene.step, scene.active_levels = phase.step, phase.active_levels
+    scene.step_size, scene.active_levels = phase.step_size, phase.active_levels
     scene.grid.rebuild(scene.backend, scene.field_params(), allowed, phase.empty_density)
     return scene
 
@@ -55,6 +62,7 @@ class GridPlan(NamedTuple):
     exposure: bool
     codec: CodecSettings
     seed: int
+    losses: LossSettings = LossSettings()
 
     @property
     def shape(self) -> Shape:
@@ -75,7 +83,7 @@ class GridPlan(NamedTuple):
         scene.grid.restrict_to(messages.read_cells(self.allowed_cells, *(FIRST_RESOLUTION,) * 3))
         parts = Parts.around(scene, len(table.poses), self.pose_mode, self.exposure)
         seed = random_bits(client, self.seed)
-        return GridTrainee(Learner(parts, table.to(backend.device), self.mining, seed, depths))
+        return GridTrainee(Learner(parts, table.to(backend.device), self.mining, seed, depths, self.losses))
 
 
 class GridTrainee:
@@ -89,25 +97,33 @@ class GridTrainee:
     def values(self) -> Values:
         return values_of(self.learner.parts.scene.field)
 
-    def train(self, steps: int, start: float, end: float) -> Tensor:
+    def train(self, steps: int, start: float, end: float, earlier: Earlier | None = None) -> Tensor:
         """A row's importance is its summed squared gradient, the diagonal of the empirical Fisher matrix."""
-        learner, importance = self.learner, self.values.table.new_zeros(len(self.values.table))
-        first, interval, next_reading = (
-            learner.steps,
-            max(min(_STEPS_A_READING, steps // 8), steps // _MOST_READINGS),
-            0,
-        )
+        if earlier is not None:
+            self._go_on_from(earlier)
+        importance = self.values.table.new_zeros(len(self.values.table))
+        interval = max(min(_STEPS_PER_READING, steps // 8), steps // _MOST_READINGS, 1)
+        numbers = itertools.count()
 
-        def read(gradient: RowGradient) -> None:
-            for rows, values, count in zip(gradient.rows, gradient.values, gradient.counts.tolist(), strict=True):
-                importance.index_add_(0, rows[:count].long(), values[:count].square() @ values.new_ones(FEATURES))
+        def read(step: Step) -> None:
+            if next(numbers) % interval == 0 and (gradient := step.table_gradient) is not None:
+                for rows, values, count in zip(gradient.rows, gradient.values, gradient.counts.tolist(), strict=True):
+                    importance.index_add_(0, rows[:count].long(), values[:count].square() @ values.new_ones(FEATURES))
 
-        while (done := learner.steps - first) < steps:
-            reads = done >= next_reading
-            next_reading = done + interval if reads else next_reading
-            learner.step(start + (end - start) * done / steps, read if reads else None)
-            learner.run_unwatched(steps - done - 1)
+        train(self.learner, Budget(steps), observe=read, span=(start, end))
         return importance.nan_to_num_(0, 0).div_(importance.max().clamp(min=1e-37)).cpu()
+
+    def _go_on_from(self, earlier: Earlier) -> None:
+        """A finished run's clients have discarded their states, and would treat its field as a young one."""
+        learner, scene = self.learner, self.learner.parts.scene
+        learner.reached = max(learner.reached, earlier.reached)
+        if learner.steps == 0:
+            learner.steps = earlier.steps
+            learner.follow_schedule(earlier.reached)
+            empty_unseen_cells(scene, learner.views)
+            scene.grid.rebuild(
+                scene.backend, scene.field_params(), scene.grid.densities >= 0, learner.phase.empty_density
+            )
 
     def state_dict(self) -> dict[str, Any]:
         return {name: each.state_dict() for name, each in self._modules.items()}

@@ -15,7 +15,7 @@ from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.ops.reference.pixels import draw_rays
 from hardmine_nerf.radiance.space import SceneSpace
 
-_RATE, _STEPS_A_TENFOLD_DECAY = 5e-3, 250_000
+_RATE, _STEPS_PER_TENFOLD_DECAY = 5e-3, 250_000
 _WARM_UP_STEPS = 50
 
 
@@ -52,13 +52,13 @@ class MlpTrainee:
             traced.colours - rgb * alpha + (alpha - traced.weights.sum(1, keepdim=True)) * targets.backgrounds
             for traced in self.field.trace(rays, self.contracted, jitter.to(rgb.device))
         ]
-        return torch.stack(errors).square().mean(2) @ targets.weights / targets.weights.sum().clamp(min=1)
+        return torch.stack(errors).square().mean(2) @ targets.loss_weights / targets.loss_weights.sum().clamp(min=1)
 
     @torch.enable_grad()
-    def train(self, steps: int, start: float = 0, end: float = 1) -> None:
+    def train(self, steps: int, start: float = 0, end: float = 1, earlier: object = None) -> None:
         for _ in range(steps):
             self.optimizer.param_groups[0]["lr"] = (
-                _RATE * min((self.steps + 1) / _WARM_UP_STEPS, 1) * 0.1 ** (self.steps / _STEPS_A_TENFOLD_DECAY)
+                _RATE * min((self.steps + 1) / _WARM_UP_STEPS, 1) * 0.1 ** (self.steps / _STEPS_PER_TENFOLD_DECAY)
             )
             self.errors(self.steps).sum().backward()
             self.optimizer.step()

@@ -133,8 +133,8 @@ def read_cells(message: bytes, *shape: int) -> Bool[Tensor, "..."]:
 
 def _quantised_weights(shape: Shape, units: bytes, counts: bytes) -> Tensor:
     total = sum(shape.matrix_sizes)
-    by_weight = _numbers(units, "<f4", len(shape.matrices)).repeat_interleave(torch.tensor(shape.matrix_sizes))
-    return _numbers(_inflate(counts, total), "i1", total) * by_weight
+    grad_weight = _numbers(units, "<f4", len(shape.matrices)).repeat_interleave(torch.tensor(shape.matrix_sizes))
+    return _numbers(_inflate(counts, total), "i1", total) * grad_weight
 
 
 def _seal(kind: Kind, round: int, rows: int, weights: int, sections: list[bytes]) -> bytes:

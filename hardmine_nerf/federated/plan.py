@@ -11,6 +11,13 @@ from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.space import SceneSpace
 
 
+class Earlier(NamedTuple):
+    """How far a run had come before it was extended."""
+
+    reached: float
+    steps: int
+
+
 class Trainee(Protocol):
     """A client's own copy of the field, with all that trains it."""
 
@@ -18,7 +25,7 @@ class Trainee(Protocol):
     def values(self) -> Values:
         """The live parameters, to read and to write."""
 
-    def train(self, steps: int, start: float, end: float) -> Tensor | None:
+    def train(self, steps: int, start: float, end: float, earlier: Earlier | None = None) -> Tensor | None:
         """Takes the run from progress `start` to `end`. May return how much the loss depends on each table row."""
 
     def state_dict(self) -> dict[str, Any]: ...
@@ -57,6 +64,7 @@ class Order(NamedTuple):
     steps: int
     start: float
     end: float
+    earlier: Earlier | None = None
 
 
 class Reply(NamedTuple):

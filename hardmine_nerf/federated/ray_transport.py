@@ -13,27 +13,32 @@ import torch
 from hardmine_nerf.federated.client import Client, OwnFolder, Source
 from hardmine_nerf.federated.ray_cluster import running_ray
 from hardmine_nerf.federated.transport import Fault, fault_of, missed
-from hardmine_nerf.ops.backends import BackendName, choose_backend, torch_beside
+from hardmine_nerf.ops.backends import BackendName, Say, choose_backend, torch_beside
 from hardmine_nerf.settings import InputError
 
 
 class ClientActor:
-    def __init__(self, index: int, source: Source, backend: BackendName, threads: int | None) -> None:
-        self._arguments = (index, source, backend, threads)
+    def __init__(
+        self, index: int, source: Source, backend: BackendName, device: str | None, threads: int | None
+    ) -> None:
+        self._arguments, self._said = (index, source, backend, device, threads), list[str]()
 
     @cached_property
     def _client(self) -> Client:
         """Not in the constructor, where Ray would wrap an error's message in pages of its own."""
-        index, source, backend, threads = self._arguments
+        index, source, backend, device, threads = self._arguments
         torch.set_num_threads(threads or psutil.cpu_count(logical=False) or 1)  # Ray limits its workers to one.
-        return Client(index, source, choose_backend(backend))
+        return Client(index, source, choose_backend(backend, self._said.append, device))
 
-    def call(self, method: str, arguments: tuple) -> Any:
+    def call(self, method: str, arguments: tuple) -> tuple[Any, list[str]]:
+        """The answer, and what its backend has said since the last call."""
         try:
             with torch_beside(self._client.backend.name):
-                return getattr(self._client, method)(*arguments)
+                answer = getattr(self._client, method)(*arguments)
         except Exception as error:
-            return fault_of(error)
+            answer = fault_of(error)
+        said, self._said[:] = list(self._said), []
+        return answer, said
 
     def process_id(self) -> int:
         return os.getpid()
@@ -42,7 +47,10 @@ class ClientActor:
 class RayTransport:
     """A dead actor is replaced when it is next needed. A stalled one is passed over until it answers."""
 
-    def __init__(self, sources: list[Source], backend: BackendName, address: str | None) -> None:
+    def __init__(
+        self, sources: list[Source], backend: BackendName, address: str | None, cpu_only: bool = False, say: Say = print
+    ) -> None:
+        self._uses_gpus, self._say = not cpu_only and backend not in ("cpu", "rehearsal"), say
         self.size, self.actors = len(sources), dict[int, Any]()
         self._sources, self._backend, self._late = sources, backend, dict[int, Any]()
         # On one machine, the same thread count as in-process keeps the results alike.
@@ -79,7 +87,8 @@ class RayTransport:
     def _actor(self, index: int) -> Any:
         if index not in self.actors:
             actor = self._ray.remote(ClientActor).options(num_cpus=0, **self._options[index])
-            self.actors[index] = actor.remote(index, self._sources[index], self._backend, self._threads)
+            device = None if self._options[index]["num_gpus"] else "cpu"
+            self.actors[index] = actor.remote(index, self._sources[index], self._backend, device, self._threads)
         return self.actors[index]
 
     def _fault_from_before(self, index: int) -> Fault | None:
@@ -92,25 +101,35 @@ class RayTransport:
 
     def _answer(self, index: int, call: Any) -> Any:
         try:
-            answer = self._ray.get(call)
+            answer, said = self._ray.get(call)
         except self._ray.exceptions.RayError as error:
-            answer = Fault(f"it died ({type(error).__name__})", True)
+            answer, said = Fault(f"it died ({type(error).__name__})", True), []
+        for line in said:
+            self._say(f"Client {index}: {line}")
         if isinstance(answer, Fault) and answer.lost:
             self._ray.kill(self.actors.pop(index))
         return answer
 
     def _placements(self) -> list[dict[str, Any]]:
-        """Clients on one node share its GPUs evenly. One that names no node runs beside the coordinator."""
-        nodes = {node["NodeManagerAddress"]: node["Resources"] for node in self._ray.nodes() if node["Alive"]}
+        """Clients on one node share its free GPUs evenly. One that names no node runs beside the coordinator."""
+        nodes = {node["NodeManagerAddress"]: node for node in self._ray.nodes() if node["Alive"]}
         here = self._ray.util.get_node_ip_address()
         homes = [(source.node if isinstance(source, OwnFolder) else None) or here for source in self._sources]
         if unknown := sorted(set(homes) - set(nodes)):
             raise InputError(
                 f"--pipeline.client-folders needs the node {unknown[0]}, and the cluster has {', '.join(sorted(nodes))}"
             )
-        crowds, options = Counter(homes), []
-        for home in homes:
-            gpus = nodes[home].get("GPU", 0) if self._backend != "cpu" else 0
-            share = math.floor(1000 / math.ceil(crowds[home] / gpus)) / 1000 if gpus else 0
-            options.append({"num_gpus": share, "resources": {f"node:{home}": 0.001}})
-        return options
+        free, shares = self._ray._private.state.available_resources_per_node(), {}  # Ray's public call only sums nodes.
+        for home, crowd in Counter(homes).items():
+            gpus = free.get(nodes[home]["NodeID"], {}).get("GPU", 0)
+            shares[home] = gpu_share(gpus, crowd) if self._uses_gpus else 0
+            if self._uses_gpus and nodes[home]["Resources"].get("GPU") and not shares[home]:
+                self._say(f"Warning: other jobs hold the GPUs of {home}, so its clients train on the CPU.")
+        return [{"num_gpus": shares[home], "resources": {f"node:{home}": 0.001}} for home in homes]
+
+
+def gpu_share(free: float, clients: int) -> float:
+    """In the thousandths that Ray counts. It never puts a share together from parts of two GPUs."""
+    if free >= 1:
+        return math.floor(1000 / math.ceil(clients / math.floor(free))) / 1000
+    return math.floor(1000 * free / clients) / 1000

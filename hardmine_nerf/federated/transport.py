@@ -38,17 +38,17 @@ class LocalTransport:
 
     def __init__(self, sources: list[Source], backend: Backend) -> None:
         self.size, self.clients = len(sources), dict[int, Client]()
-        self._sources, self._backend = sources, backend
+        self._sources, self.backend = sources, backend
 
     def ask(self, method: str, arguments: dict[int, tuple], deadline: float) -> dict[int, Any]:
-        with torch_beside(self._backend.name):
+        with torch_beside(self.backend.name):
             return {index: self._call(index, method, each, deadline) for index, each in arguments.items()}
 
     def _call(self, index: int, method: str, arguments: tuple, deadline: float) -> Any:
         start = time.monotonic()
         try:
             if index not in self.clients:
-                self.clients[index] = Client(index, self._sources[index], self._backend)
+                self.clients[index] = Client(index, self._sources[index], self.backend)
             answer = getattr(self.clients[index], method)(*arguments)
         except Exception as error:
             self.clients.pop(index, None)

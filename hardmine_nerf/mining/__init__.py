@@ -1,1 +1,1 @@
-"""Choosing which rays to draw and which samples to learn from."""
+"""Which rays are drawn, and which of their samples are backpropagated."""

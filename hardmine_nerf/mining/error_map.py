@@ -35,12 +35,12 @@ class ErrorMap(nn.Module):
         self.register_buffer("counts", torch.zeros(patches))
         self.register_buffer("cumulative", torch.arange(1, patches + 1))
         # A refresh reads every patch, so a larger capture gets fewer, and a step costs the same.
-        self.steps_a_refresh = max(32, 1 << (patches // 4096).bit_length())
+        self.steps_per_refresh = max(32, 1 << (patches // 4096).bit_length())
 
     def record(self, batch: Batch, samples: Samples, squared_errors: Tensor) -> None:
         self.sums[0].index_add_(0, batch.patches, squared_errors)
-        self.sums[1].index_add_(0, batch.patches, samples.packed_info[:, 1] * batch.targets.weights)
-        self.counts.index_add_(0, batch.patches, batch.targets.weights)
+        self.sums[1].index_add_(0, batch.patches, samples.packed_info[:, 1] * batch.targets.loss_weights)
+        self.counts.index_add_(0, batch.patches, batch.targets.loss_weights)
 
     def refresh(self) -> None:
         error, length = (self.sums.sum(1) / self.counts.sum()).tolist()

@@ -1,13 +1,10 @@
-"""The rules that say which scored samples are backpropagated."""
+"""How many of the scored samples the published method backpropagates."""
 
 import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-from hardmine_nerf.mining.settings import MiningSettings
-from hardmine_nerf.ops.interface import Backend, Samples, Scores, Selection
 
 
 class PaperRule(nn.Module):
@@ -39,20 +36,3 @@ class PaperRule(nn.Module):
 
     def set_extra_state(self, state: Any) -> None:
         self.tau = state
-
-
-def select(
-    settings: MiningSettings, rule: PaperRule, backend: Backend, samples: Samples, scores: Scores, count: int, seed: int
-) -> Selection:
-    """`count` is the number of samples without their padding, or an estimate of it."""
-    norms = scores.norms
-    if settings.mode == "off" or (settings.mode != "paper" and settings.share == 1):
-        return Selection(torch.arange(len(norms), device=norms.device), torch.ones_like(norms))
-    if settings.mode == "paper":
-        return backend.select_count(norms, rule.count(count), seed)
-    keys = None
-    if settings.mode == "rays":
-        # The root of a ray's loss grows as its gradient does.
-        norms, keys = scores.losses.sqrt().index_select(0, samples.ray_indices), samples.ray_indices
-        norms = norms.nan_to_num_(0, 0) * (samples.deltas > 0)  # Padding has no length.
-    return backend.select_by_chance(norms, keys, settings.share * count, seed)

@@ -25,6 +25,3 @@ class MiningSettings:
         require_ranges(
             self, "pipeline.mining.", share=(0.001, 1), samples_per_step=(64, 1 << 22), learning_rate=(1e-8, 1)
         )
-
-    def final_samples(self, on_gpu: bool) -> int:
-        return self.samples_per_step or (1 << 17 if on_gpu else 10_000) * (1 if self.mode == "off" else 2)

@@ -1,31 +1,29 @@
 """Picks the backend: the fastest one that agrees with plain torch on this machine."""
 
 import dataclasses
-import importlib.util
-import os
-import shutil
-import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Literal
 
 import torch
 
 from hardmine_nerf.ops import parity
+from hardmine_nerf.ops.gpu_needs import triton_lacks
 from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.ops.layout import FieldLayout
 from hardmine_nerf.ops.reference.backend import TorchBackend
 from hardmine_nerf.settings import InputError
 
-BackendName = Literal["auto", "cpu", "triton", "tcnn", "torch"]
+BackendName = Literal["auto", "cpu", "triton", "tcnn", "torch", "rehearsal"]
 Say = Callable[[str], None]
 
+_ON_CPU_KERNELS = ("cpu", "rehearsal")
 _REMEDIES = {
     "cpu": "Try `pip install --upgrade numba`, or use --pipeline.model.backend torch, which is much slower",
     "triton": "Run `hardmine-nerf doctor` to see what Triton lacks, or leave out the flag",
-    "tcnn": "It needs an NVIDIA GPU, tinycudann (conda-forge's tiny-cuda-nn) and nvcc for nerfacc. "
-    "Install those, or leave out the flag",
+    "tcnn": "It needs an NVIDIA GPU, tinycudann (conda-forge's tiny-cuda-nn) and nvcc for nerfacc, "
+    "which builds only with CUDA 12 and a torch for CUDA 12. Install those, or leave out the flag",
+    "rehearsal": "It needs the cpu backend's kernels",
 }
 
 
@@ -45,9 +43,9 @@ def choose_backend(
     candidates = ["triton", "cpu"] if device.type == "cuda" else ["cpu"]
     for candidate in candidates if name == "auto" else [name]:
         try:
-            return (
-                _checked_cpu_backend(say) if candidate == "cpu" else _checked_gpu_backend(candidate, say, device, like)
-            )
+            if candidate in _ON_CPU_KERNELS:
+                return _checked_cpu_backend(candidate, say)
+            return _checked_gpu_backend(candidate, say, device, like)
         except Exception as error:
             cause = f"{type(error).__name__}: {str(error).strip()[-400:]}"
             if name != "auto":
@@ -62,27 +60,11 @@ def choose_backend(
 def torch_beside(backend: str) -> Iterator[None]:
     """Keeps torch to one thread beside the CPU kernels: after each operation, its idle threads spin on their cores."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(1 if backend == "cpu" else threads)
+    torch.set_num_threads(1 if backend in _ON_CPU_KERNELS else threads)
     try:
         yield
     finally:
         torch.set_num_threads(threads)
-
-
-def triton_lacks() -> list[str]:
-    """All that keeps the triton backend from running here, each with its remedy."""
-    lacks = []
-    if not torch.cuda.is_available():
-        lacks.append("an NVIDIA GPU that torch can use (see that nvidia-smi works, and that torch is a CUDA build)")
-    elif torch.cuda.get_device_capability() < (7, 5):
-        lacks.append("a GPU of compute capability 7.5 or later")
-    if importlib.util.find_spec("triton") is None:
-        lacks.append("the triton package (torch's CUDA builds bring it on Linux; on Windows, use WSL 2)")
-    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
-        lacks.append("a C compiler for its launcher (apt-get install gcc)")
-    if not Path(sysconfig.get_path("include"), "Python.h").exists():
-        lacks.append("Python's headers (apt-get install python3-dev)")
-    return lacks
 
 
 def _checked_gpu_backend(name: str, say: Say, device: torch.device, like: FieldLayout | None) -> Backend:
@@ -98,12 +80,12 @@ def _checked_gpu_backend(name: str, say: Say, device: torch.device, like: FieldL
             raise RuntimeError(f"it lacks {'; '.join(lacks)}")
         from hardmine_nerf.ops.gpu.backend import TritonBackend
 
-        backend = TritonBackend(device)
+        backend = TritonBackend(device, say=say)
     say(f"Checking the {name} backend. The first time, its kernels take a few minutes to compile.")
     small = parity.SMALL_LAYOUT
     if like is not None:
         small = dataclasses.replace(
-            small, num_levels=like.num_levels, width=like.width, colour_layers=like.colour_layers
+            small, num_levels=like.num_levels, hidden_dim=like.hidden_dim, colour_layers=like.colour_layers
         )
     for contracted in (False, True):
         parity.check_all(backend, parity.make_problem(contracted, layout=small, device=device))
@@ -111,11 +93,13 @@ def _checked_gpu_backend(name: str, say: Say, device: torch.device, like: FieldL
     return backend
 
 
-def _checked_cpu_backend(say: Say) -> Backend:
+def _checked_cpu_backend(name: str, say: Say) -> Backend:
     from numba.core import event
 
     from hardmine_nerf.ops.cpu.backend import CpuBackend
     from hardmine_nerf.ops.cpu.jit import cache_folder
+    from hardmine_nerf.ops.cpu.threads import default_threads
+    from hardmine_nerf.ops.rehearsal import RehearsalBackend
 
     class Announcer(event.Listener):
         announced = False
@@ -128,8 +112,8 @@ def _checked_cpu_backend(say: Say) -> Backend:
         def on_end(self, _: event.Event) -> None:
             pass
 
-    backend = CpuBackend()
+    backend: Backend = CpuBackend() if name == "cpu" else RehearsalBackend(say)
     with event.install_listener("numba:compile", Announcer()):
         parity.check_all(backend, parity.make_problem(contracted=True, rays=24))
-    say(f"Backend: cpu (vectorised kernels on {backend.threads} threads); it agrees with plain PyTorch here.")
+    say(f"Backend: {name} (vectorised kernels on {default_threads()} threads); it agrees with plain PyTorch here.")
     return backend

@@ -4,12 +4,11 @@ Rays are in scene coordinates, where the region of interest is [-1, 1]^3. Positi
 holds that region or, for a contracted scene, all of space.
 """
 
-from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol
 
 import torch
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Bool, Float, Int, UInt8
 from torch import Tensor
 
 from hardmine_nerf.ops.layout import FEATURES, FieldLayout
@@ -22,7 +21,7 @@ COARSE_CELLS = 32
 class FieldParams(NamedTuple):
     layout: FieldLayout
     table: Float[Tensor, "rows 4"]
-    weights: Float[Tensor, " weights"]
+    mlp_params: Float[Tensor, " params"]
     active_levels: int
     """Levels beyond this count read as zero and cost nothing."""
 
@@ -37,7 +36,7 @@ class Occupancy(NamedTuple):
 
 class Marching(NamedTuple):
     contracted: bool
-    step: float
+    step_size: float
     """The spacing between samples."""
     min_density: float
     """Thinner samples are dropped before the colour network."""
@@ -81,6 +80,8 @@ class Samples(NamedTuple):
     """How many points went through the density network, dropped ones included."""
     saved: Any
     """The backend's own; good until its next trace that keeps something."""
+    whole: Bool[Tensor, " rays"] | None = None
+    """False for a ray that a queued backend had no capacity for. It has no samples, and must count for nothing."""
 
     def total(self) -> int:
         """Without any padding."""
@@ -88,14 +89,14 @@ class Samples(NamedTuple):
 
     def without_padding(self) -> "Samples":
         total = self.total()
-        return self._replace(**{name: getattr(self, name)[:total] for name in self._fields[1:6]})
+        return self._replace(whole=None, **{name: getattr(self, name)[:total] for name in self._fields[1:6]})
 
 
 class Targets(NamedTuple):
     pixels: UInt8[Tensor, "rays 4"]
     """RGB with straight alpha."""
     backgrounds: Float[Tensor, "rays 3"]
-    weights: Float[Tensor, " rays"]
+    loss_weights: Float[Tensor, " rays"]
     """Each ray's factor in the loss."""
     gains: Float[Tensor, "rays 3"] | None = None
     """What the camera multiplied the scene's light by."""
@@ -104,10 +105,10 @@ class Targets(NamedTuple):
 class Regularisers(NamedTuple):
     distortion: float
     """The weight of Mip-NeRF 360's distortion loss."""
-    damping_distance: float
+    gradient_scaling_distance: float
     """Nearer samples get their gradient scaled by (distance / this)^2, against floaters. 0 turns it off."""
     costs: Float[Tensor, " samples"] | None = None
-    """A ray's loss gains the sum of these times the rendering weights. That part's gradient is not damped."""
+    """A ray's loss gains the sum of these times the rendering weights. That part's gradient is not scaled."""
 
 
 class Scores(NamedTuple):
@@ -119,10 +120,12 @@ class Scores(NamedTuple):
     """Of the mean over rays of the loss and regularisers, by the logits (the paper's d)."""
     norms: Float[Tensor, " samples"]
     """Of those gradients (the paper's G)."""
-    by_gains: Float[Tensor, "rays 3"]
+    grad_gains: Float[Tensor, "rays 3"]
     """The same mean's gradient by the targets' gains."""
-    costs: Float[Tensor, " rays"]
-    """What the regularisers' costs added to each ray's loss."""
+    distortions: Float[Tensor, " rays"]
+    """Without that loss's weight."""
+    weights: Float[Tensor, " samples"]
+    """Each sample's share of its ray's light."""
 
 
 class Rendering(NamedTuple):
@@ -131,6 +134,8 @@ class Rendering(NamedTuple):
     opacities: Float[Tensor, " rays"]
     depths: Float[Tensor, " rays"]
     """The distance at which half of the ray's opacity is reached; 0 for a ray without samples."""
+    weights: Float[Tensor, " samples"]
+    """Each sample's share of its ray's light."""
 
 
 class Selection(NamedTuple):
@@ -163,7 +168,7 @@ class RowGradient(NamedTuple):
 class FieldGradient(NamedTuple):
     table: RowGradient
     """Good until the backend's next gradient pass."""
-    weights: Float[Tensor, " weights"]
+    mlp_params: Float[Tensor, " params"]
     positions: Float[Tensor, "kept 3"] | None
 
 
@@ -217,7 +222,7 @@ class Backend(Protocol):
 
     def composite(self, samples: Samples) -> Rendering: ...
 
-    def score(self, samples: Samples, targets: Targets, step: float, regularisers: Regularisers) -> Scores:
+    def score(self, samples: Samples, targets: Targets, step_size: float, regularisers: Regularisers) -> Scores:
         """Composites, takes the loss, and differentiates it as far as the logits."""
 
     def select_by_chance(self, scores: Tensor, keys: Tensor | None, expected: float, seed: int) -> Selection:
@@ -232,7 +237,7 @@ class Backend(Protocol):
     def backward(
         self, field: FieldParams, samples: Samples, gradients: Tensor, selection: Selection, to_positions: bool
     ) -> FieldGradient:
-        """Backpropagates the selected logits' gradients to the table, the weights and, if asked, the positions."""
+        """Backpropagates the selected logits' gradients to the table, the MLPs and, if asked, the positions."""
 
     def adam(self, values: Tensor, moments: Tensor, gradient: RowGradient, step: AdamStep) -> None:
         """Updates listed rows of `values` [rows, 4] and `moments` [rows, 8], except at zero or non-finite gradients."""
@@ -250,18 +255,3 @@ class Backend(Protocol):
 
     def pack_occupancy(self, densities: Tensor, threshold: float) -> Occupancy:
         """Marks the cells whose density reaches the threshold."""
-
-
-@runtime_checkable
-class QueuedBackend(Backend, Protocol):
-    """Its training operations only queue work on a device, and never wait for a result.
-
-    So the host can't know how long a list is. Samples, their scores and selections have a fixed capacity, and end
-    in zeros.
-    """
-
-    def make_room(self, samples: Samples) -> bool:
-        """Waits, and enlarges later traces' buffers if this one came near filling them. True if it did."""
-
-    def repeat(self, step: Callable[[], None], times: int) -> None:
-        """Replays the device's part of `step` with other random numbers each time, and waits for the end."""

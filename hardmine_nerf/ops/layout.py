@@ -24,16 +24,16 @@ class Level(NamedTuple):
 
 
 class Mlp(NamedTuple):
-    """A ReLU network without biases, whose [out, in] matrices lie back to back from `first_weight`."""
+    """A ReLU network without biases, whose [out, in] matrices lie back to back from `first_param`."""
 
     inputs: int
-    width: int
+    hidden_dim: int
     hidden_layers: int
-    first_weight: int
+    first_param: int
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
-        widths = [self.inputs, *[self.width] * self.hidden_layers, MLP_OUTPUTS]
+        widths = [self.inputs, *[self.hidden_dim] * self.hidden_layers, MLP_OUTPUTS]
         return [(outputs, inputs) for inputs, outputs in pairwise(widths)]
 
     @property
@@ -46,25 +46,25 @@ class FieldLayout:
     """The sizes of a hash grid and its two networks."""
 
     num_levels: int
-    log2_table_size: int
-    coarsest: int
-    finest: int
-    width: int
+    log2_hashmap_size: int
+    base_res: int
+    max_res: int
+    hidden_dim: int
     colour_layers: int
 
     @property
     def growth(self) -> float:
         """From one level's resolution to the next."""
-        return (self.finest / self.coarsest) ** (1 / max(self.num_levels - 1, 1))
+        return (self.max_res / self.base_res) ** (1 / max(self.num_levels - 1, 1))
 
     @cached_property
     def levels(self) -> tuple[Level, ...]:
         # In float32, as tiny-cuda-nn does it: rounding can move the ceiling below.
         growth = np.float32(self.growth)
-        limit = 1 << self.log2_table_size
+        limit = 1 << self.log2_hashmap_size
         levels, first_row = [], 0
         for level in range(self.num_levels):
-            scale = np.exp2(np.float32(level) * np.log2(growth)) * np.float32(self.coarsest) - np.float32(1)
+            scale = np.exp2(np.float32(level) * np.log2(growth)) * np.float32(self.base_res) - np.float32(1)
             side = int(np.ceil(scale)) + 1
             rows = min(_round_up(side**3, 8), limit)
             levels.append(Level(float(scale), side if side**3 <= limit else 0, rows, first_row))
@@ -74,19 +74,24 @@ class FieldLayout:
     @cached_property
     def density_mlp(self) -> Mlp:
         """Reads the encoding. Output 0 is the log-density."""
-        return Mlp(_round_up(self.num_levels * FEATURES, MLP_OUTPUTS), self.width, 1, 0)
+        return Mlp(_round_up(self.num_levels * FEATURES, MLP_OUTPUTS), self.hidden_dim, 1, 0)
 
     @cached_property
     def colour_mlp(self) -> Mlp:
         """Reads the density network's outputs, then the direction's harmonics. Outputs 0-2 are the colour logits."""
-        return Mlp(MLP_OUTPUTS + HARMONICS, self.width, self.colour_layers, self.density_mlp.size)
+        return Mlp(MLP_OUTPUTS + HARMONICS, self.hidden_dim, self.colour_layers, self.density_mlp.size)
+
+    @property
+    def dense_shapes(self) -> dict[str, list[tuple[int, int]]]:
+        """The [out, in] matrices in each of the field's parameters but the table, by the name that checkpoints use."""
+        return {"weights": self.density_mlp.shapes + self.colour_mlp.shapes}
 
     @property
     def table_rows(self) -> int:
         return self.levels[-1].first_row + self.levels[-1].rows
 
     @property
-    def num_weights(self) -> int:
+    def num_mlp_params(self) -> int:
         return self.density_mlp.size + self.colour_mlp.size
 
 

@@ -1,5 +1,6 @@
 """Compares a backend with the `torch` one, operation by operation, on a small seeded problem."""
 
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -9,11 +10,11 @@ from hardmine_nerf.ops.interface import (
     PATCH,
     AdamStep,
     Backend,
+    FieldGradient,
     FieldParams,
     Keep,
     Marching,
     PixelTable,
-    QueuedBackend,
     Rays,
     Regularisers,
     Samples,
@@ -23,7 +24,7 @@ from hardmine_nerf.ops.layout import FEATURES, FieldLayout
 from hardmine_nerf.ops.reference.backend import TorchBackend
 from hardmine_nerf.ops.reference.compositing import sum_by_ray
 
-SMALL_LAYOUT = FieldLayout(num_levels=5, log2_table_size=10, coarsest=4, finest=32, width=32, colour_layers=2)
+SMALL_LAYOUT = FieldLayout(num_levels=5, log2_hashmap_size=10, base_res=4, max_res=32, hidden_dim=32, colour_layers=2)
 _TWIN = TorchBackend()
 
 
@@ -57,9 +58,9 @@ def make_problem(
     def random_bytes(*shape: int) -> Tensor:
         return torch.randint(256, shape, generator=generator, dtype=torch.uint8)
 
-    weights = spread(layout.num_weights) * 2 / layout.width**0.5
+    mlp_params = spread(layout.num_mlp_params) * 2 / layout.hidden_dim**0.5
     field = FieldParams(
-        layout, spread(layout.table_rows, FEATURES).to(device) * 20, weights.to(device), layout.num_levels
+        layout, spread(layout.table_rows, FEATURES).to(device) * 20, mlp_params.to(device), layout.num_levels
     )
     blobs = torch.nn.functional.interpolate(spread(1, 1, 4, 4, 4), size=64)[0, 0] > 0
     lattice = torch.tensor([0, 0, 0, 0, 0, 0, -1, 0]) + spread(12, 8) * torch.tensor([0.1] * 4 + [0.8, 0.8, 0, 0])
@@ -111,12 +112,14 @@ def check_trace(backend: Backend, problem: Problem) -> None:
 
 
 def check_compositing(backend: Backend, problem: Problem) -> None:
-    samples = trace_both(backend, problem, Keep.NOTHING)[0]._replace(saved=None)
+    samples = trace_both(backend, problem, Keep.NOTHING)[0]
     _agree("compositing", backend.composite(samples), _TWIN.composite(samples))
     targets = _TWIN.draw_rays(problem.table, None, problem.rays, 0.05, problem.seed).targets
     # Of both signs, and about as strong as the pixel's loss.
-    for gains, costs in ((None, None), (0.5 + targets.backgrounds.flip(0), 0.03 * (7 * samples.distances).sin())):
-        inputs = (samples, targets._replace(gains=gains), problem.marching.step, Regularisers(0.05, 1.5, costs))
+    for gains, costs in product(
+        (None, 0.5 + targets.backgrounds.flip(0)), (None, 0.03 * (7 * samples.distances).sin())
+    ):
+        inputs = (samples, targets._replace(gains=gains), problem.marching.step_size, Regularisers(0.05, 1.5, costs))
         _agree("the loss and its gradient", backend.score(*inputs), _TWIN.score(*inputs), tolerance=1e-3)
 
 
@@ -141,11 +144,14 @@ def check_learning(backend: Backend, problem: Problem) -> None:
         selection = Selection(
             chosen.to(backend.device), 1 + torch.rand(len(chosen), generator=generator).to(backend.device)
         )
-        gradient = backend.backward(field, ours, upstream, selection, True)
-        twin_gradient = _TWIN.backward(field, twins, upstream, selection, True)
-        dense = ((each.table.to_dense(len(field.table)), *each[1:]) for each in (gradient, twin_gradient))
-        # A ReLU input that rounds to the other side of zero changes one sample's gradient outright.
-        _agree("the field's gradient", *dense, tolerance=0.15 if backend.half_precision else 2e-2)
+        expected = _by_part(field.layout, _TWIN.backward(field, twins, upstream, selection, True))
+        upstream = torch.nn.functional.pad(upstream, (0, 0, 0, len(ours.logits) - len(upstream)))
+        for to_positions in (False, True):
+            gradient = backend.backward(field, ours, upstream, selection, to_positions)
+            for name, part in _by_part(field.layout, gradient).items():
+                # A ReLU input that rounds to the other side of zero changes one sample's gradient outright.
+                tolerance = 0.15 if backend.half_precision else 2e-2
+                _agree(f"the gradient of {name}", (part,), (expected[name],), tolerance=tolerance)
     moments = torch.rand(len(field.table), 2 * FEATURES, generator=generator).to(backend.device)
     results = [(field.table.clone(), moments.clone()) for _ in range(2)]
     for each, (values, each_moments) in zip((backend, _TWIN), results, strict=True):
@@ -158,6 +164,18 @@ def check_learning(backend: Backend, problem: Problem) -> None:
     _agree("Adam", *results)
 
 
+def _by_part(layout: FieldLayout, gradient: FieldGradient) -> dict[str, Tensor]:
+    """In one norm, a large level or matrix would hide a small one that is wholly wrong."""
+    levels = gradient.table.to_dense(layout.table_rows).split([level.rows for level in layout.levels])
+    shapes = layout.density_mlp.shapes + layout.colour_mlp.shapes
+    matrices = gradient.mlp_params.split([outputs * inputs for outputs, inputs in shapes])
+    return {
+        **{f"level {index}": level for index, level in enumerate(levels)},
+        **{f"matrix {index}": matrix for index, matrix in enumerate(matrices)},
+        **({} if gradient.positions is None else {"the positions": gradient.positions}),
+    }
+
+
 CHECKS = (check_rays, check_occupancy, check_trace, check_compositing, check_selection, check_learning)
 
 
@@ -168,13 +186,13 @@ def trace_both(backend: Backend, problem: Problem, keep: Keep) -> tuple[Samples,
 
     def trace(rays: Rays) -> tuple[Samples, Samples]:
         ours, twins = (b.trace(problem.field, occupancy, problem.marching, rays, keep) for b in (backend, _TWIN))
-        return trace(rays) if isinstance(backend, QueuedBackend) and keep and backend.make_room(ours) else (ours, twins)
+        return ours, twins
 
     ours, twins = trace(rays)
     # A ray can also lose one sample and gain another, which only their distances show.
     sums = [sum_by_ray(each.distances, each) for each in (ours.without_padding(), twins)]
     differ = (ours.packed_info[:, 1] != twins.packed_info[:, 1]) | (
-        (sums[0] - sums[1]).abs() > problem.marching.step / 2 + 1e-3 * sums[1].abs() * problem.marching.contracted
+        (sums[0] - sums[1]).abs() > problem.marching.step_size / 2 + 1e-3 * sums[1].abs() * problem.marching.contracted
     )
     if differ.sum() > (2 + problem.rays // 8 if backend.half_precision else 1 + problem.rays // 100):
         raise Disagreement(

@@ -20,7 +20,7 @@ _PEAK_GRADIENT = 2.0**-5
 
 
 class TcnnBackend(TorchBackend):
-    name, half_precision, points_a_chunk = "tcnn", True, 1 << 21
+    name, half_precision, points_per_chunk = "tcnn", True, 1 << 21
 
     def __init__(self, device: torch.device | str = "cuda") -> None:
         import tinycudann
@@ -36,8 +36,8 @@ class TcnnBackend(TorchBackend):
                 "otype": "HashGrid",
                 "n_levels": layout.num_levels,
                 "n_features_per_level": FEATURES,
-                "log2_hashmap_size": layout.log2_table_size,
-                "base_resolution": layout.coarsest,
+                "log2_hashmap_size": layout.log2_hashmap_size,
+                "base_resolution": layout.base_res,
                 "per_level_scale": layout.growth,
             }
             self._modules[layout] = self._library.Encoding(3, grid)
@@ -45,35 +45,35 @@ class TcnnBackend(TorchBackend):
         # With zeros: tinycudann would pad a network's input with ones.
         return torch.nn.functional.pad(active, (0, layout.density_mlp.inputs - active.shape[1]))
 
-    def run_mlp(self, mlp: Mlp, weights: Tensor, values: Tensor) -> Tensor:
+    def run_mlp(self, mlp: Mlp, mlp_params: Tensor, values: Tensor) -> Tensor:
         if mlp not in self._modules:
             network = {
-                "otype": "FullyFusedMLP" if mlp.width in (16, 32, 64, 128) else "CutlassMLP",
+                "otype": "FullyFusedMLP" if mlp.hidden_dim in (16, 32, 64, 128) else "CutlassMLP",
                 "activation": "ReLU",
                 "output_activation": "None",
-                "n_neurons": mlp.width,
+                "n_neurons": mlp.hidden_dim,
                 "n_hidden_layers": mlp.hidden_layers,
             }
             self._modules[mlp] = self._library.Network(mlp.inputs, MLP_OUTPUTS, network)
-        return _call(self._modules[mlp], weights[mlp.first_weight :][: mlp.size], values).float()
+        return _call(self._modules[mlp], mlp_params[mlp.first_param :][: mlp.size], values).float()
 
     def march(self, occupancy: Occupancy, marching: Marching, rays: Rays) -> Candidates:
         if marching.contracted:  # Nerfacc nests boxes instead of contracting space, so it can't walk our grid.
             return march(occupancy, marching, rays)
-        step, (nears, fars) = marching.step, box_span(rays)
+        step_size, (nears, fars) = marching.step_size, box_span(rays)
         cells = occupancy.bits[:, None] >> torch.arange(8, dtype=torch.uint8, device=self.device) & 1
         binaries = cells.bool().view((occupancy.resolution,) * 3).permute(2, 1, 0)[None]
         # It steps from the near plane and samples each step's middle.
-        starts = (nears + (rays.offsets - 0.5) * step).where(nears < fars, 0)
+        starts = (nears + (rays.offsets - 0.5) * step_size).where(nears < fars, 0)
         box = nears.new_tensor([[-1, -1, -1, 1, 1, 1]])
         _, found = nerfacc.traverse_grids(
-            rays.origins, rays.directions, binaries, box, starts, fars.where(nears < fars, 0), step, 0.0
+            rays.origins, rays.directions, binaries, box, starts, fars.where(nears < fars, 0), step_size, 0.0
         )
         owners, distances = found.ray_indices, found.vals
         origins, directions = rays.origins[owners], rays.directions[owners]
         positions = to_unit_cube(False, origins + distances[:, None] * directions)
         spacings = distances + (origins * directions).sum(1)
-        return Candidates(owners, positions, distances, spacings, torch.full_like(distances, step))
+        return Candidates(owners, positions, distances, spacings, torch.full_like(distances, step_size))
 
     def sum_in_front(self, values: Tensor, ray_indices: Tensor) -> Tensor:
         return nerfacc.exclusive_sum(values, nerfacc.pack_info(ray_indices.long())) if len(values) else values
@@ -92,10 +92,10 @@ class TcnnBackend(TorchBackend):
             return TorchBackend().backward(field, samples, gradients, selection, to_positions)
         peak = (gradients[selection.indices] * selection.factors[:, None]).abs().max()
         scale = _PEAK_GRADIENT / peak.clamp(min=1e-30)
-        table, weights, positions = super().backward(field, samples, gradients * scale, selection, to_positions)
+        table, mlp_params, positions = super().backward(field, samples, gradients * scale, selection, to_positions)
         return FieldGradient(
             table._replace(values=table.values / scale),
-            weights / scale,
+            mlp_params / scale,
             None if positions is None else positions / scale,
         )
 

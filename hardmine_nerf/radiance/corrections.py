@@ -11,7 +11,7 @@ from hardmine_nerf.radiance.optimizer import adam_step
 
 PoseMode = Literal["off", "SO3xR3", "SE3"]
 
-STEPS_AN_UPDATE = 8
+STEPS_PER_UPDATE = 8
 """A view gets only a few rays a step, so its gradient is summed over several."""
 _SHIFT, _TURN, _LOG_GAIN = range(3)
 _SHIFT_RATE, _TURN_RATE, _GAIN_RATE = 4e-4, 2e-4, 3e-3
@@ -56,22 +56,22 @@ class ViewCorrections(nn.Module):
         gains = self.log_gains().exp().index_select(0, batch.views)
         return batch._replace(targets=batch.targets._replace(gains=gains))
 
-    def add_gain_gradients(self, batch: Batch, by_gains: Float[Tensor, "rays 3"]) -> None:
+    def add_gain_gradients(self, batch: Batch, grad_gains: Float[Tensor, "rays 3"]) -> None:
         if batch.targets.gains is not None:
-            self._add(_LOG_GAIN, batch.views, by_gains * batch.targets.gains)
+            self._add(_LOG_GAIN, batch.views, grad_gains * batch.targets.gains)
 
     def add_pose_gradients(
-        self, batch: Batch, samples: Samples, kept: Tensor, by_positions: Float[Tensor, "kept 3"], contracted: bool
+        self, batch: Batch, samples: Samples, kept: Tensor, grad_positions: Float[Tensor, "kept 3"], contracted: bool
     ) -> None:
         """Exact for uncorrected poses, and off by the size of the turn after that."""
         rays = samples.ray_indices.index_select(0, kept)
         arms = batch.rays.directions.index_select(0, rays) * samples.distances.index_select(0, kept)[:, None]
-        by_points = by_positions / 2
+        grad_points = grad_positions / 2
         if contracted:
-            by_points = _through_contraction(batch.rays.origins.index_select(0, rays) + arms, by_positions / 4)
+            grad_points = _through_contraction(batch.rays.origins.index_select(0, rays) + arms, grad_positions / 4)
         views = batch.views.index_select(0, rays)
-        self._add(_SHIFT, views, by_points)
-        self._add(_TURN, views, torch.linalg.cross(arms, by_points))
+        self._add(_SHIFT, views, grad_points)
+        self._add(_TURN, views, torch.linalg.cross(arms, grad_points))
 
     def _add(self, part: int, views: Tensor, gradients: Float[Tensor, "any 3"]) -> None:
         for column in range(3):  # Torch adds single columns several times faster than short rows.
@@ -95,12 +95,12 @@ def _cross_matrices(vectors: Float[Tensor, "views 3"]) -> Float[Tensor, "views 3
     return torch.linalg.cross(torch.eye(3, device=vectors.device)[None], vectors[:, None])
 
 
-def _through_contraction(points: Float[Tensor, "kept 3"], by_contracted: Tensor) -> Float[Tensor, "kept 3"]:
+def _through_contraction(points: Float[Tensor, "kept 3"], grad_contracted: Tensor) -> Float[Tensor, "kept 3"]:
     """The gradient by x, given the one by x * f(m), where m = max |x| and f(m) = 2 / m - 1 / m^2."""
     largest = points.abs().amax(1, keepdim=True)
     inverse = largest.clamp(min=1).reciprocal()
-    by_size = (by_contracted * points).sum(1, keepdim=True) * 2 * (inverse - 1) * inverse**2
-    return by_contracted * (2 - inverse) * inverse + by_size * points.sign() * (points.abs() == largest)
+    grad_size = (grad_contracted * points).sum(1, keepdim=True) * 2 * (inverse - 1) * inverse**2
+    return grad_contracted * (2 - inverse) * inverse + grad_size * points.sign() * (points.abs() == largest)
 
 
 def _common_motion(motions: Float[Tensor, "2 views 3"], positions: Float[Tensor, "views 3"]) -> Tensor:

@@ -29,7 +29,7 @@ class SparseAdam(torch.optim.Optimizer):
     """
 
     def __init__(self, field: HashField, backend: Backend, lr: float) -> None:
-        super().__init__([field.table, field.weights], {"lr": lr, "steps": 0})
+        super().__init__(list(field.parameters()), {"lr": lr, "steps": 0})
         self._field, self.backend = field, backend
         self._reset()
 
@@ -38,18 +38,22 @@ class SparseAdam(torch.optim.Optimizer):
             self.state[values]["moments"] = table_zeros(values.numel() // FEATURES, 2 * FEATURES, values.device)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        self._field.table_gradient = self._field.weights.grad = None
+        self._field.table_gradient = None
+        for values in self.param_groups[0]["params"]:
+            values.grad = None
 
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         field, group = self._field, self.param_groups[0]
-        if field.table_gradient is None or field.weights.grad is None:
+        if field.table_gradient is None:
             return
         group["steps"] += 1
-        by_weights = RowGradient.of_all_rows(field.weights.grad)
-        for values, gradient, share in (
-            (field.table, field.table_gradient, 1),
-            (field.weights, by_weights, NETWORK_RATE_SHARE),
-        ):
+        for values in group["params"]:
+            if values is field.table:
+                gradient, share = field.table_gradient, 1.0
+            elif values.grad is not None:
+                gradient, share = RowGradient.of_all_rows(values.grad), NETWORK_RATE_SHARE
+            else:
+                continue
             step = adam_step(share * group["lr"], group["steps"])
             self.backend.adam(values.detach().view(-1, FEATURES), self.state[values]["moments"], gradient, step)
 

@@ -19,7 +19,7 @@ _VISIBLE = 0.05
 _TETRAHEDRON = ((1.0, 1.0, 1.0), (1.0, -1.0, -1.0), (-1.0, 1.0, -1.0), (-1.0, -1.0, 1.0))
 
 
-class Picture(NamedTuple):
+class RenderOutputs(NamedTuple):
     colours: Float[Tensor, "rays 3"]
     """Over black."""
     opacities: Float[Tensor, " rays"]
@@ -34,12 +34,12 @@ class Picture(NamedTuple):
 @torch.no_grad()
 def render(
     scene: Scene, origins: Tensor, directions: Tensor, nears: Tensor | None = None, fars: Tensor | None = None
-) -> Picture:
+) -> RenderOutputs:
     """Takes rays in world coordinates; directions need not be of unit length."""
     rays = scene_rays(scene.space, scene.recipe.near, origins, directions, nears, fars)
-    rendering = scene.backend.composite(scene.trace(rays, Keep.NOTHING, scene.step * _STEP_SHARE))
+    rendering = scene.backend.composite(scene.trace(rays, Keep.NOTHING, scene.step_size * _STEP_SHARE))
     log_density = partial(scene.backend.log_density, scene.field_params())
-    return finish_picture(scene.space, rays, rendering, log_density, scene.step)
+    return finish_outputs(scene.space, rays, rendering, log_density, scene.step_size)
 
 
 def scene_rays(
@@ -56,18 +56,18 @@ def scene_rays(
     )
 
 
-def finish_picture(
-    space: SceneSpace, rays: Rays, rendering: Rendering, log_density: Callable[[Tensor], Tensor], step: float
-) -> Picture:
-    """Normals are differences of the density across a `step`: a hash grid's exact gradient is mostly noise."""
-    colours, opacities, depths = rendering
+def finish_outputs(
+    space: SceneSpace, rays: Rays, rendering: Rendering, log_density: Callable[[Tensor], Tensor], step_size: float
+) -> RenderOutputs:
+    """Normals are differences of the density across a step: a hash grid's exact gradient is mostly noise."""
+    colours, opacities, depths, _ = rendering
     seen = opacities > _VISIBLE
     depths = depths.where(seen, rays.origins.norm(dim=1) + 3**0.5)
     points = rays.origins + depths[:, None] * rays.directions
     hits, corners = seen.nonzero()[:, 0], points.new_tensor(_TETRAHEDRON)
     surface = points.index_select(0, hits)
-    reach = step * surface.abs().amax(1).clamp(min=1)
+    reach = step_size * surface.abs().amax(1).clamp(min=1)
     probes = to_unit_cube(space.contracted, surface[:, None] + reach[:, None, None] * corners)
     slopes = log_density(probes.view(-1, 3)).view(-1, len(corners)) @ corners
     normals = torch.zeros_like(points).index_copy_(0, hits, torch.nn.functional.normalize(-slopes, dim=1))
-    return Picture(colours, opacities, depths * space.radius, normals, to_unit_cube(space.contracted, points))
+    return RenderOutputs(colours, opacities, depths * space.radius, normals, to_unit_cube(space.contracted, points))

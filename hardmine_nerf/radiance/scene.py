@@ -29,28 +29,27 @@ class Scene(nn.Module):
         self.field = HashField(field_layout(self.recipe), torch.Generator().manual_seed(seed))
         self.grid = OccupancyGrid()
         # Training starts coarser than this.
-        self.active_levels, self.step = self.recipe.num_levels, 2 / self.recipe.march_steps
+        self.active_levels, self.step_size = self.recipe.num_levels, 2 / self.recipe.march_steps
 
     def field_params(self) -> FieldParams:
         return self.field.params(self.active_levels)
 
-    def with_values(self, table: Tensor, weights: Tensor, grid: OccupancyGrid) -> "Scene":
+    def with_values(self, table: Tensor, dense_values: Tensor, grid: OccupancyGrid) -> "Scene":
         """The same scene around other parameters, which are not copied."""
-        other, field = copy.copy(self), copy.copy(self.field)
-        field._parameters = {"table": nn.Parameter(table), "weights": nn.Parameter(weights)}
-        other._modules = {"field": field, "grid": grid}
+        other = copy.copy(self)
+        other._modules = {"field": self.field.with_values(table, dense_values), "grid": grid}
         return other
 
-    def trace(self, rays: Rays, keep: Keep, step: float, every_step: bool = False) -> Samples:
+    def trace(self, rays: Rays, keep: Keep, step_size: float, every_step: bool = False) -> Samples:
         """With `every_step`, the field has no say in which samples there are: only the grid and the rays' ends do."""
-        marching = Marching(self.space.contracted, step, _FAINT_SHARE * self.grid.threshold, MIN_TRANSMITTANCE)
+        marching = Marching(self.space.contracted, step_size, _FAINT_SHARE * self.grid.threshold, MIN_TRANSMITTANCE)
         if every_step:
             marching = marching._replace(min_density=0.0, min_transmittance=0.0)
         return self.backend.trace(self.field_params(), self.grid.packed(self.backend), marching, rays, keep)
 
     def get_extra_state(self) -> dict[str, Any]:
         state = {"space": self.space._asdict(), "recipe": self.recipe._asdict()}
-        return {**state, "active_levels": self.active_levels, "step": self.step}
+        return {**state, "active_levels": self.active_levels, "step": self.step_size}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         """Torch calls this before it loads the field."""
@@ -62,6 +61,6 @@ class Scene(nn.Module):
                     f"The checkpoint was trained with {flag} {getattr(saved, name)}, not {overrides[name]}"
                 )
         self.space, self.recipe = SceneSpace(**state["space"]), saved._replace(**overrides)  # type: ignore[arg-type]
-        self.active_levels, self.step = state["active_levels"], state["step"]
+        self.active_levels, self.step_size = state["active_levels"], state["step"]
         if field_layout(self.recipe) != self.field.layout:
             self.field.resize(field_layout(self.recipe))

@@ -23,6 +23,7 @@ class Recipe(NamedTuple):
     near: float
     distortion: float
     damping_distance: float
+    """Gradients are scaled down nearer than this to a camera."""
     empty_density: float
     """Cells that stay below this are pruned."""
     # A stored recipe that lacks what follows was trained without it.
@@ -35,7 +36,7 @@ BOUNDED = Recipe(
     8, 19, 768, 64, 2, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=3.0, lends_exposure=True
 )
 UNBOUNDED = BOUNDED._replace(finest=2048, march_steps=96, distortion=2e-3, empty_density=1.0, geometry_prior=True)
-"""Its near limit and damping distance come from the scene's space."""
+"""Its near limit and gradient scaling distance come from the scene's space."""
 COARSEST = 32
 # A GPU takes far more samples in its run. These follow Instant-NGP's paper, and were not tuned on one.
 _GPU_BOUNDED = BOUNDED._replace(finest=2048, march_steps=384)

@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -15,6 +16,8 @@ from PIL import Image
 from rich.progress import track
 
 from hardmine_nerf import checkpoints
+from hardmine_nerf.files import replacing
+from hardmine_nerf.radiance.fingerprint import Fingerprint
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
 from hardmine_nerf.studio.errors import explained, quiet_known_warnings
@@ -26,19 +29,23 @@ _EMPTY_BATCHES = 32
 
 
 @dataclass
-class CarefulPipelineConfig(VanillaPipelineConfig):
+class BasePipelineConfig(VanillaPipelineConfig):
     datamanager: HardmineDataManagerConfig = field(default_factory=HardmineDataManagerConfig)
+    cpu_only = False
+    """Not a flag: it stands for the run's --machine.device-type, which the other tools don't pass on."""
 
     def setup(self, **kwargs: Any) -> Any:
         quiet_known_warnings()
+        if self.cpu_only:
+            kwargs["device"] = "cpu"
         with explained():
             return super().setup(**kwargs)
 
 
-class CarefulPipeline(VanillaPipeline):
+class BasePipeline(VanillaPipeline):
     datamanager: HardmineDataManager
 
-    def __init__(self, config: CarefulPipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
+    def __init__(self, config: BasePipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
         super().__init__(config, device, **kwargs)
         ensure_ffmpeg()
         self.opening_view = OpeningView(self.datamanager.train_dataset)
@@ -48,6 +55,18 @@ class CarefulPipeline(VanillaPipeline):
             prepare_render_path(self.datamanager)
         elif self.test_mode == "inference" and len(self.datamanager.eval_dataset) == 0 and _renders_eval_split():
             raise self.datamanager.no_eval_images()
+
+    @cached_property
+    def capture_record(self) -> tuple[torch.Tensor, ...] | None:
+        return tuple(Fingerprint.of(self.datamanager.pixel_table))
+
+    def require_same_capture(self, record: tuple[torch.Tensor, ...]) -> None:
+        ours, saved = Fingerprint(*self.capture_record or ()), Fingerprint(*record)
+        if len(ours.poses) != len(saved.poses):
+            raise checkpoints.mismatch(f"it was trained on {len(saved.poses)} photos, not {len(ours.poses)}")
+        if found := ours.difference(saved):
+            photo = self.datamanager.train_dataset.image_filenames[found[0]]
+            raise checkpoints.mismatch(f"it was trained with another {found[1]} for {photo}")
 
     def load_whole(self, state: dict[str, Any]) -> None:
         """All or nothing, where the stock pipeline would quietly load what fits."""
@@ -73,6 +92,8 @@ class CarefulPipeline(VanillaPipeline):
         if len(self.datamanager.eval_dataset) == 0:
             with explained():
                 raise self.datamanager.no_eval_images()
+        if self.test_mode == "test":
+            self.model.scorer.allow_download()
         training = self.training
         self.eval()
         try:
@@ -102,10 +123,13 @@ class CarefulPipeline(VanillaPipeline):
             }.items():
                 columns[name].append(value)
             if output_path is not None:
-                output_path.mkdir(parents=True, exist_ok=True)
                 for name, image in images.items():
-                    pixels = (image * 255).round().clamp(0, 255).byte().numpy()
-                    Image.fromarray(pixels).save(output_path / f"{image_prefix}_{name}_{index:04d}.png")
+                    pixels = image if image.dtype == torch.uint8 else (image * 255).round().clamp(0, 255).byte()
+                    with explained(), replacing(output_path / f"{image_prefix}_{name}_{index:04d}.png") as partial:
+                        Image.fromarray(pixels.numpy()).save(partial)
+            # Or they would still be held while the next view is loaded and rendered.
+            for held in (outputs, images, batch):
+                held.clear()
         averages = {}
         for name, values in columns.items():
             averages[name] = statistics.fmean(values)

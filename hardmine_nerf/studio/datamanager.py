@@ -55,9 +55,9 @@ class HardmineDataManager(VanillaDataManager):
 
     def __init__(self, config: HardmineDataManagerConfig, **kwargs: Any) -> None:
         self._capture = config.data = config.dataparser.data = Path(config.data or config.dataparser.data)
-        with parsing(config.dataparser, self._capture) as self._parsed:
+        with parsing(config.dataparser, self._capture):
             pointed = copy.copy(config)
-            pointed.data, pointed.dataparser = self._parsed, copy.copy(config.dataparser)
+            pointed.dataparser = copy.copy(config.dataparser)
             if isinstance(config.dataparser, CaptureDataParserConfig):
                 # A scale factor is of the photos as they are stored, so it takes the place of halving them.
                 pointed.dataparser._target = partial(
@@ -111,12 +111,6 @@ class HardmineDataManager(VanillaDataManager):
         )
 
     def _dataset(self, outputs: DataparserOutputs, kind: type[CaptureDataset] = CaptureDataset) -> CaptureDataset:
-        if self._parsed != self._capture:  # The stand-in folder is about to go.
-            stand_in, real = (path.parent if path.is_file() else path for path in (self._parsed, self._capture))
-            for paths in (outputs.image_filenames, outputs.mask_filenames or []):
-                paths[:] = [
-                    real / path.relative_to(stand_in) if path.is_relative_to(stand_in) else path for path in paths
-                ]
         dataset = kind(outputs, self.config.camera_res_scale_factor, self.config.masks, self.test_mode != "inference")
         dataset.find_points = self._points
         return dataset
@@ -167,7 +161,7 @@ class HardmineDataManager(VanillaDataManager):
         self.train_count += 1
         seed = random_bits(self.train_count, run_seed())
         batch = draw_rays(self.pixel_table, None, self.get_train_rays_per_batch(), 0.0, seed)
-        usable = batch.targets.weights > 0
+        usable = batch.targets.loss_weights > 0
         origins, views = batch.rays.origins[usable], batch.views[usable, None]
         bundle = RayBundle(origins, batch.rays.directions[usable], torch.zeros_like(origins[:, :1]), views)
         rgb, alpha = (batch.targets.pixels[usable] / 255).split([3, 1], 1)

@@ -19,6 +19,7 @@ from hardmine_nerf.captures.views import MaskMeaning, PhotoFile, View, shared_le
 from hardmine_nerf.ops.interface import PixelTable
 from hardmine_nerf.radiance.points import SeenPoints
 from hardmine_nerf.radiance.views import Lens, Photo, lattice_pixels, thumbnail
+from hardmine_nerf.studio.bands import is_stored_compactly, map_bands
 from hardmine_nerf.studio.dataparser import CaptureOutputs
 
 _DECODERS = 4
@@ -81,10 +82,18 @@ class CaptureDataset(InputDataset):
     def get_data(self, image_idx: int, image_type: str = "float32") -> dict[str, Any]:
         """`image` is RGB over the background that renders get."""
         rgba, usable = self.photo(image_idx)
-        image = torch.from_numpy(rgba)[..., :3] / 255
-        if rgba[..., 3].min() < 255:
-            image = self.background().lerp(image, torch.from_numpy(rgba)[..., 3:] / 255)
-        data = {"image_idx": image_idx, "image": (image * 255).round().byte() if image_type == "uint8" else image}
+        pixels, transparent = torch.from_numpy(rgba), rgba[..., 3].min() < 255
+        dtype = torch.float16 if is_stored_compactly(*rgba.shape[:2]) else torch.float32
+
+        def colours(band: torch.Tensor) -> torch.Tensor:
+            return (
+                self.background().lerp(band[..., :3] / 255, band[..., 3:] / 255) if transparent else band[..., :3] / 255
+            )
+
+        data = {
+            "image_idx": image_idx,
+            "image": map_bands(colours, pixels, dtype=torch.uint8 if image_type == "uint8" else dtype),
+        }
         return data if usable is None else {**data, "mask": torch.from_numpy(usable)[..., None]}
 
     def background(self) -> torch.Tensor:

@@ -2,12 +2,14 @@
 
 import hashlib
 import logging
+import os
 import shutil
 import tempfile
 import threading
 import urllib.request
 from concurrent.futures import Future
 from http.client import HTTPException, HTTPResponse
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
     from torchmetrics import Metric
 
 SMALLEST_SIDE = 31  # Below this, AlexNet's stride of 4 and two poolings leave no pixels.
+NO_DOWNLOAD = "HARDMINE_NO_DOWNLOAD"
+"""The environment variable that keeps even ns-eval from fetching the weights."""
+_MOST_WHOLE_PIXELS, _TILE_SIDE = 1 << 22, 768
 TIMEOUT_SECONDS = 5.0  # For the server's first answer, and for any later silence.
 
 
@@ -28,13 +33,21 @@ class _UnavailableError(Exception):
 class LazyLpips:
     """AlexNet LPIPS, loaded on first use. Not an `nn.Module`, so that the backbone stays out of checkpoints."""
 
-    def __init__(self) -> None:
+    def __init__(self, downloads: bool = False) -> None:
+        self._downloads = downloads
         self.missing_because: str | None = None
         self._metric: Metric | None = None
         self._load_failure: str | None = None
 
-    def score(self, truth: Tensor, render: Tensor) -> float | None:
-        """Compare two (H, W, 3) images in [0, 1], or return None and say why in `missing_because`."""
+    def is_available(self) -> bool:
+        grey = torch.full((SMALLEST_SIDE, SMALLEST_SIDE, 3), 0.5)
+        return self.score(grey, grey) is not None
+
+    def score(self, truth: Tensor, render: Tensor, mask: Tensor | None = None) -> float | None:
+        """Compare two (H, W, 3) images in [0, 1], or return None and say why in `missing_because`.
+
+        Pixels outside the mask count as black. Above four megapixels, the score is the mean of tiles'.
+        """
         if truth.shape != render.shape or truth.ndim != 3 or truth.shape[2] != 3:
             raise ValueError(f"LPIPS needs two (H, W, 3) images, not {tuple(truth.shape)} and {tuple(render.shape)}.")
         try:
@@ -44,23 +57,31 @@ class LazyLpips:
             self.missing_because = str(error)
             return None
         self.missing_because = None
-        # Compositing can overshoot 1 by a rounding error, which torchmetrics rejects.
-        pair = [image.to(render.device, torch.float32).clamp(0, 1).permute(2, 0, 1)[None] for image in (truth, render)]
-        with torch.no_grad():
-            value = float(metric(*pair))
-        metric.reset()
-        return value
+        tiled, values = truth[..., 0].numel() > _MOST_WHOLE_PIXELS, []
+        for tile in product(*(_spans(side, tiled) for side in truth.shape[:2])):
+            used = 1 if mask is None else mask[tile].to(render.device)
+            # Compositing can overshoot 1 by a rounding error, which torchmetrics rejects.
+            pair = (image[tile].to(render.device, torch.float32).clamp(0, 1) * used for image in (truth, render))
+            with torch.no_grad():
+                values.append(float(metric(*(image.permute(2, 0, 1)[None] for image in pair))))
+            metric.reset()
+        return sum(values) / len(values)
 
     def _load(self) -> "Metric":
         if self._load_failure is not None:
             raise _UnavailableError(self._load_failure)
         if self._metric is None:
             try:
-                self._metric = _build_metric()
+                self._metric = _build_metric(self._downloads)
             except _UnavailableError as error:
                 self._load_failure = str(error)
                 raise
         return self._metric
+
+
+def _spans(side: int, tiled: bool) -> list[slice]:
+    count = -(-side // _TILE_SIDE) if tiled else 1
+    return [slice(side * index // count, side * (index + 1) // count) for index in range(count)]
 
 
 def _check_images(truth: Tensor, render: Tensor) -> None:
@@ -74,13 +95,18 @@ def _check_images(truth: Tensor, render: Tensor) -> None:
         raise _UnavailableError("LPIPS is missing because an image holds NaN; check whether training diverged.")
 
 
-def _build_metric() -> "Metric":
+def _build_metric(downloads: bool) -> "Metric":
     from torchmetrics.image.lpip import LearnedPerceptualImagePatchSimilarity
     from torchvision.models import AlexNet_Weights
 
     # torchvision looks at this very path, so its own download, which has no timeout, never starts.
     url = AlexNet_Weights.DEFAULT.url
     path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2]).absolute()
+    if not path.exists() and (not downloads or os.environ.get(NO_DOWNLOAD)):
+        cause = f"{NO_DOWNLOAD} is set" if os.environ.get(NO_DOWNLOAD) else "only ns-eval downloads them"
+        raise _UnavailableError(
+            f"LPIPS is missing because AlexNet's weights are not here, and {cause}; fetch {url} and save it as {path}."
+        )
     try:
         if not path.exists():
             _download(url, path)

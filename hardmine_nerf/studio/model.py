@@ -1,23 +1,30 @@
 """The hash-grid field as a Nerfstudio model."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+import tyro
 from nerfstudio.cameras.camera_optimizers import CameraOptimizer, CameraOptimizerConfig
 from nerfstudio.cameras.cameras import Cameras
 from torch import Tensor
 
-from hardmine_nerf.mining.learner import Parts
 from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.radiance.corrections import PoseMode
-from hardmine_nerf.radiance.renderer import Picture, render
+from hardmine_nerf.radiance.renderer import RenderOutputs, render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.radiance.space import SceneSpace
+from hardmine_nerf.studio.bands import map_bands
+from hardmine_nerf.studio.base_model import BaseModel, BaseModelConfig
 from hardmine_nerf.studio.dataset import CaptureDataset
 from hardmine_nerf.studio.exposures import ViewExposures
-from hardmine_nerf.studio.picture_model import PictureModel, PictureModelConfig
+from hardmine_nerf.training.parts import Parts
+
+# Each flag also has the name that it has in Nerfstudio's own models.
+Log2HashmapSize = Annotated[int | None, tyro.conf.arg(aliases=["--pipeline.model.log2-hashmap-size"])]
+MaxRes = Annotated[int | None, tyro.conf.arg(aliases=["--pipeline.model.max-res"])]
+HiddenDim = Annotated[int | None, tyro.conf.arg(aliases=["--pipeline.model.hidden-dim"])]
 
 
 @dataclass
@@ -29,17 +36,23 @@ class PoseRefinementConfig:
 
 
 @dataclass
-class HardmineModelConfig(SceneSettings, PictureModelConfig):
+class HardmineModelConfig(SceneSettings, BaseModelConfig):
     """The field. A setting left at None takes the value tuned for the kind of scene."""
 
     _target: type = field(default_factory=lambda: HardmineModel)
+    log2_table_size: Log2HashmapSize = None
+    """A level has at most 2 to this power rows."""
+    finest: MaxRes = None
+    """Resolution of the finest level."""
+    width: HiddenDim = None
+    """Neurons in a hidden layer: a multiple of 16."""
     camera_optimizer: PoseRefinementConfig = field(default_factory=PoseRefinementConfig)
     learn_exposure: bool | None = None
     """Learn each training image's exposure and white balance. On if the scene is unbounded."""
 
     def __post_init__(self) -> None:
         SceneSettings.__post_init__(self)
-        PictureModelConfig.__post_init__(self)
+        BaseModelConfig.__post_init__(self)
 
 
 class _CorrectedCameras(CameraOptimizer):
@@ -55,7 +68,7 @@ class _CorrectedCameras(CameraOptimizer):
         return motions * motions.new_tensor([1, 1, 1, self._parts.scene.space.radius])
 
 
-class HardmineModel(PictureModel):
+class HardmineModel(BaseModel):
     config: HardmineModelConfig
 
     def build(self, space: SceneSpace, background: Tensor, backend: Backend, seed: int) -> None:
@@ -81,12 +94,20 @@ class HardmineModel(PictureModel):
     def exposed(self, outputs: dict[str, Tensor], camera: Cameras) -> dict[str, Tensor]:
         if self.exposures is None or (gains := self.exposures.gains(camera)) is None:
             return outputs
-        rgb = outputs["rgb"]
-        background = (1 - outputs["accumulation"]) * self._background().to(rgb)
-        return {**outputs, "rgb": ((rgb - background) * gains.to(rgb) + background).clamp(0, 1)}
 
-    def picture(self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None) -> Picture:
+        def expose(rgb: Tensor, opacities: Tensor) -> Tensor:
+            background = (1 - opacities) * self._background().to(rgb)
+            return ((rgb - background) * gains.to(rgb) + background).clamp(0, 1)
+
+        return {
+            **outputs,
+            "rgb": map_bands(expose, outputs["rgb"], outputs["accumulation"], dtype=outputs["rgb"].dtype),
+        }
+
+    def render_rays(
+        self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None
+    ) -> RenderOutputs:
         return render(self.scene, origins, directions, nears, fars)
 
-    def more_outputs(self, picture: Picture) -> dict[str, Tensor]:
-        return {"hard_samples": (self.hardness.at(picture.positions) * picture.opacities)[:, None]}
+    def more_outputs(self, rendered: RenderOutputs) -> dict[str, Tensor]:
+        return {"hard_samples": (self.hardness.at(rendered.positions) * rendered.opacities)[:, None]}

@@ -8,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import Frustums, RaySamples
 from nerfstudio.field_components.field_heads import FieldHeadNames
 from nerfstudio.fields.nerfacto_field import NerfactoField
@@ -16,8 +17,10 @@ from torch import Tensor, nn
 
 from hardmine_nerf.mining.wrapper import SampleMiner, Tensors, gradient_norm, in_chunks
 from hardmine_nerf.settings import require, require_share
+from hardmine_nerf.studio.bands import render_in_bands
 from hardmine_nerf.studio.datamanager import run_seed
 from hardmine_nerf.studio.metrics import ImageScorer
+from hardmine_nerf.studio.pictures import eval_pictures
 
 _FIELD_CHUNK = 4096
 _PROPOSAL_CHUNK = 16384
@@ -42,8 +45,8 @@ class MinedNerfactoModelConfig(NerfactoModelConfig):
 
 def logit_gradient_norm(outputs: Tensors, gradients: Tensors) -> Tensor:
     """The stock field applies its sigmoid and exponential itself, so the chain rule leads back to the logits."""
-    (rgb, density), (by_rgb, by_density) = outputs, gradients
-    return gradient_norm(outputs, (by_rgb * rgb * (1 - rgb), by_density * density))
+    (rgb, density), (grad_rgb, grad_density) = outputs, gradients
+    return gradient_norm(outputs, (grad_rgb * rgb * (1 - rgb), grad_density * density))
 
 
 class MinedField(nn.Module):
@@ -87,8 +90,7 @@ class MinedNerfactoModel(NerfactoModel):
         # The parent builds this metric, which downloads AlexNet, and has no hook to prevent it.
         with mock.patch("torchmetrics.image.lpip.LearnedPerceptualImagePatchSimilarity", return_value=_no_score):
             super().populate_modules()
-        self.ssim = _no_score  # Our scorer replaces both.
-        self._scorer = ImageScorer()
+        self.scorer = ImageScorer()
         self.field = MinedField(self.field, self.config.mining_share)
         self.density_fns = [partial(self._proposal_density, stock) for stock in self.density_fns]
 
@@ -98,6 +100,9 @@ class MinedNerfactoModel(NerfactoModel):
             return stock(positions)
         return in_chunks(stock, (positions.reshape(-1, 3),), _PROPOSAL_CHUNK).view(*positions.shape[:-1], 1)
 
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: Any = None) -> dict[str, Tensor]:
+        return render_in_bands(self, camera, obb_box)
+
     def get_metrics_dict(self, outputs: dict[str, Any], batch: dict[str, Tensor]) -> dict[str, Any]:
         metrics = super().get_metrics_dict(outputs, batch)
         miner = self.field.miner
@@ -106,5 +111,5 @@ class MinedNerfactoModel(NerfactoModel):
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
     ) -> tuple[dict[str, float], dict[str, Tensor]]:
-        _, images = super().get_image_metrics_and_images(outputs, batch)
-        return self._scorer(outputs["rgb"], batch), {name: image.cpu() for name, image in images.items()}
+        shown = {name: values for name, values in outputs.items() if name != "expected_depth"}
+        return self.scorer(outputs["rgb"], batch), eval_pictures(shown, batch["image"])

@@ -10,16 +10,16 @@ from nerfstudio.engine.optimizers import AdamOptimizerConfig
 from nerfstudio.engine.schedulers import ExponentialDecaySchedulerConfig
 
 from hardmine_nerf import checkpoints
-from hardmine_nerf.studio.base_pipeline import CarefulPipeline, CarefulPipelineConfig
+from hardmine_nerf.studio.base_pipeline import BasePipeline, BasePipelineConfig
+from hardmine_nerf.studio.base_trainer import BaseTrainer
 from hardmine_nerf.studio.datamanager import HardmineDataManagerConfig
 from hardmine_nerf.studio.errors import explained
 from hardmine_nerf.studio.nerfacto import MinedNerfactoModelConfig
-from hardmine_nerf.studio.run_config import CarefulRunConfig
-from hardmine_nerf.studio.trainer import CarefulTrainer
+from hardmine_nerf.studio.run_config import BaseRunConfig
 
 
 @dataclass
-class MinedNerfactoPipelineConfig(CarefulPipelineConfig):
+class MinedNerfactoPipelineConfig(BasePipelineConfig):
     """The capture and the model."""
 
     _target: type = field(default_factory=lambda: MinedNerfactoPipeline)
@@ -31,7 +31,7 @@ class MinedNerfactoPipelineConfig(CarefulPipelineConfig):
     )
 
 
-class MinedNerfactoPipeline(CarefulPipeline):
+class MinedNerfactoPipeline(BasePipeline):
     def __init__(self, config: MinedNerfactoPipelineConfig, device: Any, **kwargs: Any) -> None:
         super().__init__(config, device, **kwargs)
         if self.test_mode == "val":
@@ -58,8 +58,8 @@ def _plain(state: Any) -> Any:
     return state.item() if isinstance(state, np.generic) else state
 
 
-class MinedNerfactoTrainer(CarefulTrainer):
-    def __init__(self, config: CarefulRunConfig, local_rank: int = 0, world_size: int = 1) -> None:
+class MinedNerfactoTrainer(BaseTrainer):
+    def __init__(self, config: BaseRunConfig, local_rank: int = 0, world_size: int = 1) -> None:
         # The stock trainer turns mixed precision off on a CPU, but only after asking for its scaler.
         warnings.filterwarnings("ignore", r"torch\.cuda\.amp\.GradScaler is enabled")
         super().__init__(config, local_rank, world_size)
@@ -81,7 +81,7 @@ def _optimizers() -> dict[str, Any]:
 
 
 @dataclass
-class MinedNerfactoTrainerConfig(CarefulRunConfig):
+class MinedNerfactoTrainerConfig(BaseRunConfig):
     """Nerfacto that backpropagates only the hard ones of its final samples."""
 
     _target: type = field(default_factory=lambda: MinedNerfactoTrainer)

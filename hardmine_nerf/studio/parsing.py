@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -51,24 +51,20 @@ def suited_parser(config: DataParserConfig, capture: Path) -> DataParserConfig:
 
 
 @contextmanager
-def parsing(config: DataParserConfig, capture: Path) -> Iterator[Path]:
-    """Gives the path to point the parser at."""
+def parsing(config: DataParserConfig, capture: Path) -> Iterator[None]:
     if not capture.exists():
         raise InputError(
             f"The capture {capture} does not exist. If it has moved, correct `data` in the run's config.yml"
         )
     layout = next((name for name, kind in _STOCK.items() if type(config) is kind), None)
     if isinstance(config, CaptureDataParserConfig):
-        yield capture
+        yield
         return
     if isinstance(config, ColmapDataParserConfig):
         _forestall_question(config, capture)
     try:
-        if layout is None:
-            yield capture
-        else:
-            with mended(capture, layout) as usable:
-                yield usable
+        with nullcontext() if layout is None else mended(capture, layout):
+            yield
     except InputError:
         raise
     except Exception as error:

@@ -6,8 +6,6 @@ from typing import Any
 import torch
 
 from hardmine_nerf import checkpoints
-from hardmine_nerf.mining.budget import Budget
-from hardmine_nerf.mining.learner import Learner
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import choose_backend
 from hardmine_nerf.ops.interface import Backend, PixelTable
@@ -15,20 +13,24 @@ from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.settings import SceneSettings, field_layout
 from hardmine_nerf.radiance.space import SceneSpace, describe_space, fit_to_poses, locate_scene
 from hardmine_nerf.settings import InputError
-from hardmine_nerf.studio.base_pipeline import CarefulPipeline, CarefulPipelineConfig
+from hardmine_nerf.studio.base_pipeline import BasePipeline, BasePipelineConfig
 from hardmine_nerf.studio.datamanager import run_seed
 from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.model import HardmineModel, HardmineModelConfig
-from hardmine_nerf.studio.progress import Figures, FiguresPanel
+from hardmine_nerf.studio.progress import MetricsPanel, TrainMetrics
+from hardmine_nerf.training.budget import Budget
+from hardmine_nerf.training.learner import Learner
+from hardmine_nerf.training.settings import LossSettings
 
 
 @dataclass
-class HardminePipelineConfig(CarefulPipelineConfig):
+class HardminePipelineConfig(BasePipelineConfig):
     """The capture, the field and the mining."""
 
     _target: type = field(default_factory=lambda: HardminePipeline)
     model: HardmineModelConfig = field(default_factory=HardmineModelConfig)
     mining: MiningSettings = field(default_factory=MiningSettings)
+    losses: LossSettings = LossSettings()  # noqa: RUF009  It is frozen, and a config.yml that lacks it finds it here.
 
 
 def backend_for(settings: SceneSettings, device: str | torch.device, trains: bool) -> Backend:
@@ -43,7 +45,7 @@ def backend_for(settings: SceneSettings, device: str | torch.device, trains: boo
         return choose_backend("auto", say, device, like)
 
 
-class HardminePipeline(CarefulPipeline):
+class HardminePipeline(BasePipeline):
     """With `test_mode` "val" it can train. Otherwise it loads no pixels, and a checkpoint supplies the space."""
 
     config: HardminePipelineConfig
@@ -52,7 +54,7 @@ class HardminePipeline(CarefulPipeline):
     def __init__(self, config: HardminePipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
         backend = backend_for(config.model, device, trains=kwargs.get("test_mode", "val") == "val")
         super().__init__(config, backend.device, **kwargs)
-        self.budget, self.figures = Budget(), Figures()
+        self.budget, self.metrics = Budget(), TrainMetrics()
         manager, seed = self.datamanager, run_seed()
         self.learner: Learner | None = None
         table = manager.pixel_table if self.test_mode == "val" else None
@@ -63,25 +65,23 @@ class HardminePipeline(CarefulPipeline):
         self.model.show_exposures(manager.train_dataset, manager.eval_dataset)
         if table is not None:
             self.learner = self.make_learner(table, depths, seed)
-            self.mining = FiguresPanel()
+            self.mining = MetricsPanel()
             # It depends on the poses alone, so a resumed run can tell by it whether they are the same.
             cameras = fit_to_poses(table, config.model.space, with_strays=True)
             self.register_buffer("camera_box", _as_box(cameras._asdict()))
             say(describe_space(space, depths))
 
     def make_learner(self, table: PixelTable, depths: PatchDepths | None, seed: int) -> Learner:
-        return Learner(self.model.parts, table, self.config.mining, seed, depths)
+        return Learner(self.model.parts, table, self.config.mining, seed, depths, self.config.losses)
 
     def get_train_loss_dict(self, step: int) -> tuple[dict, dict[str, torch.Tensor], dict[str, float]]:
+        """Runs the scoring pass. The `backward` of `rgb_loss` is the gradient pass, for all the losses."""
         learner = self.learner
         assert learner is not None, 'training needs test_mode="val"'
-        batch = learner.draw(self.budget.progress)
-        scored = learner.score(batch)
-        selection = learner.select(scored)
-        loss = learner.learn(scored, selection)
-        self.datamanager.train_pixel_sampler.num_rays_per_batch = len(batch.patches)
-        self.figures.add(scored, selection, learner.rule.tau, self.budget)
-        return {}, {"rgb_loss": loss, **scored.prior_losses}, self.figures.latest
+        mined = learner(self.budget.progress)
+        self.datamanager.train_pixel_sampler.num_rays_per_batch = len(mined.scored.batch.patches)
+        self.metrics.add(mined, learner.rule.tau, self.budget)
+        return {}, {"rgb_loss": learner.loss(mined), **mined.scored.other_losses}, self.metrics.latest
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         trains, manager = self.learner is not None, self.datamanager

@@ -1,4 +1,4 @@
-"""The figures of a running training, and their display in the terminal and the viewer."""
+"""The metrics of a running training, and their display in the terminal and the viewer."""
 
 import sys
 import time
@@ -9,13 +9,12 @@ import psutil
 from nerfstudio.utils import writer
 from nerfstudio.viewer.viewer_elements import ViewerElement
 
-from hardmine_nerf.mining.budget import Budget
-from hardmine_nerf.mining.learner import Scored
-from hardmine_nerf.ops.interface import Selection
 from hardmine_nerf.studio.metrics import psnr
+from hardmine_nerf.training.budget import Budget
+from hardmine_nerf.training.learner import Step
 
-_STEPS_A_READING = 50
-_SECONDS_A_LINE, _SECONDS_A_LOGGED_LINE = 0.5, 10
+_STEPS_PER_READING = 50
+_SECONDS_PER_LINE, _SECONDS_PER_LOGGED_LINE = 0.5, 10
 _CAPTIONS = {
     "psnr": ("Batch PSNR", "{:.1f} dB"),
     "share_kept": ("Share kept", "kept {:.0%}"),
@@ -34,7 +33,7 @@ def peak_memory_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
-class Figures:
+class TrainMetrics:
     """Means over the last few dozen steps."""
 
     def __init__(self) -> None:
@@ -43,10 +42,10 @@ class Figures:
         self._sums: dict[str, float] = defaultdict(float)
         self._start = Budget()
 
-    def add(self, scored: Scored, selection: Selection | None, tau: float, budget: Budget) -> None:
+    def add(self, step: Step, tau: float, budget: Budget) -> None:
         """`budget` does not yet count this step."""
         sums, start = self._sums, self._start
-        if sums and (budget.steps - start.steps >= _STEPS_A_READING or not self.latest):
+        if sums and (budget.steps - start.steps >= _STEPS_PER_READING or not self.latest):
             seconds, gained = budget.seconds - start.seconds, budget.progress - start.progress
             self.latest = {
                 "psnr": psnr(sums["error"] / max(sums["rays"], 1)),
@@ -61,8 +60,9 @@ class Figures:
             sums.clear()
         if not sums:
             self._start = Budget(**vars(budget))
+        scored, selection, _ = step
         scores, samples = scored.scores, scored.samples.total()
-        # On a GPU, a step stands for those that went by unseen since the last.
+        # On a GPU, a step stands for the replays since the last.
         self.total_samples += samples * (budget.steps - self._latest_step if self._latest_step else 1)
         self._latest_step = budget.steps
         sums["steps"] += 1
@@ -83,26 +83,26 @@ class ProgressLine(writer.LocalWriter):
             print(message, flush=True)
 
     def write_stats_log(self, step: int) -> None:
-        figures = next(
+        metrics = next(
             (event["event"] for event in writer.EVENT_STORAGE if event["name"] == "Train Metrics Dict"), None
         )
         in_terminal = sys.stdout.isatty()
         if (
-            not figures
-            or "seconds_left" not in figures
-            or time.monotonic() - self._printed_at < (_SECONDS_A_LINE if in_terminal else _SECONDS_A_LOGGED_LINE)
+            not metrics
+            or "seconds_left" not in metrics
+            or time.monotonic() - self._printed_at < (_SECONDS_PER_LINE if in_terminal else _SECONDS_PER_LOGGED_LINE)
         ):
             return
         self._printed_at = time.monotonic()
-        minutes, seconds = divmod(round(figures["seconds_left"]), 60)
-        parts = [f"{figures['progress']:.0%}", f"{minutes}:{seconds:02d} left"]
-        parts += [form.format(figures[name]) for name, (_, form) in _CAPTIONS.items() if name in figures]
+        minutes, seconds = divmod(round(metrics["seconds_left"]), 60)
+        parts = [f"{metrics['progress']:.0%}", f"{minutes}:{seconds:02d} left"]
+        parts += [form.format(metrics[name]) for name, (_, form) in _CAPTIONS.items() if name in metrics]
         line = " | ".join(parts)
         # Without wrapping, so that a narrow terminal still holds it on one row.
         print(f"\x1b[?7l{line}\x1b[K\x1b[?7h\r" if in_terminal else f"step {step} | {line}\n", end="", flush=True)
 
 
-class FiguresPanel(ViewerElement):
+class MetricsPanel(ViewerElement):
     """Plain text: the viewer takes any change of an input field for a move, and would never render in full."""
 
     def __init__(self) -> None:
@@ -113,10 +113,10 @@ class FiguresPanel(ViewerElement):
     def install(self, viser_server: Any) -> None:
         self._text = viser_server.gui.add_markdown("")
 
-    def show(self, figures: dict[str, float]) -> None:
-        if self._text is not None and figures and figures is not self._shown:
-            self._shown = figures
+    def show(self, metrics: dict[str, float]) -> None:
+        if self._text is not None and metrics and metrics is not self._shown:
+            self._shown = metrics
             self._text.content = "  \n".join(
-                f"{caption}: {form[form.index('{') :].format(figures[name])}"
+                f"{caption}: {form[form.index('{') :].format(metrics[name])}"
                 for name, (caption, form) in _CAPTIONS.items()
             )

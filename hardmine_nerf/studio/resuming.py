@@ -20,7 +20,7 @@ def parser_record(config: DataParserConfig) -> dict[str, Any]:
     return {
         "name": name,
         "flags": {key: value for key, value in changed.items() if _is_plain(value)},
-        "paths": {key: str(value) for key, value in changed.items() if isinstance(value, Path)},
+        "paths": {key: value.as_posix() for key, value in changed.items() if isinstance(value, Path)},
     }
 
 

@@ -11,13 +11,20 @@ from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, Vie
 from nerfstudio.engine.trainer import TrainerConfig
 
 from hardmine_nerf import checkpoints
+from hardmine_nerf.files import write_files
+from hardmine_nerf.interrupts import exit_on_interrupt
 from hardmine_nerf.settings import InputError, require, require_positive, require_ranges
-from hardmine_nerf.studio.errors import explained
+from hardmine_nerf.studio.commands import config_being_read, running_tool, runs_as_command
+from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.parsing import suited_parser
 from hardmine_nerf.studio.pipeline import HardminePipelineConfig
 from hardmine_nerf.studio.progress import ProgressLine
 from hardmine_nerf.studio.resuming import resumed_parser
+from hardmine_nerf.studio.run_folder import moved_along, read_paths_of_other_systems
+from hardmine_nerf.studio.tool_outputs import guard_outputs
 from hardmine_nerf.studio.trainer import HardmineTrainer
+
+read_paths_of_other_systems()
 
 
 def line_logging(steps_per_log: int = 50) -> LoggingConfig:
@@ -27,7 +34,7 @@ def line_logging(steps_per_log: int = 50) -> LoggingConfig:
 
 
 @dataclass
-class CarefulRunConfig(TrainerConfig):
+class BaseRunConfig(TrainerConfig):
     """What all our methods share: it finds the parser, keeps the viewer on loopback, and overwrites no run."""
 
     if TYPE_CHECKING:
@@ -65,9 +72,29 @@ class CarefulRunConfig(TrainerConfig):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Runs when config.yml is read. A setting that is newer than the file takes its default."""
         self.__dict__.update(vars(type(self)()), **state, _from_file=True)
+        if (file := config_being_read()) is not None:
+            self._settle_in(file.resolve().parent)
+
+    def _settle_in(self, folder: Path) -> None:
+        """A copied or moved run is the one beside its config.yml. That file alone still stands for the first one."""
+        stored = self.get_base_dir()
+        if folder == stored.resolve():
+            return
+        if not (folder / self.relative_model_dir).is_dir():
+            say(f"There is no checkpoint beside this config.yml, so it stands for the run in {stored}.")
+            return
+        self._folder = folder
+        self.follow_capture(stored, folder)
+
+    def follow_capture(self, old_folder: Path, new_folder: Path) -> None:
+        if (capture := self.given_capture()) is not None:
+            self.pipeline.datamanager.data = moved_along(capture, old_folder, new_folder)
+
+    def get_base_dir(self) -> Path:
+        return vars(self).get("_folder") or super().get_base_dir()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_from_file"}
+        return {name: value for name, value in vars(self).items() if name not in ("_from_file", "_folder")}
 
     def __setattr__(self, name: str, value: Any) -> None:
         # ns-viewer puts in its own settings, whose default is to listen on every address.
@@ -81,6 +108,8 @@ class CarefulRunConfig(TrainerConfig):
 
     def set_timestamp(self) -> None:
         """ns-train calls this first, so here the capture is looked at."""
+        if runs_as_command():
+            exit_on_interrupt()
         super().set_timestamp()
         resumes_itself = self.__dict__.pop("_from_file", False)
         self.output_dir = self.output_dir.absolute()  # As is the capture, so that the other tools work from any folder.
@@ -93,7 +122,6 @@ class CarefulRunConfig(TrainerConfig):
                     manager, saved = self.pipeline.datamanager, checkpoints.load(self.load_checkpoint)
                     manager.dataparser = resumed_parser(manager.dataparser, saved.get("dataparser"))
                 self.find_capture()
-            self._refuse_to_overwrite()
 
     def given_capture(self) -> Path | None:
         manager = self.pipeline.datamanager
@@ -116,12 +144,17 @@ class CarefulRunConfig(TrainerConfig):
                 self.load_dir, checkpoints.find_step(self.load_dir, self.load_step)
             )
 
-    def _refuse_to_overwrite(self) -> None:
-        own = self.get_checkpoint_dir()
-        if checkpoints.saved_steps(own) and (
-            self.load_checkpoint is None or self.load_checkpoint.resolve().parent != own.resolve()
-        ):
+    def refuse_to_overwrite(self) -> None:
+        """Call it with the folder's lock held."""
+        own, resumed = self.get_checkpoint_dir(), self.load_checkpoint and self.load_checkpoint.resolve()
+        if not (steps := checkpoints.saved_steps(own)):
+            return
+        if resumed is None or resumed.parent != own.resolve():
             raise InputError(f"{own} already holds a run. Resume it with --load-dir, or choose another --timestamp")
+        if resumed != checkpoints.path_of(own, steps[-1]).resolve():
+            raise InputError(
+                f"{own} holds a later checkpoint than {resumed.name}. To keep it, choose another --timestamp"
+            )
 
     def print_to_terminal(self) -> None:
         """Nothing: it is two hundred lines, and config.yml has them all."""
@@ -135,19 +168,22 @@ class CarefulRunConfig(TrainerConfig):
         stored.__dict__.update(
             self.__getstate__(), load_dir=None, load_step=None, load_checkpoint=None, load_config=None
         )
-        partial = self.get_base_dir() / "config.partial"
-        partial.write_text(yaml.dump(stored), "utf8")
-        partial.replace(partial.with_name("config.yml"))
+        write_files(self.get_base_dir(), {"config.yml": yaml.dump(stored).encode()})
 
     def get_checkpoint_dir(self) -> Path:
-        """For ns-eval and its like, also checks the checkpoint that they are about to load."""
+        """For ns-eval and its like, also checks the checkpoint that they are about to load, and their outputs."""
         folder = super().get_checkpoint_dir()
         if self._read_by_tool():
+            if runs_as_command():
+                exit_on_interrupt()
+            self.pipeline.cpu_only = self.machine.device_type == "cpu"
             with explained():
+                if tool := running_tool():
+                    guard_outputs(tool)
                 if not self.get_base_dir().exists():
                     raise InputError(
-                        f"The run is no longer at {self.get_base_dir()}. Move it back, or "
-                        "correct `output_dir`, `experiment_name` and `timestamp` in its config.yml"
+                        f"The run is no longer at {self.get_base_dir()}. "
+                        f"Keep config.yml beside its {self.relative_model_dir} folder"
                     )
                 self.load_step = checkpoints.find_step(folder, self.load_step)
                 checkpoints.load(checkpoints.path_of(folder, self.load_step))
@@ -155,7 +191,7 @@ class CarefulRunConfig(TrainerConfig):
 
 
 @dataclass
-class TimedRunConfig(CarefulRunConfig):
+class TimedRunConfig(BaseRunConfig):
     max_seconds: float | None = None
     """Train for this long, then save and exit. Loading, compiling, evaluating, saving and the viewer don't count."""
     optimizers: dict[str, Any] = field(default_factory=dict)

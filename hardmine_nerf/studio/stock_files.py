@@ -3,14 +3,15 @@
 Runs that name such a parser, and all that release 0.1.0 stored, depend on exactly which files these rules find.
 """
 
-import json
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Literal
+from unittest import mock
 
 import numpy as np
+from nerfstudio.data.dataparsers import blender_dataparser, instant_ngp_dataparser, nerfstudio_dataparser
 
 from hardmine_nerf.captures.json_files import load_transforms
 from hardmine_nerf.captures.paths import Finder
@@ -40,7 +41,7 @@ def detect_layout(capture: Path) -> Layout:
         raise InputError(f"--data {capture} does not exist")
     file = capture if capture.is_file() else capture / "transforms.json"
     if file.exists():
-        meta = _read(file)[0]
+        meta = _read(file)
         states_focal = "fl_x" in meta or "fl_x" in meta["frames"][0]
         is_ngp = "aabb_scale" in meta and "camera_model" not in meta and "fl_x" not in meta["frames"][0]
         return "instant-ngp-data" if is_ngp or not states_focal else "nerfstudio-data"
@@ -55,44 +56,32 @@ def detect_layout(capture: Path) -> Layout:
 
 
 @contextmanager
-def mended(capture: Path, layout: Layout) -> Iterator[Path]:
-    """Gives the capture itself or, if anything needed mending, a stand-in folder of links that lasts for the block.
-
-    The user's files are never written to.
-    """
+def mended(capture: Path, layout: Layout) -> Iterator[None]:
+    """Within the block, the parser reads checked and mended transforms. The user's files are never written to."""
     folder = capture.parent if capture.is_file() else capture
     names = {"colmap": (), "blender-data": _BLENDER_FILES}.get(
         layout, (capture.name if capture.is_file() else "transforms.json",)
     )
-    changed: dict[str, Any] = {}
+    contents: dict[str, Any] = {}
     for name in names:
         # A Blender scene without a split of its own stands in the other one.
         source = folder / name
         if layout == "blender-data" and not source.exists() and name != names[0]:
             source = next((folder / other for other in names[:0:-1] if (folder / other).exists()), source)
-        meta, plain = _read(source)
-        before = json.dumps(meta)
+        meta = contents[name] = _read(source)
         _check(source, meta)
         _mend(Finder(folder), meta, layout)
-        if not plain or source.name != name or json.dumps(meta) != before:
-            changed[name] = meta
-    if not changed:
-        yield capture
-        return
-    with tempfile.TemporaryDirectory(prefix="hardmine-") as scratch:
-        for name, meta in changed.items():
-            (Path(scratch) / name).write_text(json.dumps(meta))
-        for entry in folder.iterdir():
-            if entry.name not in changed:
-                (Path(scratch) / entry.name).symlink_to(entry.absolute())
-        yield Path(scratch) / capture.name if capture.is_file() else Path(scratch)
+    with ExitStack() as stack:
+        for parser in (blender_dataparser, instant_ngp_dataparser, nerfstudio_dataparser):
+            stack.enter_context(mock.patch.object(parser, "load_from_json", lambda file: deepcopy(contents[file.name])))
+        yield
 
 
-def _read(file: Path) -> tuple[dict[str, Any], bool]:
-    meta, plain = load_transforms(file)
+def _read(file: Path) -> dict[str, Any]:
+    meta = load_transforms(file)
     if not (meta["frames"] and all(isinstance(frame, dict) for frame in meta["frames"])):
         raise InputError(f'{file} has no list of "frames"')
-    return meta, plain
+    return meta
 
 
 def _check(file: Path, meta: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ from hardmine_nerf.ops.cpu.jit import kernel
 from hardmine_nerf.ops.cpu.simd import absolute, claim, load4, prefetch, read, sqrt, store, where
 from hardmine_nerf.ops.interface import AdamStep, RowGradient
 
-_ROWS_A_CLAIM = 4096
+_ROWS_PER_CLAIM = 4096
 _PREFETCH_AHEAD = 32
 
 
@@ -15,16 +15,16 @@ def adam(
     counters: np.ndarray, worker: int, values: np.ndarray, moments: np.ndarray, gradient: RowGradient, step: AdamStep
 ) -> None:
     lists, capacity = gradient.rows.shape
-    claims_a_list = -(-capacity // _ROWS_A_CLAIM)
+    claims_per_list = -(-capacity // _ROWS_PER_CLAIM)
     while True:
         taken = claim(counters, 0, 1)
-        if taken >= lists * claims_a_list:
+        if taken >= lists * claims_per_list:
             return
-        which, first = taken // claims_a_list, taken % claims_a_list * _ROWS_A_CLAIM
+        which, first = taken // claims_per_list, taken % claims_per_list * _ROWS_PER_CLAIM
         rows, sums, end = (
             gradient.rows[which],
             gradient.values[which],
-            min(first + _ROWS_A_CLAIM, gradient.counts[which]),
+            min(first + _ROWS_PER_CLAIM, gradient.counts[which]),
         )
         for index in range(first, end):
             upcoming = np.int64(read(rows, min(index + _PREFETCH_AHEAD, end - 1)))

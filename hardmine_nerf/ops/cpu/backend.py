@@ -31,6 +31,7 @@ from hardmine_nerf.ops.interface import (
     Targets,
 )
 from hardmine_nerf.ops.layout import FEATURES, HARMONICS, FieldLayout
+from hardmine_nerf.ops.shapes import checks_shapes
 
 Record = TypeVar("Record", bound=tuple)
 
@@ -53,6 +54,7 @@ def _empty(*shape: int, dtype: Any = np.float32) -> Any:
     return np.empty(shape, dtype)
 
 
+@checks_shapes
 class CpuBackend:
     """See `interface.Backend`. An instance owns its scratch space, so it serves one caller at a time."""
 
@@ -122,19 +124,28 @@ class CpuBackend:
 
     def composite(self, samples: Samples) -> Rendering:
         rays, scratch = len(samples.packed_info), self._workspace.take("compositing", len(samples.logits))
-        rendering = Rendering(_empty(rays, 3), _empty(rays), _empty(rays))
-        threads.run(self.threads, compositing.composite, _arrays(samples._replace(saved=None)), rendering, scratch)
+        rendering = Rendering(_empty(rays, 3), _empty(rays), _empty(rays), _empty(len(scratch)))
+        threads.run(
+            self.threads, compositing.composite, _arrays(samples._replace(evaluated=0, saved=None)), rendering, scratch
+        )
         return _tensors(rendering)
 
-    def score(self, samples: Samples, targets: Targets, step: float, regularisers: Regularisers) -> Scores:
+    def score(self, samples: Samples, targets: Targets, step_size: float, regularisers: Regularisers) -> Scores:
         rays, count = len(samples.packed_info), len(samples.logits)
-        scores = Scores(_empty(rays), _empty(rays), _empty(count, 4), _empty(count), _empty(rays, 3), _empty(rays))
+        scores = Scores(
+            _empty(rays), _empty(rays), _empty(count, 4), _empty(count), _empty(rays, 3), _empty(rays), _empty(count)
+        )
         if regularisers.costs is None:
             regularisers = regularisers._replace(costs=_empty(0))
         if targets.gains is None:
             targets = targets._replace(gains=_empty(0, 3))
-        inputs = (_arrays(samples._replace(saved=None)), _arrays(targets), step, _arrays(regularisers))
-        threads.run(self.threads, compositing.score, *inputs, scores, self._workspace.take("compositing", count, 2))
+        inputs = (
+            _arrays(samples._replace(evaluated=0, saved=None)),
+            _arrays(targets),
+            step_size,
+            _arrays(regularisers),
+        )
+        threads.run(self.threads, compositing.score, *inputs, scores, self._workspace.take("compositing", count))
         return _tensors(scores)
 
     def select_by_chance(self, scores: Tensor, keys: Tensor | None, expected: float, seed: int) -> Selection:
@@ -160,8 +171,11 @@ class CpuBackend:
             raise ValueError("backward needs the samples of this backend's latest trace that kept something")
         take, prepared, kept = self._workspace.take, prepare(field, self._workspace), len(selection.indices)
         levels, largest = len(prepared.levels), field.layout.levels[-1].rows
-        positions, by_encoding = take("kept positions", 3, kept + 8), take("encoding gradients", levels, kept, FEATURES)
-        by_weights = take("weight gradients", 4 * self.threads, field.layout.num_weights)
+        positions, grad_encoding = (
+            take("kept positions", 3, kept + 8),
+            take("encoding gradients", levels, kept, FEATURES),
+        )
+        grad_mlp_params = take("weight gradients", 4 * self.threads, field.layout.num_mlp_params)
         threads.run(
             self.threads,
             backprop.backpropagate,
@@ -173,23 +187,23 @@ class CpuBackend:
             _arrays(selection),
             take("density gradients", *prepared.density_activations.shape),
             take("colour gradients", *prepared.colour_activations.shape),
-            by_weights,
-            by_encoding,
+            grad_mlp_params,
+            grad_encoding,
             positions,
         )
         capacity = min(8 * kept, largest) + 1
         rows: Any = take("touched rows", levels, capacity, dtype=np.int32)
         sums: Any = take("row gradients", levels, capacity, FEATURES)
-        by_rows = RowGradient(rows, sums, _empty(levels, dtype=np.int64))
-        inputs = (prepared.levels, positions, by_encoding, kept, prepared.corner_rows, prepared.corner_weights)
+        grad_rows = RowGradient(rows, sums, _empty(levels, dtype=np.int64))
+        inputs = (prepared.levels, positions, grad_encoding, kept, prepared.corner_rows, prepared.corner_weights)
         threads.run(
-            self.threads, encoding.scatter, *inputs, take("slots", self.threads, largest, dtype=np.int32), *by_rows
+            self.threads, encoding.scatter, *inputs, take("slots", self.threads, largest, dtype=np.int32), *grad_rows
         )
-        by_positions: Any = None
+        grad_positions: Any = None
         if to_positions:
-            by_positions = np.zeros((kept, 3), np.float32)
-            threads.run(self.threads, encoding.position_gradients, *inputs, prepared.table, by_positions)
-        return _tensors(FieldGradient(_tensors(by_rows), by_weights.sum(0), by_positions))
+            grad_positions = np.zeros((kept, 3), np.float32)
+            threads.run(self.threads, encoding.position_gradients, *inputs, prepared.table, grad_positions)
+        return _tensors(FieldGradient(_tensors(grad_rows), grad_mlp_params.sum(0), grad_positions))
 
     def adam(self, values: Tensor, moments: Tensor, gradient: RowGradient, step: AdamStep) -> None:
         workers = self.threads if gradient.rows.numel() > 1 << 13 else 1

@@ -76,14 +76,14 @@ def backpropagate(
             for sample in range(TILE):
                 store(colour, colour_out + sample * MLP_OUTPUTS, fill16(0.0))
             for sample in range(len(chosen)):
-                by_colour = with_lane(load4(gradients, chosen[sample] * 4), 3, 0.0)
-                store(colour, colour_out + sample * MLP_OUTPUTS, by_colour * factors[sample])
-            backward(field.colour_mlp, field.weights, field.colour_activations[worker], colour, sums)
+                grad_colour = with_lane(load4(gradients, chosen[sample] * 4), 3, 0.0)
+                store(colour, colour_out + sample * MLP_OUTPUTS, grad_colour * factors[sample])
+            backward(field.colour_mlp, field.mlp_params, field.colour_activations[worker], colour, sums)
             for sample in range(TILE):
                 store(density, density_out + sample * MLP_OUTPUTS, load16(colour, sample * field.colour_mlp.inputs))
             for sample in range(len(chosen)):
                 density[density_out + sample * MLP_OUTPUTS] += gradients[chosen[sample], 3] * factors[sample]
-            backward(field.density_mlp, field.weights, field.density_activations[worker], density, sums)
+            backward(field.density_mlp, field.mlp_params, field.density_activations[worker], density, sums)
             for sample in range(len(chosen)):
                 for level in range(len(field.levels)):
                     by_level = load4(density, sample * field.density_mlp.inputs + level * FEATURES)

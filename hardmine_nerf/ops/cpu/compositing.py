@@ -8,7 +8,7 @@ from hardmine_nerf.ops.cpu.vector_math import Vec, exp, maximum, minimum, sum3, 
 from hardmine_nerf.ops.formulas import HUBER_DELTA, MAX_LOG_DENSITY
 from hardmine_nerf.ops.interface import Regularisers, Rendering, Samples, Scores, Targets
 
-_RAYS_A_CLAIM = 128
+_RAYS_PER_CLAIM = 128
 _ONE = np.float32(1)
 
 
@@ -31,15 +31,16 @@ def composite(counters: np.ndarray, worker: int, samples: Samples, rendering: Re
     """`opacities` [samples] is scratch."""
     rays = len(samples.packed_info)
     while True:
-        first = claim(counters, 0, _RAYS_A_CLAIM)
+        first = claim(counters, 0, _RAYS_PER_CLAIM)
         if first >= rays:
             return
-        for ray in range(first, min(first + _RAYS_A_CLAIM, rays)):
+        for ray in range(first, min(first + _RAYS_PER_CLAIM, rays)):
             start, count = samples.packed_info[ray, 0], samples.packed_info[ray, 1]
             transmittance, light, depth = _ONE, fill4(0.0), np.float32(0)
             for sample in range(start, start + count):
                 colour, _, passed = _activate(samples, sample)
-                light = light + colour * (transmittance * (_ONE - passed))
+                weight = rendering.weights[sample] = transmittance * (_ONE - passed)
+                light = light + colour * weight
                 transmittance *= passed
                 opacities[sample] = _ONE - transmittance
             for sample in range(start, start + count):
@@ -57,24 +58,24 @@ def score(
     worker: int,
     samples: Samples,
     targets: Targets,
-    step: float,
+    step_size: float,
     regularisers: Regularisers,
     scores: Scores,
-    scratch: np.ndarray,
+    passing: np.ndarray,
 ) -> None:
     """One sweep to the back for the pixel, and one to the front for the gradients.
 
-    Empty gains stand for ones, and empty costs for zeros. `scratch` is [samples, 2].
+    Empty gains stand for ones, and empty costs for zeros. `passing` [samples] is scratch.
     """
     rays = len(samples.packed_info)
-    distortion, own_spread = np.float32(2 * regularisers.distortion / rays), np.float32(step / 3)
-    damping = np.float32(1 / max(regularisers.damping_distance, 1e-12))
+    distortion, own_spread = np.float32(2 * regularisers.distortion / rays), np.float32(step_size / 3)
+    inverse_distance = np.float32(1 / max(regularisers.gradient_scaling_distance, 1e-12))
     costs, per_ray = regularisers.costs, np.float32(1 / rays)
     while True:
-        first = claim(counters, 0, _RAYS_A_CLAIM)
+        first = claim(counters, 0, _RAYS_PER_CLAIM)
         if first >= rays:
             return
-        for ray in range(first, min(first + _RAYS_A_CLAIM, rays)):
+        for ray in range(first, min(first + _RAYS_PER_CLAIM, rays)):
             start, count = samples.packed_info[ray, 0], samples.packed_info[ray, 1]
             transmittance, light, moment = _ONE, fill4(0.0), np.float32(0)
             for sample in range(start, start + count):
@@ -84,7 +85,7 @@ def score(
                 moment += weight * samples.spacings[sample]
                 transmittance *= passed
                 store(scores.gradients, sample * 4, with_lane(colour, 3, thickness))
-                scratch[sample, 0], scratch[sample, 1] = weight, transmittance
+                scores.weights[sample], passing[sample] = weight, transmittance
 
             background, alpha = _load_rgb(targets.backgrounds, ray), targets.pixels[ray, 3] * np.float32(1 / 255)
             gain = _load_rgb(targets.gains, ray) if len(targets.gains) else fill4(1.0)
@@ -95,37 +96,40 @@ def score(
             )
             clipped = minimum(maximum(error, -HUBER_DELTA), HUBER_DELTA)
             scores.losses[ray] = (
-                sum3(absolute(clipped) * (absolute(error) - 0.5 * absolute(clipped))) * targets.weights[ray] / 3
+                sum3(absolute(clipped) * (absolute(error) - 0.5 * absolute(clipped))) * targets.loss_weights[ray] / 3
             )
-            scores.squared_errors[ray] = sum3(error * error) / 3 if targets.weights[ray] > 0 else 0
-            by_pixel = clipped * (targets.weights[ray] / (3 * rays))
-            by_light = by_pixel * gain
+            scores.squared_errors[ray] = sum3(error * error) / 3 if targets.loss_weights[ray] > 0 else 0
+            grad_pixel = clipped * (targets.loss_weights[ray] / (3 * rays))
+            grad_light = grad_pixel * gain
             for channel in range(3):
-                scores.by_gains[ray, channel] = lane(by_pixel * light, channel)
+                scores.grad_gains[ray, channel] = lane(grad_pixel * light, channel)
 
             # `behind` is the sum of weight * dL/dweight over all that lies behind a sample, background included.
-            behind = transmittance * sum3(by_pixel * background)
+            behind = transmittance * sum3(grad_pixel * background)
             # These count what lies behind a sample as positive and what lies in front as negative.
             signed_weight, signed_moment = transmittance - _ONE, -moment
-            cost_behind = np.float32(0)
+            cost_behind = total_spread = np.float32(0)
             for sample in range(start + count - 1, start - 1, -1):
                 colour, weight, spacing = (
                     load4(scores.gradients, sample * 4),
-                    scratch[sample, 0],
+                    scores.weights[sample],
                     samples.spacings[sample],
                 )
                 spread = signed_moment - spacing * signed_weight + weight * own_spread
-                by_weight = sum3(by_light * colour) + distortion * spread
-                by_density = lane(colour, 3) * (scratch[sample, 1] * by_weight - behind)
-                behind += weight * by_weight
+                grad_weight = sum3(grad_light * colour) + distortion * spread
+                grad_density = lane(colour, 3) * (passing[sample] * grad_weight - behind)
+                behind += weight * grad_weight
+                total_spread += weight * spread
                 signed_weight += weight + weight
                 signed_moment += (weight + weight) * spacing
-                nearness = min(samples.distances[sample] * damping, _ONE)
-                gradient = with_lane(by_light * colour * (1.0 - colour) * weight, 3, by_density) * (nearness * nearness)
+                nearness = min(samples.distances[sample] * inverse_distance, _ONE)
+                gradient = with_lane(grad_light * colour * (1.0 - colour) * weight, 3, grad_density) * (
+                    nearness * nearness
+                )
                 if len(costs):
-                    by_cost = lane(colour, 3) * (scratch[sample, 1] * costs[sample] - cost_behind) * per_ray
-                    gradient = with_lane(gradient, 3, lane(gradient, 3) + by_cost)
+                    grad_cost = lane(colour, 3) * (passing[sample] * costs[sample] - cost_behind) * per_ray
+                    gradient = with_lane(gradient, 3, lane(gradient, 3) + grad_cost)
                     cost_behind += weight * costs[sample]
                 store(scores.gradients, sample * 4, gradient)
                 scores.norms[sample] = np.sqrt(sum4(gradient * gradient))
-            scores.costs[ray] = cost_behind
+            scores.distortions[ray] = total_spread

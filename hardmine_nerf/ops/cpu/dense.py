@@ -68,9 +68,9 @@ def backward(
     activations: np.ndarray,
     slopes: np.ndarray,
     gradients: np.ndarray,
-    by_weights: np.ndarray,
+    grad_weights: np.ndarray,
 ) -> None:
-    """Takes the gradient by the last layer's activated outputs to the first one's inputs, and adds to `by_weights`."""
+    """Takes the gradient by the last layer's activated outputs to the first's inputs, and adds to `grad_weights`."""
     for index in range(len(layers) - 1, -1, -1):
         inputs, outputs, _, has_bias, matrix, source, target = layers[index]
         for column in range(0, outputs, 16):
@@ -81,12 +81,12 @@ def backward(
                 store(gradients, at, gradient)
                 total = total + gradient
             at = matrix + inputs * outputs + column
-            store(by_weights, at, load16(by_weights, at) + total * has_bias)
+            store(grad_weights, at, load16(grad_weights, at) + total * has_bias)
             for row in range(0, inputs, BLOCK_ROWS):
                 sums = product(activations, source + row, 1, inputs, gradients, target + column, outputs, TILE)
                 for i in range(BLOCK_ROWS):
                     at = matrix + (row + i) * outputs + column
-                    store(by_weights, at, load16(by_weights, at) + sums[i])
+                    store(grad_weights, at, load16(grad_weights, at) + sums[i])
         for column in range(0, inputs if matrix else 0, 16):
             for row in range(0, TILE, BLOCK_ROWS):
                 sums = product(

@@ -18,7 +18,7 @@ from hardmine_nerf.ops.layout import HARMONICS, MLP_OUTPUTS, Mlp
 class Field(NamedTuple):
     levels: np.ndarray
     table: np.ndarray
-    weights: np.ndarray
+    mlp_params: np.ndarray
     transposed: np.ndarray
     density_mlp: Mlp
     colour_mlp: Mlp
@@ -35,13 +35,13 @@ _level_records = cache(level_records)
 
 def prepare(params: FieldParams, workspace: Workspace) -> Field:
     layout, threads = params.layout, workspace.threads
-    weights, transposed = as_array(params.weights), workspace.take("transposed", layout.num_weights)
-    transpose_weights(layout.density_mlp, weights, transposed)
-    transpose_weights(layout.colour_mlp, weights, transposed)
+    mlp_params, transposed = as_array(params.mlp_params), workspace.take("transposed", layout.num_mlp_params)
+    transpose_weights(layout.density_mlp, mlp_params, transposed)
+    transpose_weights(layout.colour_mlp, mlp_params, transposed)
     return Field(
         _level_records(layout)[: params.active_levels],
         as_array(params.table),
-        weights,
+        mlp_params,
         transposed,
         layout.density_mlp,
         layout.colour_mlp,

@@ -52,7 +52,7 @@ def turn(samples: np.ndarray, latents: np.ndarray, offsets: np.ndarray, inputs: 
 
 
 @inline
-def _by_axis(gradient: Vec, x: Vec, y: Vec, z: Vec) -> Triple:
+def _grad_axis(gradient: Vec, x: Vec, y: Vec, z: Vec) -> Triple:
     return sum4(gradient * x), sum4(gradient * y), sum4(gradient * z)
 
 
@@ -66,14 +66,17 @@ def _through_unit(a: Triple, b: Triple, unit: Triple, shrink: np.float32, result
 
 
 @routine
-def turn_back(samples: np.ndarray, offsets: np.ndarray, by_inputs: np.ndarray, by_offsets: np.ndarray) -> None:
+def turn_back(samples: np.ndarray, offsets: np.ndarray, grad_inputs: np.ndarray, grad_offsets: np.ndarray) -> None:
     for sample in range(TILE):
         x, y, z = _directions(samples, sample)
-        store(by_offsets, sample * 16, fill16(0.0))
+        store(grad_offsets, sample * 16, fill16(0.0))
         for frame in range(FRAMES):
             own, at = sample * 16 + frame * 6, sample * 32 + frame * 12
             (n, n_shrink), (t, t_shrink) = _frame(offsets, own)
-            by_t, by_b = _by_axis(load4(by_inputs, at), x, y, z), _by_axis(load4(by_inputs, at + 4), x, y, z)
-            by_n = _by_axis(load4(by_inputs, at + 8), x, y, z)
-            _through_unit(by_n, _cross(t, by_b), n, n_shrink, by_offsets[own:])
-            _through_unit(by_t, _cross(by_b, n), t, t_shrink, by_offsets[own + 3 :])
+            grad_t, grad_b = (
+                _grad_axis(load4(grad_inputs, at), x, y, z),
+                _grad_axis(load4(grad_inputs, at + 4), x, y, z),
+            )
+            grad_n = _grad_axis(load4(grad_inputs, at + 8), x, y, z)
+            _through_unit(grad_n, _cross(t, grad_b), n, n_shrink, grad_offsets[own:])
+            _through_unit(grad_t, _cross(grad_b, n), t, t_shrink, grad_offsets[own + 3 :])

@@ -3,12 +3,14 @@
 import hashlib
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
 import platformdirs
+from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import register_jitable
 
@@ -40,15 +42,30 @@ def cache_folder() -> Path:
     return Path(root) / f"kernels-{digest.hexdigest()[:16]}"
 
 
+class _ExpendableCache(FunctionCache):
+    """A damaged entry is compiled again, and one that can't be saved is used all the same."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except Exception:  # Unpickling a damaged file can raise nearly anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(*arguments)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """An entry point from Python: it releases the GIL, and is cached on disk."""
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
-    try:
-        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # Numba found no folder that it can write to.
-        return numba.njit(nogil=True, **_OPTIONS)(function)
-    finally:
-        numba.config.CACHE_DIR = previous
+    with suppress(RuntimeError):  # Numba found no folder that it can write to.
+        compiled._cache = _ExpendableCache(function)
+    numba.config.CACHE_DIR = previous
+    return compiled
 
 
 def routine(function: Callable[..., Any]) -> Any:

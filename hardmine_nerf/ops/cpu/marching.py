@@ -62,14 +62,16 @@ def start_ray(marching: Marching, rays: Rays, ray: int, lines: np.ndarray, curso
     first, last = np.float64((near - pivot_distance) / reach), np.float64((far - pivot_distance) / reach)
     if marching.contracted:
         first, last = _warp(first), min(_warp(last), LAST_SPACING)
-    first += rays.offsets[ray] * marching.step
+    first += rays.offsets[ray] * marching.step_size
     for axis in range(3):
         lines[AXIS + axis, slot] = direction[axis] * reach
     lines[PIVOT_DISTANCE, slot], lines[REACH, slot] = pivot_distance, reach
     lines[FIRST_SPACING, slot], lines[TRANSMITTANCE, slot] = first, 1
     cursors[RAY, slot], cursors[STRETCH, slot] = ray, -64
     # No ray spans more than 4; the test also turns away rays that are not finite.
-    cursors[STEPS, slot] = int((last - first) / marching.step) + 1 if 0 < last - first <= 4 and miss < np.inf else 0
+    cursors[STEPS, slot] = (
+        int((last - first) / marching.step_size) + 1 if 0 < last - first <= 4 and miss < np.inf else 0
+    )
     cursors[BLOCK_MASK, slot] = cursors[STEP_MASK, slot] = cursors[KEPT, slot] = 0
 
 
@@ -97,7 +99,7 @@ def _to_unit_cube(contracted: bool, x: Vec, y: Vec, z: Vec) -> tuple[Vec, Vec, V
 @inline
 def _cells(marching: Marching, lines: np.ndarray, slot: int, steps: Vec, resolution: int) -> Vec:
     """The cells at eight step numbers along one ray."""
-    along = _unwarp(marching.contracted, steps * marching.step + lines[FIRST_SPACING, slot])
+    along = _unwarp(marching.contracted, steps * marching.step_size + lines[FIRST_SPACING, slot])
     x, y, z = _to_unit_cube(
         marching.contracted,
         along * lines[AXIS, slot] + lines[PIVOT, slot],
@@ -115,7 +117,7 @@ def advance(marching: Marching, occupancy: Occupancy, lines: np.ndarray, cursors
         lanes = load8(LANE_NUMBERS, 0)
         steps, stretch, block_mask = cursors[STEPS, slot], cursors[STRETCH, slot], cursors[BLOCK_MASK, slot]
         # A block can be ruled out from its middle only if it reaches no farther than the next coarse cell.
-        skips = not marching.contracted and 3.5 * marching.step < 2 / COARSE_CELLS
+        skips = not marching.contracted and 3.5 * marching.step_size < 2 / COARSE_CELLS
         while step_mask == 0:
             while block_mask == 0:
                 stretch += 64
@@ -133,7 +135,7 @@ def advance(marching: Marching, occupancy: Occupancy, lines: np.ndarray, cursors
             step_mask = mask_bits((occupied > 0) & (lanes + block < steps))
         cursors[STRETCH, slot], cursors[BLOCK_MASK, slot], cursors[BLOCK, slot] = stretch, block_mask, block
     cursors[STEP_MASK, slot] = step_mask & (step_mask - 1)
-    lines[SPACING, slot] = lines[FIRST_SPACING, slot] + (block + lowest_bit(step_mask)) * marching.step
+    lines[SPACING, slot] = lines[FIRST_SPACING, slot] + (block + lowest_bit(step_mask)) * marching.step_size
     return True
 
 
@@ -159,10 +161,10 @@ def place_samples(marching: Marching, lines: np.ndarray, count: int, positions: 
             store(positions, axis * TILE + slot, point[axis])
         distance = _unwarp(marching.contracted, spacing) * load8(lines, REACH * TILE + slot)
         store(lines, DISTANCE * TILE + slot, distance + load8(lines, PIVOT_DISTANCE * TILE + slot))
-        delta = fill8(marching.step)
+        delta = fill8(marching.step_size)
         if marching.contracted:
-            a = _points(marching.contracted, lines, slot, spacing - 0.5 * marching.step)
-            b = _points(marching.contracted, lines, slot, spacing + 0.5 * marching.step)
+            a = _points(marching.contracted, lines, slot, spacing - 0.5 * marching.step_size)
+            b = _points(marching.contracted, lines, slot, spacing + 0.5 * marching.step_size)
             x, y, z = b[0] - a[0], b[1] - a[1], b[2] - a[2]
             delta = 4.0 * sqrt(x * x + y * y + z * z)
         store(lines, DELTA * TILE + slot, delta)

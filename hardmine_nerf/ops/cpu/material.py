@@ -30,18 +30,18 @@ _JUDGE, _CUBE_ROOT, _LOG = range(3)
 
 
 @routine
-def _take_loss(samples: np.ndarray, logs: np.ndarray, by_logs: np.ndarray, mode: int, share: float) -> float:
+def _take_loss(samples: np.ndarray, logs: np.ndarray, grad_logs: np.ndarray, mode: int, share: float) -> float:
     """The tile's summed cube-root loss. `share` is that of one channel of one sample in the mean."""
     total = fill4(0.0)
     for sample in range(TILE):
-        store(by_logs, sample * 16, fill16(0.0))
+        store(grad_logs, sample * 16, fill16(0.0))
     for sample in range(len(samples)):
         root = exp(load4(logs, sample * 16) * (1 / 3))
         error, slope = root - load4(samples, sample * SAMPLE + columns.TARGET), root
         total = total + absolute(error)
         if mode == _LOG:
             slope = 1.0 / (1.0 + 1.0 / (root * root * root))
-        store(by_logs, sample * 16, with_lane(slope * where(error > 0.0, fill4(share), -share), 3, 0.0))
+        store(grad_logs, sample * 16, with_lane(slope * where(error > 0.0, fill4(share), -share), 3, 0.0))
     return 3 * sum3(total)
 
 
@@ -52,7 +52,7 @@ def _run_tile(
     transposed: np.ndarray,
     samples: np.ndarray,
     scratch: np.ndarray,
-    by_weights: np.ndarray,
+    grad_weights: np.ndarray,
     mode: int,
     share: float,
 ) -> float:
@@ -70,14 +70,14 @@ def _run_tile(
     dense.forward(decoder, weights, activations, slopes)
     loss = _take_loss(samples, activations[logs:], gradients[logs:], mode, share)
     if mode != _JUDGE:
-        dense.backward(decoder, transposed, activations, slopes, gradients, by_weights)
+        dense.backward(decoder, transposed, activations, slopes, gradients, grad_weights)
     if mode != _JUDGE and textured:
         frames.turn_back(samples, activations[offsets:], gradients[inputs:], gradients[offsets:])
-        dense.backward(encoder[-1:], transposed, activations, slopes, gradients, by_weights)
+        dense.backward(encoder[-1:], transposed, activations, slopes, gradients, grad_weights)
         for sample in range(TILE):
             at = latents + sample * 16
             store(gradients, at, load8(gradients, at) + load8(gradients, inputs + sample * 32 + 24))
-        dense.backward(encoder[:-1], transposed, activations, slopes, gradients, by_weights)
+        dense.backward(encoder[:-1], transposed, activations, slopes, gradients, grad_weights)
     return loss
 
 
@@ -88,12 +88,14 @@ def _run_batch(
     transposed: np.ndarray,
     samples: np.ndarray,
     scratch: np.ndarray,
-    by_weights: np.ndarray,
+    grad_weights: np.ndarray,
     mode: int,
 ) -> float:
     total, share = 0.0, 1 / (3 * len(samples))
     for first in range(0, len(samples), TILE):
-        total += _run_tile(layers, weights, transposed, samples[first : first + TILE], scratch, by_weights, mode, share)
+        total += _run_tile(
+            layers, weights, transposed, samples[first : first + TILE], scratch, grad_weights, mode, share
+        )
     return total * share
 
 

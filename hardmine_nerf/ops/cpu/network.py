@@ -25,7 +25,7 @@ product = block_product(BLOCK_ROWS)
 
 @inline
 def outputs_at(mlp: Mlp) -> int:
-    return TILE * (mlp.inputs + mlp.hidden_layers * mlp.width)
+    return TILE * (mlp.inputs + mlp.hidden_layers * mlp.hidden_dim)
 
 
 def activations_size(mlp: Mlp) -> int:
@@ -35,20 +35,20 @@ def activations_size(mlp: Mlp) -> int:
 @inline
 def _layer(mlp: Mlp, index: int) -> tuple[int, int, int, int]:
     """A layer's inputs and outputs, and where its matrix and its input block start."""
-    outputs = MLP_OUTPUTS if index == mlp.hidden_layers else mlp.width
+    outputs = MLP_OUTPUTS if index == mlp.hidden_layers else mlp.hidden_dim
     if index == 0:
-        return mlp.inputs, outputs, mlp.first_weight, 0
-    before = mlp.inputs + (index - 1) * mlp.width
-    return mlp.width, outputs, mlp.first_weight + before * mlp.width, before * TILE
+        return mlp.inputs, outputs, mlp.first_param, 0
+    before = mlp.inputs + (index - 1) * mlp.hidden_dim
+    return mlp.hidden_dim, outputs, mlp.first_param + before * mlp.hidden_dim, before * TILE
 
 
 @kernel
-def transpose_weights(mlp: Mlp, weights: np.ndarray, transposed: np.ndarray) -> None:
+def transpose_weights(mlp: Mlp, mlp_params: np.ndarray, transposed: np.ndarray) -> None:
     for index in range(mlp.hidden_layers + 1):
         inputs, outputs, matrix, _ = _layer(mlp, index)
         for i in range(inputs):
             for o in range(outputs):
-                transposed[matrix + i * outputs + o] = weights[matrix + o * inputs + i]
+                transposed[matrix + i * outputs + o] = mlp_params[matrix + o * inputs + i]
 
 
 @routine
@@ -69,7 +69,7 @@ def forward(mlp: Mlp, layers: int, transposed: np.ndarray, activations: np.ndarr
 
 @routine
 def backward(
-    mlp: Mlp, weights: np.ndarray, activations: np.ndarray, gradients: np.ndarray, weight_gradients: np.ndarray
+    mlp: Mlp, mlp_params: np.ndarray, activations: np.ndarray, gradients: np.ndarray, weight_gradients: np.ndarray
 ) -> None:
     """Takes a whole tile's gradients from the output block to the input block, and adds to the weights' gradients."""
     for index in range(mlp.hidden_layers, -1, -1):
@@ -82,7 +82,9 @@ def backward(
                     at = matrix + (row + i) * inputs + column
                     store(weight_gradients, at, load16(weight_gradients, at) + sums[i])
             for row in range(0, TILE, BLOCK_ROWS):
-                sums = product(gradients, target + row * outputs, outputs, 1, weights, matrix + column, inputs, outputs)
+                sums = product(
+                    gradients, target + row * outputs, outputs, 1, mlp_params, matrix + column, inputs, outputs
+                )
                 for i in range(BLOCK_ROWS):
                     at = source + (row + i) * inputs + column
                     store(gradients, at, sums[i] if index == 0 else where(load16(activations, at) > 0.0, sums[i], 0.0))

@@ -8,7 +8,7 @@ from hardmine_nerf.ops.formulas import stratum_mark
 from hardmine_nerf.ops.interface import PATCH, Batch, PixelTable
 from hardmine_nerf.ops.noise import random_bits, uniform
 
-_RAYS_A_CLAIM = 128
+_RAYS_PER_CLAIM = 128
 
 
 @inline
@@ -53,10 +53,10 @@ def draw_rays(
     count = len(batch.patches)
     total = cumulative[-1] if len(cumulative) else len(table.corners)
     while True:
-        first = claim(counters, 0, _RAYS_A_CLAIM)
+        first = claim(counters, 0, _RAYS_PER_CLAIM)
         if first >= count:
             return
-        end = min(first + _RAYS_A_CLAIM, count)
+        end = min(first + _RAYS_PER_CLAIM, count)
         for ray in range(first, end):
             batch.patches[ray] = batch.views[ray] = stratum_mark(ray, count, total, random_bits(3 * ray, seed))
         if len(cumulative):
@@ -74,7 +74,7 @@ def draw_rays(
             batch.views[ray] = corner[0]
             _make_ray(table, corner[0], corner[1] + pixel % PATCH, corner[2] + pixel // PATCH, batch, ray)
             batch.rays.nears[ray], batch.rays.fars[ray] = near, np.inf if usable else near
-            batch.rays.offsets[ray], batch.targets.weights[ray] = uniform(3 * ray + 2, seed), usable
+            batch.rays.offsets[ray], batch.targets.loss_weights[ray] = uniform(3 * ray + 2, seed), usable
             for channel in range(4):
                 batch.targets.pixels[ray, channel] = table.pixels[patch, pixel, channel]
             for channel in range(3):

@@ -20,7 +20,7 @@ from hardmine_nerf.ops.layout import HARMONICS, MLP_OUTPUTS
 
 NEXT_RAY, TAPE_USED, EVALUATED = range(3)
 """The shared counters."""
-_RAYS_A_CLAIM = 16
+_RAYS_PER_CLAIM = 16
 # Columns of a record. The logits come first.
 LOG_DENSITY, DISTANCE, SPACING, DELTA, POSITION, RECORD = 3, 4, 5, 6, 7, 10
 
@@ -65,8 +65,8 @@ def _fill_slots(
                 slot += 1
                 continue
             counts[cursors[m.RAY, slot]] = cursors[m.KEPT, slot]
-        if next_ray % _RAYS_A_CLAIM == 0 and next_ray < total:
-            next_ray = claim(counters, NEXT_RAY, _RAYS_A_CLAIM)
+        if next_ray % _RAYS_PER_CLAIM == 0 and next_ray < total:
+            next_ray = claim(counters, NEXT_RAY, _RAYS_PER_CLAIM)
         if next_ray < total:
             m.start_ray(marching, rays, next_ray, lines, cursors, slot)
             next_ray += 1

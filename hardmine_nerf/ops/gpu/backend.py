@@ -9,7 +9,6 @@ from triton import cdiv
 from hardmine_nerf.ops.formulas import LAST_POSITION, THRESHOLD_ROUNDS
 from hardmine_nerf.ops.gpu import adam, compositing, occupancy, pixels, selection, tracing
 from hardmine_nerf.ops.gpu.field import FieldKernels
-from hardmine_nerf.ops.gpu.tracing import Room
 from hardmine_nerf.ops.interface import (
     AdamStep,
     Batch,
@@ -28,57 +27,54 @@ from hardmine_nerf.ops.interface import (
     Selection,
     Targets,
 )
+from hardmine_nerf.ops.queued import Capacity, Outputs, QueuedBackend, with_headroom
 from hardmine_nerf.ops.reference.backend import TorchBackend, nearby_cells
+from hardmine_nerf.ops.shapes import checks_shapes
 
 _RAY_BLOCK, _BLOCK, _ROW_BLOCK = 128, 1024, 512
 _CHUNKS = {"RAYS": 16, "CHUNK": 16}
-_HEADROOM = 1.25
-_FIRST_ROOM = Room(1 << 15, 1 << 14)
-_POINTS_A_CHUNK = 1 << 19
+_POINTS_PER_CHUNK = 1 << 19
 
 
-class TritonBackend:
-    """See `interface.QueuedBackend`. With a CPU as its device, it needs Triton's interpreter."""
+@checks_shapes
+class TritonBackend(QueuedBackend):
+    """See `interface.Backend`. With a CPU as its device, it needs Triton's interpreter."""
 
     name = "triton"
 
-    def __init__(self, device: torch.device | str = "cuda", half_precision: bool = True) -> None:
-        self.device, self.half_precision = torch.device(device), half_precision
-        self.training_room = self._rendering_room = _FIRST_ROOM
+    def __init__(
+        self, device: torch.device | str = "cuda", half_precision: bool = True, say: Callable[[str], None] = print
+    ) -> None:
+        super().__init__(device, say)
+        self.half_precision = half_precision
         self._field = FieldKernels(self.device, torch.float16 if half_precision else torch.float32)
-        self._salt = torch.zeros((), dtype=torch.int64, device=self.device)
-        """Added to every seed. A graph repeats its seeds, so this is what makes its steps differ."""
         self._graph: torch.cuda.CUDAGraph | None = None
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
 
-    def repeat(self, step: Callable[[], None], times: int) -> None:
-        def salted() -> None:
-            self._salt += 1
-            step()
-
+    def _record(self, step: Callable[[], Outputs]) -> tuple[Outputs, Callable[[], Outputs]]:
         if self._stream is None:
-            for _ in range(times):
-                salted()
-        else:
-            # Not `torch.cuda.graph`, which empties the allocator's cache each time.
-            graph = torch.cuda.CUDAGraph()
-            torch.cuda.synchronize(self.device)
-            with torch.cuda.stream(self._stream):
-                # The last graph lives until now, so that this one can take over its memory.
-                graph.capture_begin(pool=self._graph.pool() if self._graph else None, capture_error_mode="thread_local")
-                try:
-                    salted()
-                finally:
-                    graph.capture_end()
-            self._graph = graph
-            for _ in range(times):
-                graph.replay()
-            torch.cuda.synchronize(self.device)
-        self._salt.zero_()
+            return step(), step
+        # The last graph lives until now, so that this one can take over its memory.
+        graph, last, self._graph = torch.cuda.CUDAGraph(), self._graph, None
+        self._wait()
+        # Not `torch.cuda.graph`, which empties the allocator's cache each time.
+        with torch.cuda.stream(self._stream):
+            graph.capture_begin(pool=last.pool() if last else None, capture_error_mode="thread_local")
+            try:
+                outputs = step()
+            finally:
+                graph.capture_end()
+        self._graph = graph
 
-    def make_room(self, samples: Samples) -> bool:
-        before, self.training_room = self.training_room, _enlarged(self.training_room, samples)
-        return self.training_room != before
+        def again() -> Outputs:
+            graph.replay()
+            return outputs
+
+        return again(), again  # Capturing runs nothing.
+
+    def _wait(self) -> None:
+        if self._stream is not None:
+            torch.cuda.synchronize(self.device)
 
     def draw_rays(self, table: PixelTable, cumulative: Tensor | None, count: int, near: float, seed: int) -> Batch:
         empty = self._empty
@@ -94,36 +90,29 @@ class TritonBackend:
         )
         return batch
 
-    def trace(self, field: FieldParams, occupancy: Occupancy, marching: Marching, rays: Rays, keep: Keep) -> Samples:
-        """A trace that keeps nothing is for a picture. It waits, and tries again until every ray has room."""
-        if len(rays.origins) == 0:
-            return TorchBackend().trace(field, occupancy, marching, rays, keep)
-        if keep != Keep.NOTHING:
-            return tracing.trace(self._field, field, occupancy, marching, rays, keep, self.training_room)
-        while True:
-            samples = tracing.trace(self._field, field, occupancy, marching, rays, keep, self._rendering_room)
-            if samples.saved.whole.all():
-                return samples._replace(saved=None).without_padding()
-            self._rendering_room = _enlarged(self._rendering_room, samples)
+    def trace_within(
+        self, capacity: Capacity, field: FieldParams, occupancy: Occupancy, marching: Marching, rays: Rays, keep: Keep
+    ) -> tuple[Samples, Tensor]:
+        return tracing.trace(self._field, field, occupancy, marching, rays, keep, capacity)
 
     def composite(self, samples: Samples) -> Rendering:
         rays = len(samples.packed_info)
-        rendering = Rendering(self._empty(rays, 3), self._empty(rays), self._empty(rays))
+        rendering = Rendering(
+            self._empty(rays, 3), self._empty(rays), self._empty(rays), torch.zeros_like(samples.deltas)
+        )
         compositing.composite[(cdiv(rays, _CHUNKS["RAYS"]),)](
             samples.packed_info, samples.logits, samples.distances, samples.deltas, rays, *rendering, **_CHUNKS
         )
         return rendering
 
-    def score(self, samples: Samples, targets: Targets, step: float, regularisers: Regularisers) -> Scores:
+    def score(self, samples: Samples, targets: Targets, step_size: float, regularisers: Regularisers) -> Scores:
         rays, empty = len(samples.packed_info), self._empty
-        by_samples = torch.zeros_like(samples.logits), torch.zeros_like(samples.deltas)
-        scores = Scores(empty(rays), empty(rays), *by_samples, empty(rays, 3), empty(rays))
-        if samples.saved is not None:
-            targets = targets._replace(weights=targets.weights * samples.saved.whole)
+        gradients, norms, weights = map(torch.zeros_like, (samples.logits, samples.deltas, samples.deltas))
+        scores = Scores(empty(rays), empty(rays), gradients, norms, empty(rays, 3), empty(rays), weights)
         compositing.score[(cdiv(rays, _CHUNKS["RAYS"]),)](
             *(samples.packed_info, samples.logits, samples.distances, samples.spacings, samples.deltas),
             *(None if part is None else part.contiguous() for part in (*targets, regularisers.costs)),
-            *(rays, step, regularisers.distortion, 1 / max(regularisers.damping_distance, 1e-12)),
+            *(rays, step_size, regularisers.distortion, 1 / max(regularisers.gradient_scaling_distance, 1e-12)),
             *scores,
             **_CHUNKS,
         )
@@ -131,7 +120,7 @@ class TritonBackend:
 
     def select_by_chance(self, scores: Tensor, keys: Tensor | None, expected: float, seed: int) -> Selection:
         count, expected, blocks = len(scores), float(expected), cdiv(len(scores), _BLOCK)
-        capacity = min(count, round(_HEADROOM * expected) + _BLOCK)
+        capacity = min(count, with_headroom(expected))
         chosen = Selection(scores.new_zeros(capacity, dtype=torch.int64), scores.new_zeros(capacity))
         tallies, totals = scores.new_zeros(THRESHOLD_ROUNDS, 2), self._empty(blocks, dtype=torch.int32)
         for rounds in range(THRESHOLD_ROUNDS):
@@ -150,9 +139,9 @@ class TritonBackend:
     ) -> FieldGradient:
         chosen, traced = selection.indices, samples.saved
         live = selection.factors.count_nonzero().minimum(samples.packed_info[-1].sum()).int()
-        by_logits = gradients.index_select(0, chosen) * selection.factors[:, None]
+        grad_logits = gradients.index_select(0, chosen) * selection.factors[:, None]
         entries = traced.entries.index_select(0, chosen)
-        return self._field.backward(field, traced.tape, entries, live, by_logits, to_positions)
+        return self._field.backward(field, traced.tape, entries, live, grad_logits, to_positions)
 
     def adam(self, values: Tensor, moments: Tensor, gradient: RowGradient, step: AdamStep) -> None:
         lists, capacity = gradient.rows.shape
@@ -160,8 +149,8 @@ class TritonBackend:
 
     def log_density(self, field: FieldParams, positions: Tensor) -> Tensor:
         result, field = self._empty(len(positions)), self._field.rounded(field)
-        for first in range(0, len(positions), _POINTS_A_CHUNK):
-            points = positions[first : first + _POINTS_A_CHUNK].nan_to_num(0).clamp(0, LAST_POSITION).contiguous()
+        for first in range(0, len(positions), _POINTS_PER_CHUNK):
+            points = positions[first : first + _POINTS_PER_CHUNK].nan_to_num(0).clamp(0, LAST_POSITION).contiguous()
             tape = self._field.new_tape(field.layout, points.new_full((1,), len(points), dtype=torch.int32), points)
             self._field.evaluate(field, tape, 0)
             result[first : first + len(points)] = tape.logits[:, 3]
@@ -191,9 +180,3 @@ class TritonBackend:
 def _signed(seed: int) -> int:
     """The same 32 bits, as the int32 that kernels take."""
     return (seed + 2**31) % 2**32 - 2**31
-
-
-def _enlarged(room: Room, samples: Samples) -> Room:
-    """In whole blocks, so that every part of a buffer stays aligned."""
-    wanted = (cdiv(round(_HEADROOM * demand), _BLOCK) * _BLOCK for demand in samples.saved.demand.tolist())
-    return Room(*map(max, room, wanted))

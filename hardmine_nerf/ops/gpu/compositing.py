@@ -41,6 +41,7 @@ def composite(
     colours: Pointer,
     opacities: Pointer,
     depths: Pointer,
+    weights: Pointer,
     RAYS: tl.constexpr,
     CHUNK: tl.constexpr,
 ) -> None:
@@ -52,6 +53,7 @@ def composite(
         sample, present = start[:, None] + done + lanes, done + lanes < count[:, None]
         _thickness, weight, _passing, depth = _absorb(logits, deltas, sample, present, depth)
         light += tl.sum(weight[:, :, None] * _colours(logits, sample, present), 1)
+        tl.store(weights + sample, weight, present)
     opacity, halfway = 1 - tl.exp(-depth), tl.zeros_like(count)
     depth = tl.zeros_like(depth)
     for done in range(0, tl.max(count), CHUNK):
@@ -72,19 +74,20 @@ def score(
     deltas: Pointer,
     pixels: Pointer,
     backgrounds: Pointer,
-    ray_weights: Pointer,
+    loss_weights: Pointer,
     gains: Pointer,
     costs: Pointer,
     rays: tl.int32,
-    step: tl.float32,
+    step_size: tl.float32,
     distortion: tl.float32,
-    damping: tl.float32,
+    inverse_distance: tl.float32,
     losses: Pointer,
     squared_errors: Pointer,
     gradients: Pointer,
     norms: Pointer,
-    by_gains: Pointer,
-    ray_costs: Pointer,
+    grad_gains: Pointer,
+    distortions: Pointer,
+    weights: Pointer,
     RAYS: tl.constexpr,
     CHUNK: tl.constexpr,
 ) -> None:
@@ -103,7 +106,7 @@ def score(
         light += tl.sum(weight[:, :, None] * _colours(logits, sample, present), 1)
         spacing = tl.load(spacings + sample, present, 0.0)
         to_front = spacing * _in_front(opacity, weight) - _in_front(moment, weight * spacing)
-        total_spread += tl.sum(weight * (2 * to_front + weight * step / 3), 1)
+        total_spread += tl.sum(weight * (2 * to_front + weight * step_size / 3), 1)
         opacity += tl.sum(weight, 1)
         moment += tl.sum(weight * spacing, 1)
         if costs is not None:
@@ -115,38 +118,41 @@ def score(
     truth = tl.load(pixels + ray[:, None] * 4 + channels, is_rgb, 0).to(tl.float32) / 255 * alpha
     gain = is_rgb.to(tl.float32) if gains is None else tl.load(gains + triples, is_rgb, 0.0)
     error = gain * light + background * (left[:, None] - 1 + alpha) - truth
-    clipped, ray_weight = tl.clamp(error, -_HUBER_DELTA, _HUBER_DELTA), tl.load(ray_weights + ray, real, 0.0)
-    loss = tl.sum(tl.abs(clipped) * (tl.abs(error) - 0.5 * tl.abs(clipped)), 1) * ray_weight / 3
+    clipped, loss_weight = tl.clamp(error, -_HUBER_DELTA, _HUBER_DELTA), tl.load(loss_weights + ray, real, 0.0)
+    loss = tl.sum(tl.abs(clipped) * (tl.abs(error) - 0.5 * tl.abs(clipped)), 1) * loss_weight / 3
     sound = tl.abs(loss) < INFINITY
-    by_pixel = clipped * ray_weight[:, None] / (3.0 * rays)
+    grad_pixel = clipped * loss_weight[:, None] / (3.0 * rays)
     tl.store(losses + ray, loss, real)
-    tl.store(squared_errors + ray, tl.where(sound & (ray_weight > 0), tl.sum(error * error, 1) / 3, 0.0), real)
-    tl.store(by_gains + triples, tl.where(sound[:, None], by_pixel * light, 0.0), is_rgb)
-    tl.store(ray_costs + ray, tl.where(sound, cost_behind, 0.0), real)
+    tl.store(squared_errors + ray, tl.where(sound & (loss_weight > 0), tl.sum(error * error, 1) / 3, 0.0), real)
+    tl.store(grad_gains + triples, tl.where(sound[:, None], grad_pixel * light, 0.0), is_rgb)
+    tl.store(distortions + ray, tl.where(sound, total_spread, 0.0), real)
 
     # `behind` is the sum of weight * dL/dweight over all that is still to come, background included.
-    by_light, by_spread = by_pixel * gain, 2 * distortion / rays
-    behind = tl.sum(by_light * light + by_pixel * background * left[:, None], 1) + by_spread * total_spread
+    grad_light, grad_spread = grad_pixel * gain, 2 * distortion / rays
+    behind = tl.sum(grad_light * light + grad_pixel * background * left[:, None], 1) + grad_spread * total_spread
     depth, weight_before, moment_before = zeros, zeros, zeros
     for done in range(0, tl.max(count), CHUNK):
         sample, present = start[:, None] + done + lanes, done + lanes < count[:, None]
         thickness, weight, passing, depth = _absorb(logits, deltas, sample, present, depth)
         colour, spacing = _colours(logits, sample, present), tl.load(spacings + sample, present, 0.0)
-        spread = spacing * (2 * _in_front(weight_before, weight) - opacity[:, None]) + weight * step / 3
+        spread = spacing * (2 * _in_front(weight_before, weight) - opacity[:, None]) + weight * step_size / 3
         spread -= 2 * _in_front(moment_before, weight * spacing) - moment[:, None]
-        by_weight = tl.sum(by_light[:, None, :] * colour, 2) + by_spread * spread
-        by_density = thickness * (passing * by_weight - behind[:, None] + tl.cumsum(weight * by_weight, 1))
-        by_colour = by_light[:, None, :] * colour * (1 - colour) * weight[:, :, None]
-        nearness = tl.minimum(tl.load(distances + sample, present, 0.0) * damping, 1.0)
-        gradient = tl.where(tl.arange(0, 4) < 3, by_colour, by_density[:, :, None]) * (nearness * nearness)[:, :, None]
+        grad_weight = tl.sum(grad_light[:, None, :] * colour, 2) + grad_spread * spread
+        grad_density = thickness * (passing * grad_weight - behind[:, None] + tl.cumsum(weight * grad_weight, 1))
+        grad_colour = grad_light[:, None, :] * colour * (1 - colour) * weight[:, :, None]
+        nearness = tl.minimum(tl.load(distances + sample, present, 0.0) * inverse_distance, 1.0)
+        gradient = (
+            tl.where(tl.arange(0, 4) < 3, grad_colour, grad_density[:, :, None]) * (nearness * nearness)[:, :, None]
+        )
         if costs is not None:
             cost = tl.load(costs + sample, present, 0.0)
-            by_cost = thickness * (passing * cost - cost_behind[:, None] + tl.cumsum(weight * cost, 1)) / rays
-            gradient += tl.where(tl.arange(0, 4) < 3, 0.0, by_cost[:, :, None])
+            grad_cost = thickness * (passing * cost - cost_behind[:, None] + tl.cumsum(weight * cost, 1)) / rays
+            gradient += tl.where(tl.arange(0, 4) < 3, 0.0, grad_cost[:, :, None])
             cost_behind -= tl.sum(weight * cost, 1)
         counted = present & sound[:, None]
         tl.store(gradients + sample[:, :, None] * 4 + tl.arange(0, 4), gradient, counted[:, :, None])
         tl.store(norms + sample, tl.sqrt(tl.sum(gradient * gradient, 2)), counted)
-        behind -= tl.sum(weight * by_weight, 1)
+        tl.store(weights + sample, weight, counted)
+        behind -= tl.sum(weight * grad_weight, 1)
         weight_before += tl.sum(weight, 1)
         moment_before += tl.sum(weight * spacing, 1)

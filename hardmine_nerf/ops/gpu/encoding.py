@@ -71,15 +71,15 @@ def scatter(
     positions: Pointer,
     entries: Pointer,
     live: Pointer,
-    by_encodings: Pointer,
+    grad_encodings: Pointer,
     magnification: Pointer,
-    by_table: Pointer,
-    by_positions: Pointer,
+    grad_table: Pointer,
+    grad_positions: Pointer,
     INPUTS: tl.constexpr,
     TO_POSITIONS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Adds to `by_table` and `by_positions`. `by_encodings` is `magnification` times too large."""
+    """Adds to `grad_table` and `grad_positions`. `grad_encodings` is `magnification` times too large."""
     level, features = tl.program_id(1), tl.arange(0, 4)[None, :]
     scale, end = tl.load(scales + level), tl.load(live)
     for first in range(tl.program_id(0) * BLOCK, end, tl.num_programs(0) * BLOCK):
@@ -89,20 +89,20 @@ def scatter(
         i, x = _cell(point, present, scale)
         j, y = _cell(point + 1, present, scale)
         k, z = _cell(point + 2, present, scale)
-        gradient = tl.load(by_encodings + kept[:, None] * INPUTS + level * 4 + features, present[:, None], 0.0)
+        gradient = tl.load(grad_encodings + kept[:, None] * INPUTS + level * 4 + features, present[:, None], 0.0)
         gradient = gradient.to(tl.float32) / tl.load(magnification)
-        by_x, by_y, by_z = tl.zeros_like(x), tl.zeros_like(x), tl.zeros_like(x)
+        grad_x, grad_y, grad_z = tl.zeros_like(x), tl.zeros_like(x), tl.zeros_like(x)
         for corner in tl.static_range(8):
             row = _row(levels + level * 3, i + corner % 2, j + corner // 2 % 2, k + corner // 4)
             a, b, c = _share(x, corner % 2), _share(y, corner // 2 % 2), _share(z, corner // 4)
             at = row[:, None] * 4 + features
-            tl.atomic_add(by_table + at, gradient * (a * b * c)[:, None], present[:, None], sem="relaxed")
+            tl.atomic_add(grad_table + at, gradient * (a * b * c)[:, None], present[:, None], sem="relaxed")
             if TO_POSITIONS:
                 rise = tl.sum(tl.load(table + at) * gradient, 1) * scale
-                by_x += rise * b * c * (corner % 2 * 2 - 1)
-                by_y += rise * a * c * (corner // 2 % 2 * 2 - 1)
-                by_z += rise * a * b * (corner // 4 * 2 - 1)
+                grad_x += rise * b * c * (corner % 2 * 2 - 1)
+                grad_y += rise * a * c * (corner // 2 % 2 * 2 - 1)
+                grad_z += rise * a * b * (corner // 4 * 2 - 1)
         if TO_POSITIONS:
-            tl.atomic_add(by_positions + kept * 3, by_x, present, sem="relaxed")
-            tl.atomic_add(by_positions + kept * 3 + 1, by_y, present, sem="relaxed")
-            tl.atomic_add(by_positions + kept * 3 + 2, by_z, present, sem="relaxed")
+            tl.atomic_add(grad_positions + kept * 3, grad_x, present, sem="relaxed")
+            tl.atomic_add(grad_positions + kept * 3 + 1, grad_y, present, sem="relaxed")
+            tl.atomic_add(grad_positions + kept * 3 + 2, grad_z, present, sem="relaxed")

@@ -13,7 +13,7 @@ from hardmine_nerf.ops.layout import FieldLayout, Mlp
 _ENCODING_BLOCK, _NETWORK_BLOCK = 128, 64
 _BACKWARD_BLOCK = 32
 """Any more samples, and their activations no longer fit in the registers beside the weights' gradients."""
-_PROGRAMS_A_MULTIPROCESSOR = 4
+_PROGRAMS_PER_MULTIPROCESSOR = 4
 _PEAK_GRADIENT = 16.0
 """The largest gradient is scaled to this: a layer can still enlarge it, and far smaller ones survive in float16."""
 
@@ -45,7 +45,7 @@ class FieldKernels:
         return Tape(wave_sizes, positions, encodings, positions.new_empty(len(positions), 4))
 
     def rounded(self, field: FieldParams) -> FieldParams:
-        return field._replace(table=field.table.detach(), weights=field.weights.detach().to(self._dtype))
+        return field._replace(table=field.table.detach(), mlp_params=field.mlp_params.detach().to(self._dtype))
 
     def evaluate(self, rounded: FieldParams, tape: Tape, wave: int) -> None:
         layout, within = rounded.layout, (tape.wave_sizes, wave, len(tape.positions))
@@ -59,7 +59,7 @@ class FieldKernels:
             BLOCK=_ENCODING_BLOCK,
         )
         network.run_networks[(self._programs(len(tape.positions), _NETWORK_BLOCK),)](
-            rounded.weights,
+            rounded.mlp_params,
             tape.encodings,
             tape.owners,
             tape.ray_harmonics,
@@ -73,29 +73,32 @@ class FieldKernels:
         )
 
     def backward(
-        self, field: FieldParams, tape: Tape, entries: Tensor, live: Tensor, by_logits: Tensor, to_positions: bool
+        self, field: FieldParams, tape: Tape, entries: Tensor, live: Tensor, grad_logits: Tensor, to_positions: bool
     ) -> FieldGradient:
         """Of the tape's `entries`, only the first `live` count."""
         field, layout, kept = self.rounded(field), field.layout, len(entries)
-        by_weights, by_table = by_logits.new_zeros(layout.num_weights), self._cleared_table_gradient(field.table)
-        by_positions = by_logits.new_zeros(kept, 3) if to_positions else None
+        grad_mlp_params, grad_table = (
+            grad_logits.new_zeros(layout.num_mlp_params),
+            self._cleared_table_gradient(field.table),
+        )
+        grad_positions = grad_logits.new_zeros(kept, 3) if to_positions else None
         if kept == 0:
-            return FieldGradient(by_table, by_weights, by_positions)
-        magnification = _PEAK_GRADIENT / torch.linalg.vector_norm(by_logits, torch.inf).clamp(min=1e-30)
-        by_inputs = None
+            return FieldGradient(grad_table, grad_mlp_params, grad_positions)
+        magnification = _PEAK_GRADIENT / torch.linalg.vector_norm(grad_logits, torch.inf).clamp(min=1e-30)
+        grad_inputs = None
         for mlp, inputs in ((layout.colour_mlp, tape.colour_inputs), (layout.density_mlp, tape.encodings)):
-            by_outputs, by_inputs = by_inputs, tape.encodings.new_empty(kept, mlp.inputs)
+            grad_outputs, grad_inputs = grad_inputs, tape.encodings.new_empty(kept, mlp.inputs)
             # One program a multiprocessor: each ends with an atomic addition to every weight.
             network.backpropagate[(min(cdiv(kept, _BACKWARD_BLOCK), self._multiprocessors),)](
-                field.weights[mlp.first_weight :],
+                field.mlp_params[mlp.first_param :],
                 inputs,
                 entries,
                 live,
-                by_logits,
+                grad_logits,
                 magnification,
-                by_outputs,
-                by_inputs,
-                by_weights[mlp.first_weight :],
+                grad_outputs,
+                grad_inputs,
+                grad_mlp_params[mlp.first_param :],
                 **_sizes(mlp),
                 LAYERS=mlp.hidden_layers,
                 BLOCK=_BACKWARD_BLOCK,
@@ -108,19 +111,19 @@ class FieldKernels:
             tape.positions,
             entries,
             live,
-            by_inputs,
+            grad_inputs,
             magnification,
-            by_table.values,
-            by_positions,
+            grad_table.values,
+            grad_positions,
             INPUTS=layout.density_mlp.inputs,
             TO_POSITIONS=to_positions,
             BLOCK=_ENCODING_BLOCK,
         )
-        return FieldGradient(by_table, by_weights, by_positions)
+        return FieldGradient(grad_table, grad_mlp_params, grad_positions)
 
     def _programs(self, capacity: int, block: int) -> int:
         """Only the device knows how much of a buffer is filled, so a fixed set of programs strides through it."""
-        return min(cdiv(capacity, block), _PROGRAMS_A_MULTIPROCESSOR * self._multiprocessors)
+        return min(cdiv(capacity, block), _PROGRAMS_PER_MULTIPROCESSOR * self._multiprocessors)
 
     def _level_records(self, layout: FieldLayout) -> tuple[Tensor, Tensor]:
         if layout not in self._levels:
@@ -142,6 +145,6 @@ def _sizes(mlp: Mlp) -> dict[str, int]:
     return {
         "INPUTS": mlp.inputs,
         "PADDED_INPUTS": next_power_of_2(mlp.inputs),
-        "WIDTH": mlp.width,
-        "PADDED_WIDTH": next_power_of_2(mlp.width),
+        "WIDTH": mlp.hidden_dim,
+        "PADDED_WIDTH": next_power_of_2(mlp.hidden_dim),
     }

@@ -49,11 +49,11 @@ def _position(line: Pointer, spacing: Block, CONTRACTED: tl.constexpr) -> tuple[
 
 
 @triton.jit
-def _delta(line: Pointer, spacing: Block, step: Block, CONTRACTED: tl.constexpr) -> Block:
-    delta = tl.zeros_like(spacing) + step
+def _delta(line: Pointer, spacing: Block, step_size: Block, CONTRACTED: tl.constexpr) -> Block:
+    delta = tl.zeros_like(spacing) + step_size
     if CONTRACTED:
-        x, y, z = _position(line, spacing - step / 2, CONTRACTED)
-        u, v, w = _position(line, spacing + step / 2, CONTRACTED)
+        x, y, z = _position(line, spacing - step_size / 2, CONTRACTED)
+        u, v, w = _position(line, spacing + step_size / 2, CONTRACTED)
         delta = 4 * tl.sqrt((u - x) * (u - x) + (v - y) * (v - y) + (w - z) * (w - z))
     return delta
 
@@ -66,7 +66,7 @@ def start_rays(
     fars: Pointer,
     offsets: Pointer,
     rays: tl.int32,
-    step: tl.float32,
+    step_size: tl.float32,
     lines: Pointer,
     cursors: Pointer,
     ray_harmonics: Pointer,
@@ -89,9 +89,9 @@ def start_rays(
         reach, slope = tl.zeros_like(miss) + 1, 1 / tl.where(tl.abs(direction) > 1e-9, direction, 1e-9)
         first = tl.maximum(near, tl.max(-origin * slope - tl.abs(slope), 1)) - pivot_distance
         last = tl.minimum(far, tl.min(-origin * slope + tl.abs(slope), 1)) - pivot_distance
-    first += tl.load(offsets + ray) * step
+    first += tl.load(offsets + ray) * step_size
     # No ray spans more than 4; the test also turns away rays that are not finite.
-    steps = tl.where((last > first) & (last - first <= 4) & (miss < INFINITY), (last - first) / step + 1, 0.0)
+    steps = tl.where((last > first) & (last - first <= 4) & (miss < INFINITY), (last - first) / step_size + 1, 0.0)
     line = lines + ray * LINE
     tl.store(line[:, None] + PIVOT + axes, pivot, axes < 3)
     tl.store(line[:, None] + AXIS + axes, direction * reach[:, None], axes < 3)
@@ -119,7 +119,7 @@ def gather_wave(
     rays: tl.int32,
     bits: Pointer,
     side: tl.int32,
-    step: tl.float32,
+    step_size: tl.float32,
     wave_sizes: Pointer,
     wave: tl.int32,
     most: tl.int32,
@@ -139,7 +139,7 @@ def gather_wave(
     found, start = tl.zeros_like(at), at
     while tl.max(tl.where(found < most, steps - at, 0)) > 0:
         numbers = at[:, None] + lanes
-        x, y, z = _position(line, tl.load(line + FIRST_SPACING) + numbers * step, CONTRACTED)
+        x, y, z = _position(line, tl.load(line + FIRST_SPACING) + numbers * step_size, CONTRACTED)
         found += tl.sum(_is_occupied(bits, side, x, y, z, (numbers < steps[:, None]) & (found < most)[:, None]), 1)
         at += STRETCH
         start = tl.where(found == 0, at, start)
@@ -150,7 +150,7 @@ def gather_wave(
     written, resume = tl.zeros_like(count), tl.where(found < most, steps, 0)
     while tl.max(count - written) > 0 and tl.max(steps - start) > 0:
         numbers = start[:, None] + lanes
-        spacing = tl.load(line + FIRST_SPACING) + numbers * step
+        spacing = tl.load(line + FIRST_SPACING) + numbers * step_size
         x, y, z = _position(line, spacing, CONTRACTED)
         occupied = _is_occupied(bits, side, x, y, z, (numbers < steps[:, None]) & (written < count)[:, None])
         place = written[:, None] + tl.cumsum(occupied, 1) - 1
@@ -168,7 +168,10 @@ def gather_wave(
     tl.store(cursor + NEXT_STEP, resume, real)
     tl.store(cursor + WAVE_FIRST, first, real)
     tl.store(cursor + WAVE_COUNT, tl.minimum(written, capacity - first), real)
-    tl.store(cursor + WHOLE, 0, real & (count > 0) & (first + count > capacity))
+    # Such a ray would never turn opaque, and so ask for all its steps in the later waves.
+    overflows = real & (count > 0) & (first + count > capacity)
+    tl.store(cursor + WHOLE, 0, overflows)
+    tl.store(cursor + STEPS, 0, overflows)
 
 
 @kernel
@@ -176,7 +179,7 @@ def absorb_wave(
     lines: Pointer,
     cursors: Pointer,
     rays: tl.int32,
-    step: tl.float32,
+    step_size: tl.float32,
     min_density: tl.float32,
     min_transmittance: tl.float32,
     spacings: Pointer,
@@ -195,7 +198,7 @@ def absorb_wave(
         entry, present = first[:, None] + done + lanes, done + lanes < count[:, None]
         density = density_of(tl.load(logits + entry * 4 + 3, present, 0.0))
         dense = present & ~(density < min_density)
-        delta = _delta(line[:, None], tl.load(spacings + entry, present, 0.0), step, CONTRACTED)
+        delta = _delta(line[:, None], tl.load(spacings + entry, present, 0.0), step_size, CONTRACTED)
         # Capped, so that taking a huge thickness back out of the running sum leaves the small ones intact.
         thickness = tl.where(dense, tl.minimum(density * delta, 64.0), 0.0)
         in_front = depth[:, None] + tl.cumsum(thickness, 1) - thickness
@@ -213,7 +216,7 @@ def absorb_wave(
 def pack(
     lines: Pointer,
     packed_info: Pointer,
-    step: tl.float32,
+    step_size: tl.float32,
     wave_sizes: Pointer,
     last_wave: tl.int32,
     capacity: tl.int32,
@@ -242,6 +245,6 @@ def pack(
     tl.store(ray_indices + sample, ray, kept)
     tl.store(distances + sample, distance, kept)
     tl.store(spacings + sample, spacing, kept)
-    tl.store(deltas + sample, _delta(line, spacing, step, CONTRACTED), kept)
+    tl.store(deltas + sample, _delta(line, spacing, step_size, CONTRACTED), kept)
     values = tl.load(tape_logits + entry[:, None] * 4 + channels, kept[:, None])
     tl.store(logits + sample[:, None] * 4 + channels, values, kept[:, None])

@@ -41,7 +41,7 @@ def _layer(
 @triton.jit
 def _forward(
     values: Block,
-    weights: Pointer,
+    mlp_params: Pointer,
     INPUTS: tl.constexpr,
     PADDED_INPUTS: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -50,7 +50,7 @@ def _forward(
 ) -> Block:
     for index in tl.static_range(LAYERS + 1):
         places, real = _layer(index, INPUTS, PADDED_INPUTS, WIDTH, PADDED_WIDTH, LAYERS)
-        matrix = tl.load(weights + places, real, 0.0)
+        matrix = tl.load(mlp_params + places, real, 0.0)
         values = tl.dot(values.to(matrix.dtype), tl.trans(matrix), input_precision="ieee")
         if index < LAYERS:
             values = tl.where(values < 0, 0.0, values)
@@ -59,7 +59,7 @@ def _forward(
 
 @kernel
 def run_networks(
-    weights: Pointer,
+    mlp_params: Pointer,
     encodings: Pointer,
     owners: Pointer,
     ray_harmonics: Pointer,
@@ -82,28 +82,28 @@ def run_networks(
         entry = (first + tl.arange(0, BLOCK)).to(tl.int64)[:, None]
         present = entry < end
         encoded = tl.load(encodings + entry * INPUTS + inputs, present & (inputs < INPUTS), 0.0)
-        geometry = _forward(encoded, weights, INPUTS, PADDED_INPUTS, WIDTH, PADDED_WIDTH, 1)
+        geometry = _forward(encoded, mlp_params, INPUTS, PADDED_INPUTS, WIDTH, PADDED_WIDTH, 1)
         tl.store(logits + entry * 4 + 3 + outputs, geometry, present & (outputs == 0))
         if COLOUR_LAYERS > 0:
             basis = tl.load(ray_harmonics + tl.load(owners + entry, present, 0) * 16 + outputs, present, 0.0)
             both = tl.reshape(tl.permute(tl.join(geometry.to(basis.dtype), basis), (0, 2, 1)), (BLOCK, 32))
             if colour_inputs is not None:
                 tl.store(colour_inputs + entry * 32 + tl.arange(0, 32)[None, :], both, present)
-            colour = _forward(both, weights + (INPUTS + 16) * WIDTH, 32, 32, WIDTH, PADDED_WIDTH, COLOUR_LAYERS)
+            colour = _forward(both, mlp_params + (INPUTS + 16) * WIDTH, 32, 32, WIDTH, PADDED_WIDTH, COLOUR_LAYERS)
             tl.store(logits + entry * 4 + outputs, colour, present & (outputs < 3))
 
 
 @kernel
 def backpropagate(
-    weights: Pointer,
+    mlp_params: Pointer,
     tape_inputs: Pointer,
     entries: Pointer,
     live: Pointer,
-    by_logits: Pointer,
+    grad_logits: Pointer,
     magnification: Pointer,
-    by_colour_inputs: Pointer,
-    by_inputs: Pointer,
-    by_weights: Pointer,
+    grad_colour_inputs: Pointer,
+    grad_inputs: Pointer,
+    grad_mlp_params: Pointer,
     INPUTS: tl.constexpr,
     PADDED_INPUTS: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -111,7 +111,7 @@ def backpropagate(
     LAYERS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """One network's forward pass again, then its backward pass. `by_colour_inputs` is None for the colour network.
+    """One network's forward pass again, then its backward pass. `grad_colour_inputs` is None for the colour network.
 
     Gradients by inputs are stored `magnification` times too large, or half precision would flush them to zero.
     """
@@ -129,27 +129,27 @@ def backpropagate(
         activations = (tl.load(tape_inputs + entry * INPUTS + inputs, present & (inputs < INPUTS), 0.0),)
         for index in tl.static_range(LAYERS):
             at, inside = _layer(index, INPUTS, PADDED_INPUTS, WIDTH, PADDED_WIDTH, LAYERS)
-            matrix = tl.load(weights + at, inside, 0.0)
+            matrix = tl.load(mlp_params + at, inside, 0.0)
             hidden = tl.dot(activations[index], tl.trans(matrix), input_precision="ieee")
             activations += (tl.maximum(hidden, 0.0).to(matrix.dtype),)
 
-        if by_colour_inputs is None:
-            gradient = tl.load(by_logits + kept * 4 + outputs, present & (outputs < 3), 0.0) * scale
+        if grad_colour_inputs is None:
+            gradient = tl.load(grad_logits + kept * 4 + outputs, present & (outputs < 3), 0.0) * scale
         else:
-            gradient = tl.load(by_logits + kept * 4 + 3 + outputs, present & (outputs == 0), 0.0) * scale
-            gradient += tl.load(by_colour_inputs + kept * 32 + outputs, present, 0.0)
+            gradient = tl.load(grad_logits + kept * 4 + 3 + outputs, present & (outputs == 0), 0.0) * scale
+            gradient += tl.load(grad_colour_inputs + kept * 32 + outputs, present, 0.0)
         updated = ()
         for index in tl.static_range(LAYERS, -1, -1):
             at, inside = _layer(index, INPUTS, PADDED_INPUTS, WIDTH, PADDED_WIDTH, LAYERS)
-            matrix = tl.load(weights + at, inside, 0.0)
+            matrix = tl.load(mlp_params + at, inside, 0.0)
             rounded = gradient.to(matrix.dtype)
             updated += (tl.dot(tl.trans(rounded), activations[index], sums[LAYERS - index], input_precision="ieee"),)
             gradient = tl.dot(rounded, matrix, input_precision="ieee")
             if index > 0:
                 gradient = tl.where(activations[index] > 0, gradient, 0.0)
         sums = updated
-        tl.store(by_inputs + kept * INPUTS + inputs, gradient, present & (inputs < INPUTS))
+        tl.store(grad_inputs + kept * INPUTS + inputs, gradient, present & (inputs < INPUTS))
     if tl.program_id(0) * BLOCK < end:
         for index in tl.static_range(LAYERS + 1):
             targets, real = _layer(index, INPUTS, PADDED_INPUTS, WIDTH, PADDED_WIDTH, LAYERS)
-            tl.atomic_add(by_weights + targets, sums[LAYERS - index] / scale, real, sem="relaxed")
+            tl.atomic_add(grad_mlp_params + targets, sums[LAYERS - index] / scale, real, sem="relaxed")

@@ -10,11 +10,13 @@ from hardmine_nerf.ops.formulas import LAST_POSITION, THRESHOLD_ROUNDS, harmonic
 from hardmine_nerf.ops.interface import (
     COARSE_CELLS,
     AdamStep,
+    Batch,
     FieldGradient,
     FieldParams,
     Keep,
     Marching,
     Occupancy,
+    PixelTable,
     Rays,
     RowGradient,
     Samples,
@@ -26,6 +28,7 @@ from hardmine_nerf.ops.reference import pixels
 from hardmine_nerf.ops.reference.compositing import Compositing, density
 from hardmine_nerf.ops.reference.field import encode, run_mlp
 from hardmine_nerf.ops.reference.marching import Candidates, march, ranks
+from hardmine_nerf.ops.shapes import checks_shapes
 
 _FIRST_WAVE = 8
 
@@ -35,14 +38,17 @@ class _Saved(NamedTuple):
     directions: Tensor
 
 
+@checks_shapes
 class TorchBackend(Compositing):
     """See `interface.Backend`. It keeps no activations: the gradient pass always runs the field again."""
 
-    name, half_precision, points_a_chunk = "torch", False, 1 << 15
-    draw_rays = staticmethod(pixels.draw_rays)
+    name, half_precision, points_per_chunk = "torch", False, 1 << 15
 
     def __init__(self, device: torch.device | str = "cpu") -> None:
         self.device = torch.device(device)
+
+    def draw_rays(self, table: PixelTable, cumulative: Tensor | None, count: int, near: float, seed: int) -> Batch:
+        return pixels.draw_rays(table, cumulative, count, near, seed)
 
     def march(self, occupancy: Occupancy, marching: Marching, rays: Rays) -> Candidates:
         return march(occupancy, marching, rays)
@@ -50,17 +56,17 @@ class TorchBackend(Compositing):
     def encode(self, field: FieldParams, positions: Tensor) -> Tensor:
         return encode(field, positions)
 
-    def run_mlp(self, mlp: Mlp, weights: Tensor, values: Tensor) -> Tensor:
-        return run_mlp(mlp, weights, values)
+    def run_mlp(self, mlp: Mlp, mlp_params: Tensor, values: Tensor) -> Tensor:
+        return run_mlp(mlp, mlp_params, values)
 
     def geometry(self, field: FieldParams, positions: Tensor) -> Float[Tensor, "samples 16"]:
         """The density network's outputs, of which the first is the log-density."""
-        return self.run_mlp(field.layout.density_mlp, field.weights, self.encode(field, positions))
+        return self.run_mlp(field.layout.density_mlp, field.mlp_params, self.encode(field, positions))
 
     def shade(self, field: FieldParams, features: Tensor, directions: Tensor) -> Float[Tensor, "samples 4"]:
         """The logits of samples with the given `geometry`."""
         inputs = torch.cat([features, torch.stack(harmonics(*directions.unbind(1)), 1)], 1)
-        return torch.cat([self.run_mlp(field.layout.colour_mlp, field.weights, inputs)[:, :3], features[:, :1]], 1)
+        return torch.cat([self.run_mlp(field.layout.colour_mlp, field.mlp_params, inputs)[:, :3], features[:, :1]], 1)
 
     @torch.no_grad()
     def trace(self, field: FieldParams, occupancy: Occupancy, marching: Marching, rays: Rays, keep: Keep) -> Samples:
@@ -71,7 +77,7 @@ class TorchBackend(Compositing):
         waiting, evaluated, wave_end = torch.arange(len(owners), device=owners.device), 0, _FIRST_WAVE
         # In waves of doubling length, so that little behind a surface is evaluated.
         while len(waiting):
-            for wave in waiting[places[waiting] < wave_end].split(self.points_a_chunk):
+            for wave in waiting[places[waiting] < wave_end].split(self.points_per_chunk):
                 features = self.geometry(field, found.positions[wave])
                 densities = density(features[:, 0])
                 dense = ~(densities < marching.min_density)
@@ -111,15 +117,15 @@ class TorchBackend(Compositing):
     def backward(
         self, field: FieldParams, samples: Samples, gradients: Tensor, selection: Selection, to_positions: bool
     ) -> FieldGradient:
-        table, weights = field.table.detach().requires_grad_(), field.weights.detach().requires_grad_()
-        field, chosen = field._replace(table=table, weights=weights), selection.indices
+        table, mlp_params = field.table.detach().requires_grad_(), field.mlp_params.detach().requires_grad_()
+        field, chosen = field._replace(table=table, mlp_params=mlp_params), selection.indices
         positions = samples.saved.positions[chosen].requires_grad_(to_positions)
         logits = self.shade(field, self.geometry(field, positions), samples.saved.directions[chosen])
         logits.backward(gradients[chosen] * selection.factors[:, None])
-        assert table.grad is not None and weights.grad is not None
+        assert table.grad is not None and mlp_params.grad is not None
         rows = table.grad.any(1).nonzero()[:, 0]
-        by_rows = RowGradient(rows[None].int(), table.grad[rows][None], rows.new_full((1,), len(rows)))
-        return FieldGradient(by_rows, weights.grad, positions.grad)
+        grad_rows = RowGradient(rows[None].int(), table.grad[rows][None], rows.new_full((1,), len(rows)))
+        return FieldGradient(grad_rows, mlp_params.grad, positions.grad)
 
     @torch.no_grad()
     def adam(self, values: Tensor, moments: Tensor, gradient: RowGradient, step: AdamStep) -> None:
@@ -133,7 +139,7 @@ class TorchBackend(Compositing):
 
     @torch.no_grad()
     def log_density(self, field: FieldParams, positions: Tensor) -> Tensor:
-        chunks = positions.nan_to_num(0).clamp(0, LAST_POSITION).split(self.points_a_chunk)
+        chunks = positions.nan_to_num(0).clamp(0, LAST_POSITION).split(self.points_per_chunk)
         return torch.cat([self.geometry(field, chunk)[:, 0] for chunk in chunks])
 
     def probe_cells(

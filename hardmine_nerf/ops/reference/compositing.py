@@ -41,16 +41,16 @@ class Compositing:
         depths = torch.zeros_like(opacities).scatter_reduce(
             0, indices[reached], samples.distances[reached], "amin", include_self=False
         )
-        return Rendering(colours, opacities, depths)
+        return Rendering(colours, opacities, depths, weights)
 
-    def distortion(self, samples: Samples, weights: Tensor, step: float) -> Float[Tensor, " rays"]:
+    def distortion(self, samples: Samples, weights: Tensor, step_size: float) -> Float[Tensor, " rays"]:
         """The sum over pairs of w_i w_j |s_i - s_j|, and each step's spread within itself."""
         indices, spacings = samples.ray_indices, samples.spacings
         to_front = spacings * self.sum_in_front(weights, indices) - self.sum_in_front(weights * spacings, indices)
-        return sum_by_ray(2 * weights * to_front + weights**2 * step / 3, samples)
+        return sum_by_ray(2 * weights * to_front + weights**2 * step_size / 3, samples)
 
     @torch.enable_grad()
-    def score(self, samples: Samples, targets: Targets, step: float, regularisers: Regularisers) -> Scores:
+    def score(self, samples: Samples, targets: Targets, step_size: float, regularisers: Regularisers) -> Scores:
         samples = samples._replace(logits=samples.logits.detach().requires_grad_())
         weights = self.sample_weights(samples)
         colours, opacities = _light(samples, weights)
@@ -60,22 +60,23 @@ class Compositing:
         truth = rgb * alpha + (1 - alpha) * targets.backgrounds
         losses = (
             torch.nn.functional.huber_loss(rendered, truth, reduction="none", delta=HUBER_DELTA).mean(1)
-            * targets.weights
+            * targets.loss_weights
         )
-        total = (
-            losses + regularisers.distortion * self.distortion(samples, weights, step)
-            if regularisers.distortion
-            else losses
-        )
-        gradients, by_gains = torch.autograd.grad(total.mean(), (samples.logits, gains), retain_graph=True)
-        if regularisers.damping_distance:
-            gradients = gradients * (samples.distances[:, None] / regularisers.damping_distance).clamp(max=1) ** 2
-        costs = torch.zeros_like(losses)
+        distortions = self.distortion(samples, weights, step_size)
+        total = losses + regularisers.distortion * distortions if regularisers.distortion else losses
+        gradients, grad_gains = torch.autograd.grad(total.mean(), (samples.logits, gains), retain_graph=True)
+        if regularisers.gradient_scaling_distance:
+            gradients = (
+                gradients * (samples.distances[:, None] / regularisers.gradient_scaling_distance).clamp(max=1) ** 2
+            )
         if regularisers.costs is not None:
             costs = sum_by_ray(weights * regularisers.costs, samples)
             gradients = gradients + torch.autograd.grad(costs.mean(), samples.logits)[0]
-        squared_errors = (rendered.detach() - truth).square().mean(1) * (targets.weights > 0)
-        return Scores(losses.detach(), squared_errors, gradients, gradients.norm(dim=1), by_gains, costs.detach())
+        squared_errors = (rendered.detach() - truth).square().mean(1) * (targets.loss_weights > 0)
+        norms = gradients.norm(dim=1)
+        return Scores(
+            losses.detach(), squared_errors, gradients, norms, grad_gains, distortions.detach(), weights.detach()
+        )
 
 
 def _light(samples: Samples, weights: Tensor) -> tuple[Tensor, Tensor]:

@@ -31,8 +31,8 @@ def encode(field: FieldParams, positions: Positions) -> Float[Tensor, "samples i
     return torch.nn.functional.pad(features, (0, field.layout.density_mlp.inputs - features.shape[1]))
 
 
-def run_mlp(mlp: Mlp, weights: Tensor, values: Tensor) -> Float[Tensor, "samples 16"]:
-    matrices = weights[mlp.first_weight :][: mlp.size].split([outputs * inputs for outputs, inputs in mlp.shapes])
+def run_mlp(mlp: Mlp, mlp_params: Tensor, values: Tensor) -> Float[Tensor, "samples 16"]:
+    matrices = mlp_params[mlp.first_param :][: mlp.size].split([outputs * inputs for outputs, inputs in mlp.shapes])
     for index, (matrix, shape) in enumerate(zip(matrices, mlp.shapes, strict=True)):
         values = (values.relu() if index else values) @ matrix.view(shape).T
     return values

@@ -13,7 +13,7 @@ from torch import Tensor
 from hardmine_nerf.ops.formulas import LAST_POSITION, LAST_SPACING
 from hardmine_nerf.ops.interface import Marching, Occupancy, Rays
 
-_RAYS_A_CHUNK = 4096
+_RAYS_PER_CHUNK = 4096
 
 
 class Candidates(NamedTuple):
@@ -55,15 +55,15 @@ def box_span(rays: Rays) -> tuple[Tensor, Tensor]:
 
 
 def march(occupancy: Occupancy, marching: Marching, rays: Rays) -> Candidates:
-    contracted, step = marching.contracted, marching.step
+    contracted, step_size = marching.contracted, marching.step_size
     pivot_distances = -(rays.origins * rays.directions).sum(1)
     pivots = rays.origins + pivot_distances[:, None] * rays.directions
     reaches = pivots.norm(dim=1).clamp(min=1) if contracted else torch.ones_like(pivot_distances)
     nears, fars = (rays.nears, rays.fars) if contracted else box_span(rays)
     ends = (torch.stack([nears, fars]) - pivot_distances) / reaches
     firsts, lasts = contract(ends.clamp(max=1 / (2 - LAST_SPACING))[..., None])[..., 0] if contracted else ends
-    firsts = firsts + rays.offsets * step
-    counts = torch.where(lasts > firsts, (lasts - firsts) / step + 1, 0).long()
+    firsts = firsts + rays.offsets * step_size
+    counts = torch.where(lasts > firsts, (lasts - firsts) / step_size + 1, 0).long()
 
     def unwarp(spacings: Tensor) -> Tensor:
         return uncontract(spacings.clamp(-LAST_SPACING, LAST_SPACING)[:, None])[:, 0] if contracted else spacings
@@ -73,15 +73,15 @@ def march(occupancy: Occupancy, marching: Marching, rays: Rays) -> Candidates:
         return to_unit_cube(contracted, pivots[indices] + along[:, None] * rays.directions[indices])
 
     found = []
-    for chunk in torch.arange(len(counts), device=counts.device).split(_RAYS_A_CHUNK):
+    for chunk in torch.arange(len(counts), device=counts.device).split(_RAYS_PER_CHUNK):
         indices = chunk.repeat_interleave(counts[chunk])
-        spacings = firsts[indices] + ranks(indices) * step
+        spacings = firsts[indices] + ranks(indices) * step_size
         occupied = is_occupied(occupancy, place(indices, spacings))
         found.append((indices[occupied], spacings[occupied]))
     indices, spacings = (torch.cat(part) for part in zip(*found, strict=True))
-    deltas = torch.full_like(spacings, step)
+    deltas = torch.full_like(spacings, step_size)
     if contracted:
-        deltas = 4 * (place(indices, spacings + step / 2) - place(indices, spacings - step / 2)).norm(dim=1)
+        deltas = 4 * (place(indices, spacings + step_size / 2) - place(indices, spacings - step_size / 2)).norm(dim=1)
     distances = pivot_distances[indices] + unwarp(spacings) * reaches[indices]
     return Candidates(indices, place(indices, spacings), distances, spacings, deltas)
 

@@ -4,9 +4,10 @@ import copy
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+import tyro
 from torch import Tensor
 
 from hardmine_nerf.captures.views import View, load_views, read_views
@@ -16,23 +17,23 @@ from hardmine_nerf.federated.mlp_field import MlpField, MlpSizes
 from hardmine_nerf.federated.settings import DEFAULT_CLIENTS, FLAG
 from hardmine_nerf.ops.backends import BackendName
 from hardmine_nerf.ops.interface import Rendering
-from hardmine_nerf.radiance.renderer import Picture, finish_picture, scene_rays
+from hardmine_nerf.radiance.renderer import RenderOutputs, finish_outputs, scene_rays
 from hardmine_nerf.radiance.space import SceneSpace, SpaceKind
 from hardmine_nerf.settings import InputError, require, require_ranges, require_share
+from hardmine_nerf.studio.base_model import BaseModelConfig
 from hardmine_nerf.studio.datamanager import run_seed
 from hardmine_nerf.studio.errors import say
 from hardmine_nerf.studio.federated.datamanager import NoCaptureConfig
 from hardmine_nerf.studio.federated.model import GlobalModel
 from hardmine_nerf.studio.federated.pipeline import FederationPipeline, FederationPipelineConfig
 from hardmine_nerf.studio.metrics import psnr
-from hardmine_nerf.studio.picture_model import PictureModelConfig
 
 _NORMAL_STEP = 0.02
 _SCORED_BATCHES, _PROGRESS_LINES = 16, 10
 
 
 @dataclass
-class LowRankModelConfig(PictureModelConfig):
+class LowRankModelConfig(BaseModelConfig):
     """A coarse and a fine MLP. The defaults suit a CPU; the paper has width 128, and 64 and 128 samples."""
 
     _target: type = field(default_factory=lambda: LowRankModel)
@@ -40,7 +41,7 @@ class LowRankModelConfig(PictureModelConfig):
     """bounded is a lone object, unbounded a capture with surroundings. auto looks at the images' alpha."""
     depth: int = 4
     """Layers before the density."""
-    width: int = 64
+    width: Annotated[int, tyro.conf.arg(aliases=["--pipeline.model.hidden-dim"])] = 64
     """Neurons in each."""
     coarse_samples: int = 24
     """Even samples on a ray."""
@@ -79,13 +80,15 @@ class LowRankModel(GlobalModel):
         return shown
 
     @torch.no_grad()
-    def picture(self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None) -> Picture:
+    def render_rays(
+        self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None
+    ) -> RenderOutputs:
         shown, rays = self.prepared(), scene_rays(self.space, 0.0, origins, directions, nears, fars)
         colours, weights, distances = shown.trace(rays, self.space.contracted)[1]
         opacities, extent = weights.sum(1), 4 if self.space.contracted else 2
         halfway = (2 * weights.cumsum(1) < opacities[:, None]).sum(1, keepdim=True).clamp(max=weights.shape[1] - 1)
-        rendering = Rendering(colours, opacities, distances.gather(1, halfway)[:, 0])
-        return finish_picture(
+        rendering = Rendering(colours, opacities, distances.gather(1, halfway)[:, 0], weights.flatten())
+        return finish_outputs(
             self.space, rays, rendering, lambda cube: shown.density((cube - 0.5) * extent).log1p(), _NORMAL_STEP
         )
 

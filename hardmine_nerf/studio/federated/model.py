@@ -13,16 +13,16 @@ from hardmine_nerf.federated.grid import LOG2_TABLE_SIZE, renderable, shape_of, 
 from hardmine_nerf.federated.messages import Shape, Values
 from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
-from hardmine_nerf.radiance.renderer import Picture, render
+from hardmine_nerf.radiance.renderer import RenderOutputs, render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.space import SceneSpace
-from hardmine_nerf.studio.model import HardmineModelConfig
-from hardmine_nerf.studio.picture_model import PictureModel
+from hardmine_nerf.studio.base_model import BaseModel
+from hardmine_nerf.studio.model import HardmineModelConfig, Log2HashmapSize
 
 _GLOBAL = "global"
 
 
-class GlobalModel(PictureModel):
+class GlobalModel(BaseModel):
     """A client's model is the global one as it was before the last round, with that client's update."""
 
     def populate_modules(self) -> None:
@@ -35,12 +35,17 @@ class GlobalModel(PictureModel):
     def space(self) -> SceneSpace:
         raise NotImplementedError
 
+    @property
+    def reached(self) -> float:
+        """The furthest progress of its training."""
+        return self._progress
+
     def federated_values(self) -> tuple[Shape, Values]:
         """The live parameters."""
         raise NotImplementedError
 
     def prepare(self, values: Values, progress: float) -> Any:
-        """Makes what `picture` renders from. It is kept until the values or the choice of model change."""
+        """Makes what `render_rays` renders from. It is kept until the values or the choice of model change."""
         raise NotImplementedError
 
     def follow(self, coordinator: Coordinator, progress: float) -> None:
@@ -48,7 +53,7 @@ class GlobalModel(PictureModel):
             for own, averaged in zip(self.federated_values()[1], coordinator.model, strict=True):
                 own.copy_(averaged)
             download = coordinator.downloads[-1] if coordinator.downloads else b""
-            self._remember(download, coordinator.uploads or self._uploads, progress)
+            self._remember(download, coordinator.uploads or self._uploads, max(progress, self._progress))
 
     def prepared(self) -> Any:
         choice = self.shown.value
@@ -79,7 +84,7 @@ class FederatedModelConfig(HardmineModelConfig):
     """The field. A setting left at None takes the value tuned for the kind of scene."""
 
     _target: type = field(default_factory=lambda: FederatedModel)
-    log2_table_size: int | None = LOG2_TABLE_SIZE
+    log2_table_size: Log2HashmapSize = LOG2_TABLE_SIZE
     """A level has at most 2 to this power rows."""
     learn_exposure: bool | None = False
     """Each client learns its images' exposure and white balance. They stay with it, so eval views get none."""
@@ -106,5 +111,7 @@ class FederatedModel(GlobalModel):
     def prepare(self, values: Values, progress: float) -> Scene:
         return renderable(self.scene, values, self.allowed, progress)
 
-    def picture(self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None) -> Picture:
+    def render_rays(
+        self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None
+    ) -> RenderOutputs:
         return render(self.prepared(), origins, directions, nears, fars)

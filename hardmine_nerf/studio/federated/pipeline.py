@@ -14,47 +14,54 @@ from hardmine_nerf.federated.agreement import Agreement, agree
 from hardmine_nerf.federated.client import OwnFolder, Source
 from hardmine_nerf.federated.coordinator import Coordinator, as_bytes, as_tensor
 from hardmine_nerf.federated.grid import GridPlan
-from hardmine_nerf.federated.plan import Plan
+from hardmine_nerf.federated.plan import Earlier, Plan
 from hardmine_nerf.federated.ray_transport import RayTransport
-from hardmine_nerf.federated.schedule import progress_at
+from hardmine_nerf.federated.schedule import progress_at, rounds_to_extend
 from hardmine_nerf.federated.settings import CodecSettings, FederationSettings
-from hardmine_nerf.federated.transport import LocalTransport, Transport
-from hardmine_nerf.mining.budget import Budget
+from hardmine_nerf.federated.transport import Fault, LocalTransport, Transport
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import BackendName, choose_backend
+from hardmine_nerf.radiance.fingerprint import Fingerprint
 from hardmine_nerf.radiance.space import SceneSpace
 from hardmine_nerf.radiance.views import table_bytes
 from hardmine_nerf.settings import InputError
-from hardmine_nerf.studio.base_pipeline import CarefulPipeline, CarefulPipelineConfig
+from hardmine_nerf.studio.base_pipeline import BasePipeline, BasePipelineConfig
 from hardmine_nerf.studio.datamanager import available_memory, run_seed
 from hardmine_nerf.studio.errors import say
 from hardmine_nerf.studio.federated.datamanager import CoordinatorDataManager, CoordinatorDataManagerConfig
 from hardmine_nerf.studio.federated.model import FederatedModel, FederatedModelConfig, GlobalModel
 from hardmine_nerf.studio.pipeline import backend_for
+from hardmine_nerf.training.budget import Budget
+from hardmine_nerf.training.settings import LossSettings
 
 _FIRST_TIMED_STEPS = 8
-_COPIES_A_CLIENT = 4.3
+_COPIES_PER_CLIENT = 4.3
 """Of the model: its own, the global one, two moments, and its grids."""
 
 
 @dataclass
-class FederationPipelineConfig(FederationSettings, CarefulPipelineConfig):
+class FederationPipelineConfig(FederationSettings, BasePipelineConfig):
     datamanager: CoordinatorDataManagerConfig = field(default_factory=CoordinatorDataManagerConfig)
 
 
-class FederationPipeline(CarefulPipeline):
+class FederationPipeline(BasePipeline):
     """With `test_mode` "val" it can `connect` and train. Otherwise it only holds the global model."""
 
     config: FederationPipelineConfig
     datamanager: CoordinatorDataManager
     model: GlobalModel
     warms_up = True
+    capture_record = None
+    """Each client has its own, in the federation's state."""
 
     def __init__(self, config: FederationPipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
         super().__init__(config, device, **kwargs)
         self.model.background = self.datamanager.train_dataset.background()
         self.budget, self.seed = Budget(), run_seed()
+        self.rounds = config.rounds
+        """More than the flag says, once a run is extended by seconds."""
         self.transport: Transport | None = None
+        self._fingerprints: dict[int, tuple] = {}
         self.coordinator: Coordinator
         self.agreement: Agreement
 
@@ -69,16 +76,16 @@ class FederationPipeline(CarefulPipeline):
     def shared_out_views(self) -> list[View]:
         return self.datamanager.train_dataset.views()
 
-    def connect(self, state: dict[str, Any] | None) -> None:
+    def connect(self, state: dict[str, Any] | None, cpu_only: bool = False, client_states: Path | None = None) -> None:
         """Starts the clients, for a new run or for one that `federation_state` saved."""
         config = self.config
         self.seed = self.seed if state is None else state["seed"]
         sources = self._sources()
         if config.transport == "ray":
-            self.transport = RayTransport(sources, self.client_backend, config.ray_address)
+            self.transport = RayTransport(sources, self.client_backend, config.ray_address, cpu_only, say)
         else:
             # A backend of their own, as the viewer renders while they train.
-            self.transport = LocalTransport(sources, choose_backend(self.client_backend, lambda _: None, self.device))
+            self.transport = LocalTransport(sources, choose_backend(self.client_backend, _say_warnings, self.device))
         if state is None:
             self.agreement = agree(self.transport, config.model.space, config.deadline)
         else:
@@ -89,6 +96,7 @@ class FederationPipeline(CarefulPipeline):
                 for source, views in zip(sources, self.agreement.views, strict=True)
             ):
                 raise checkpoints.mismatch(f"it had clients with {self.agreement.views} images")
+        self._fingerprint_clients(self.transport, state.get("captures", {}) if state else {})
         plan = self.make_plan(resumed=state is not None)
         self._check_memory(plan)
         self.coordinator = Coordinator(config, plan, self.transport, self.agreement.views, self.seed, say)
@@ -97,6 +105,8 @@ class FederationPipeline(CarefulPipeline):
         if state is not None:
             self.coordinator.load_state_dict(state["coordinator"])
             self.budget.steps, self.budget.seconds = state["steps"], state["seconds"]
+            self.coordinator.look_for_client_states(client_states)
+            self.rounds = self._rounds_after_resuming(state)
         self.datamanager.look_at(self.agreement.space)
         self.model.follow(self.coordinator, self.progress())
         say(f"{len(sources)} clients hold {', '.join(map(str, self.agreement.views))} images.")
@@ -114,28 +124,32 @@ class FederationPipeline(CarefulPipeline):
             "coordinator": self.coordinator.state_dict(),
             "steps": self.budget.steps,
             "seconds": self.budget.seconds,
+            "rounds": self.rounds,
+            "max_seconds": self.budget.max_seconds,
+            "captures": self._fingerprints,
         }
 
     def progress(self) -> float:
-        return progress_at(self.coordinator.round, self.config.rounds, self.warms_up)
+        return progress_at(self.coordinator.round, self.rounds, self.warms_up)
 
     def rounds_left(self) -> int:
         out_of_time = self.budget.max_seconds is not None and self.budget.seconds >= self.budget.max_seconds
-        return 0 if out_of_time else self.config.rounds - self.coordinator.round
+        return 0 if out_of_time else self.rounds - self.coordinator.round
 
     def play_round(self) -> dict[str, float]:
-        """Returns the round's figures. Bytes are means over all clients."""
+        """Returns the round's metrics. Bytes are means over all clients."""
         config, coordinator, budget = self.config, self.coordinator, self.budget
         clients = coordinator.admit()  # Loading doesn't count as training.
-        start, end = self.progress(), progress_at(coordinator.round + 1, config.rounds, self.warms_up)
-        total = config.rounds * config.local_steps
+        start, end = self.progress(), progress_at(coordinator.round + 1, self.rounds, self.warms_up)
+        total = self.rounds * config.local_steps
         steps = round(end * total) - round(start * total)
         if budget.max_seconds is not None:
             pace = budget.steps / budget.seconds if budget.steps else None
             steps = round((end * budget.max_seconds - budget.seconds) * pace) if pace else _FIRST_TIMED_STEPS
         before, steps, played = self._mean_bytes(), max(steps, 1), coordinator.round
+        earlier = Earlier(self.model.reached, budget.steps) if self.model.reached > start else None
         with budget.clock():
-            coordinator.play_round(clients, steps, start, end)
+            coordinator.play_round(clients, steps, start, end, earlier)
         budget.steps += steps * (coordinator.round - played)
         self.model.follow(coordinator, self.progress())
         after = self._mean_bytes()
@@ -149,6 +163,24 @@ class FederationPipeline(CarefulPipeline):
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         self.load_whole(loaded_state)
         self.datamanager.look_at(self.model.space)
+
+    def _fingerprint_clients(self, transport: Transport, saved: dict[int, tuple]) -> None:
+        """One that fails to answer is left to the rounds, which go on without it."""
+        everyone: dict[int, tuple] = dict.fromkeys(range(transport.size), ())
+        self._fingerprints = dict(saved)
+        for client, answer in transport.ask("fingerprint", everyone, max(self.config.deadline, 600)).items():
+            if not isinstance(answer, Fault):
+                if found := answer.difference(Fingerprint(*saved.get(client, answer))):
+                    raise checkpoints.mismatch(f"client {client} trained with another {found[1]} for one of its views")
+                self._fingerprints[client] = tuple(answer)
+
+    def _rounds_after_resuming(self, state: dict[str, Any]) -> int:
+        limit, before, played = self.budget.max_seconds, state.get("max_seconds"), self.coordinator.round
+        if limit is None:
+            return self.config.rounds
+        rounds = max(self.config.rounds, state.get("rounds", 0))
+        extended = limit > before if before else played >= rounds
+        return rounds_to_extend(played, rounds, self.budget.seconds / limit, self.warms_up) if extended else rounds
 
     def _mean_bytes(self) -> dict[str, float]:
         traffic = self.coordinator.traffic
@@ -164,12 +196,17 @@ class FederationPipeline(CarefulPipeline):
         return [OwnFolder(folder, node, manager.camera_res_scale_factor, manager.masks) for node, folder in places]
 
     def _check_memory(self, plan: Plan) -> None:
-        needed = len(self.agreement.views) * _COPIES_A_CLIENT * plan.shape.dense_bytes
+        needed = len(self.agreement.views) * _COPIES_PER_CLIENT * plan.shape.dense_bytes
         if self.config.ray_address is None and needed > available_memory():
             raise InputError(
                 f"{len(self.agreement.views)} clients need {needed / 1e9:.1f} GB, and {available_memory() / 1e9:.1f} "
                 "GB is free. Lower --pipeline.clients or --pipeline.model.log2-table-size"
             )
+
+
+def _say_warnings(line: str) -> None:
+    if line.startswith("Warning"):
+        say(line)
 
 
 def node_and_folder(written: str) -> tuple[str | None, Path]:
@@ -184,6 +221,7 @@ class FederatedPipelineConfig(CodecSettings, FederationPipelineConfig):
     _target: type = field(default_factory=lambda: FederatedPipeline)
     model: FederatedModelConfig = field(default_factory=FederatedModelConfig)
     mining: MiningSettings = field(default_factory=MiningSettings)
+    losses: LossSettings = LossSettings()  # noqa: RUF009  It is frozen, and a config.yml that lacks it finds it here.
 
     def __post_init__(self) -> None:
         FederationSettings.__post_init__(self)
@@ -209,4 +247,6 @@ class FederatedPipeline(FederationPipeline):
             self.model.build(space, self.model.scene.backend, self.agreement.allowed())
         corrections = config.model.camera_optimizer.mode, bool(config.model.learn_exposure)
         codec = CodecSettings(config.codec, config.share_sent)
-        return GridPlan(space, cells, self.model.scene.recipe, config.mining, *corrections, codec, self.seed)
+        return GridPlan(
+            space, cells, self.model.scene.recipe, config.mining, *corrections, codec, self.seed, config.losses
+        )

@@ -14,7 +14,10 @@ from nerfstudio.data.dataparsers.instant_ngp_dataparser import InstantNGPDataPar
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from nerfstudio.utils import writer
 
+from hardmine_nerf.federated.transport import LocalTransport
+from hardmine_nerf.ops.queued import QueuedBackend
 from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio.base_trainer import ENDLESS, BaseTrainer
 from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
 from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.federated.datamanager import NoCaptureConfig
@@ -26,7 +29,6 @@ from hardmine_nerf.studio.federated.pipeline import (
     node_and_folder,
 )
 from hardmine_nerf.studio.run_config import TimedRunConfig, line_logging
-from hardmine_nerf.studio.trainer import ENDLESS, CarefulTrainer
 
 _AS_WRITTEN = {"orientation_method": "none", "center_method": "none", "auto_scale_poses": False}
 _FRAME_KEEPING = {
@@ -38,7 +40,7 @@ _FRAME_KEEPING = {
 """What makes each parser leave the poses as they are written."""
 
 
-class FederatedTrainer(CarefulTrainer):
+class FederatedTrainer(BaseTrainer):
     config: "FederationRunConfig"
     pipeline: FederationPipeline
 
@@ -49,7 +51,14 @@ class FederatedTrainer(CarefulTrainer):
         return {"federation": pipeline.federation_state()}
 
     def load_training_state(self, state: dict[str, Any]) -> None:
-        self.pipeline.connect(state["federation"])
+        assert self.config.load_checkpoint is not None
+        beside = self.config.load_checkpoint.absolute().parent.parent / "clients"
+        moves_along = self.pipeline.config.ray_address is None and beside.is_dir()
+        self.pipeline.connect(state["federation"], self._cpu_only(), beside if moves_along else None)
+
+    def _cpu_only(self) -> bool:
+        """As asked: a coordinator without a GPU can have clients with one."""
+        return self.config.machine.device_type == "cpu"
 
     def setup_optimizers(self) -> Any:
         """Connects here, before the viewer starts, which needs to know where the scene is."""
@@ -57,7 +66,7 @@ class FederatedTrainer(CarefulTrainer):
         try:
             super()._load_checkpoint()
             if self.pipeline.transport is None:
-                self.pipeline.connect(None)
+                self.pipeline.connect(None, self._cpu_only())
         except BaseException:
             self.pipeline.disconnect()
             raise
@@ -86,15 +95,15 @@ class FederatedTrainer(CarefulTrainer):
     def take_step(self, step: int) -> Any:
         pipeline = self.pipeline
         with self._viewer_let_in(), explained():
-            figures = pipeline.play_round()
+            metrics = pipeline.play_round()
             self._done_steps = pipeline.coordinator.round
-            say(_describe(self._done_steps, pipeline.config.rounds, figures))
+            say(_describe(self._done_steps, pipeline.rounds, metrics))
             self.save_checkpoint(step)  # The stock loop would skip the first round's.
         if self.viewer_state is not None:
             self.viewer_state._trigger_rerender()  # It would wait for dozens of iterations.
-        writer.GLOBAL_BUFFER["max_iter"] = pipeline.config.rounds
+        writer.GLOBAL_BUFFER["max_iter"] = pipeline.rounds
         self.stop_training = self.stop_training or pipeline.rounds_left() <= 0
-        return torch.zeros(()), {}, figures
+        return torch.zeros(()), {}, metrics
 
     def _train_complete_viewer(self) -> None:
         self._finish()
@@ -123,6 +132,10 @@ class FederatedTrainer(CarefulTrainer):
     @contextmanager
     def _viewer_let_in(self) -> Iterator[None]:
         """The stock loop locks the viewer out for an iteration. A round is long, and the model has its own lock."""
+        transport = self.pipeline.transport
+        if isinstance(transport, LocalTransport) and isinstance(transport.backend, QueuedBackend):
+            yield  # Its rounds are short, and the viewer's use of the device could spoil the recording of a step.
+            return
         self.train_lock.release()
         try:
             yield
@@ -130,13 +143,13 @@ class FederatedTrainer(CarefulTrainer):
             self.train_lock.acquire()
 
 
-def _describe(round: int, rounds: int, figures: dict[str, float]) -> str:
+def _describe(round: int, rounds: int, metrics: dict[str, float]) -> str:
     up, down, dense, total, files = (
-        figures[name] / 1e6
+        metrics[name] / 1e6
         for name in ("round_bytes_up", "round_bytes_down", "round_bytes_dense", "total_bytes_up", "image_file_bytes")
     )
     return (
-        f"Round {round} of {rounds}, {figures['clients_averaged']} clients | each {up:.2f} MB up, {down:.2f} MB down "
+        f"Round {round} of {rounds}, {metrics['clients_averaged']} clients | each {up:.2f} MB up, {down:.2f} MB down "
         f"(dense: {dense:.1f} MB) | {total:.1f} MB up so far (image files: {files:.1f} MB)"
     )
 
@@ -151,6 +164,11 @@ class FederationRunConfig(TimedRunConfig):
     """Rounds between checkpoints."""
     steps_per_eval_image: int = 5
     """Rounds between eval images, with --vis tensorboard and its like."""
+
+    def follow_capture(self, old_folder: Path, new_folder: Path) -> None:
+        super().follow_capture(old_folder, new_folder)
+        if isinstance(self.pipeline.datamanager.dataparser, NoCaptureConfig):
+            self.pipeline.datamanager.data = new_folder
 
     def find_capture(self) -> None:
         pipeline, manager = self.pipeline, self.pipeline.datamanager

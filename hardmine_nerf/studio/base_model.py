@@ -7,21 +7,21 @@ from typing import Any
 
 import torch
 import tyro
+from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.model_components import renderers
 from nerfstudio.models.base_model import Model, ModelConfig
-from nerfstudio.utils import colormaps
 from torch import Tensor
 
-from hardmine_nerf.radiance.renderer import Picture
+from hardmine_nerf.radiance.renderer import RenderOutputs
 from hardmine_nerf.settings import require_ranges
+from hardmine_nerf.studio.bands import render_in_bands
 from hardmine_nerf.studio.metrics import ImageScorer, psnr
-
-_BASIC_OUTPUTS = {"rgb", "accumulation", "depth", "normals"}
+from hardmine_nerf.studio.pictures import eval_pictures
 
 
 @dataclass
-class PictureModelConfig(ModelConfig):
+class BaseModelConfig(ModelConfig):
     eval_num_rays_per_chunk: int = 1 << 15
     """Rays rendered at a time."""
     enable_collider: tyro.conf.Suppress[bool] = False
@@ -32,24 +32,29 @@ class PictureModelConfig(ModelConfig):
         require_ranges(self, "pipeline.model.", eval_num_rays_per_chunk=(1, 1 << 24))
 
 
-class PictureModel(Model):
+class BaseModel(Model):
     def populate_modules(self) -> None:
         super().populate_modules()
         self.background = torch.ones(3)
         self.lock = threading.Lock()
         """Held while rendering."""
-        self._scorer = ImageScorer()
+        self.scorer = ImageScorer()
 
-    def picture(self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None) -> Picture:
+    def render_rays(
+        self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None
+    ) -> RenderOutputs:
         raise NotImplementedError
 
-    def more_outputs(self, picture: Picture) -> dict[str, Tensor]:
+    def more_outputs(self, rendered: RenderOutputs) -> dict[str, Tensor]:
         """Each is [rays, 1], from 0 to 1."""
         return {}
 
     def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:
         """None: our learners have their own optimizers."""
         return {}
+
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: Any = None) -> dict[str, Tensor]:
+        return render_in_bands(self, camera, obb_box)
 
     def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Tensor]:
         # The viewer cancels a render by raising from a trace function, which could leave the lock held or a kernel
@@ -65,14 +70,14 @@ class PictureModel(Model):
         origins, directions = (part.reshape(-1, 3) for part in (ray_bundle.origins, ray_bundle.directions))
         nears, fars = (None if ends is None else ends.reshape(-1) for ends in (ray_bundle.nears, ray_bundle.fars))
         with self.lock:
-            picture = self.picture(origins, directions, nears, fars)
-        opacities = picture.opacities[:, None]
+            rendered = self.render_rays(origins, directions, nears, fars)
+        opacities = rendered.opacities[:, None]
         outputs = {
-            "rgb": (picture.colours + (1 - opacities) * self._background()).clamp(0, 1),
+            "rgb": (rendered.colours + (1 - opacities) * self._background()).clamp(0, 1),
             "accumulation": opacities,
-            "depth": picture.depths[:, None],
-            "normals": (picture.normals * 0.5 + 0.5).clamp(0, 1),
-            **self.more_outputs(picture),
+            "depth": rendered.depths[:, None],
+            "normals": (rendered.normals * 0.5 + 0.5).clamp(0, 1),
+            **self.more_outputs(rendered),
         }
         return {name: values.view(*ray_bundle.shape, values.shape[-1]) for name, values in outputs.items()}
 
@@ -99,26 +104,4 @@ class PictureModel(Model):
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
     ) -> tuple[dict[str, float], dict[str, Tensor]]:
-        outputs = {name: values.cpu() for name, values in outputs.items()}
-        return self._scorer(outputs["rgb"], batch), {
-            "img": torch.cat([batch["image"].cpu(), outputs["rgb"]], 1),
-            "accumulation": colormaps.apply_colormap(outputs["accumulation"]),
-            "depth": _depth_picture(outputs["depth"], outputs["accumulation"]),
-            "normals": outputs["normals"],
-            **{
-                name: colormaps.apply_float_colormap(outputs[name], "inferno")
-                for name in outputs.keys() - _BASIC_OUTPUTS
-            },
-        }
-
-
-def _depth_picture(depth: Tensor, accumulation: Tensor) -> Tensor:
-    """On a log scale between percentiles, so that a few far pixels don't flatten the rest."""
-    logs = depth.clamp(min=1e-6).log()
-    solid = logs[accumulation > 0.5]
-    near, far = (
-        solid[:: len(solid) // 100_000 + 1].quantile(torch.tensor([0.01, 0.99])).tolist()
-        if len(solid)
-        else (None, None)
-    )
-    return colormaps.apply_depth_colormap(logs, accumulation, near_plane=near, far_plane=far)
+        return self.scorer(outputs["rgb"], batch), eval_pictures(outputs, batch["image"])

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from hardmine_nerf.ops.interface import Rays, Samples
 from hardmine_nerf.ops.reference.marching import to_unit_cube
 
-STEPS_A_RECORD = 16
+STEPS_PER_RECORD = 16
 _SIDE = 96
 _GROWTH = 1.03
 """Each record counts this much more than the one before, which fades old ones without touching the whole grid."""

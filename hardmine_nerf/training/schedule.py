@@ -6,37 +6,45 @@ from hardmine_nerf.radiance.settings import Recipe
 
 _SHORT_RUN = 3000
 """Beyond this many steps, noise and the marching step limit the quality, so batches and samples a ray grow twofold."""
+_REHEATED_RATE_SHARE = 0.3
+"""The full rate would shake a finished field by several dB."""
 
 
 class Phase(NamedTuple):
     rate_share: float
     pose_rate_share: float
     batch_share: float
-    step: float
+    step_size: float
     active_levels: int
     distortion: float
     empty_density: float
-    depth_prior: float
 
 
-def phase_at(progress: float, recipe: Recipe, steps: int = 0) -> Phase:
-    """Coarse and cheap first. Pruning and distortion come late, as they would fix a young field's mistakes for good."""
+def phase_at(progress: float, recipe: Recipe, steps: int = 0, reached: float = 0.0) -> Phase:
+    """Coarse and cheap first. Pruning and distortion come late, as they would fix a young field's mistakes for good.
+
+    An extended run has `reached` more than its progress. Only its learning rate goes back, and not all the way.
+    """
+    reached = max(reached, progress)
 
     def ramp(end: float) -> float:
-        return min(progress / end, 1.0)
+        return min(reached / end, 1.0)
 
     maturity = min(max(steps / _SHORT_RUN, 1) ** 0.3, 2)
     first_levels = recipe.num_levels // 3 + 1
     return Phase(
-        rate_share=0.02 + 0.98 * min(1.0, max(0.0, 2 * (1 - progress))),
-        pose_rate_share=ramp(0.1) ** 2 * 0.05 ** max(0.0, (progress - 0.2) / 0.8),
+        rate_share=min(_rate_share(progress), max(_rate_share(reached), _REHEATED_RATE_SHARE)),
+        pose_rate_share=ramp(0.1) ** 2 * 0.05 ** max(0.0, (reached - 0.2) / 0.8),
         batch_share=maturity * 0.5 ** (1 - ramp(1.0)),
-        step=2 / (maturity * recipe.march_steps) * 3 ** (1 - ramp(0.6)),
+        step_size=2 / (maturity * recipe.march_steps) * 3 ** (1 - ramp(0.6)),
         active_levels=first_levels + int((recipe.num_levels - first_levels) * ramp(0.2)),
         distortion=recipe.distortion * ramp(0.5),
         empty_density=recipe.empty_density * 0.05 ** (1 - ramp(0.5)),
-        depth_prior=0.004 * 0.075**progress,
     )
+
+
+def _rate_share(progress: float) -> float:
+    return 0.02 + 0.98 * min(1.0, max(0.0, 2 * (1 - progress)))
 
 
 class GridUpdate(NamedTuple):

@@ -1,0 +1,58 @@
+"""Works on an image a band of rows at a time, as the temporaries of a 12-megapixel one would take gigabytes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from nerfstudio.cameras.cameras import Cameras
+from torch import Tensor
+
+from hardmine_nerf.studio.commands import running_tool
+
+LARGE_PIXELS = 1 << 22
+_PIXELS_PER_BAND = 1 << 17
+
+
+def bands(height: int, width: int) -> Iterator[slice]:
+    rows = max(_PIXELS_PER_BAND // width, 1)
+    return (slice(top, min(top + rows, height)) for top in range(0, height, rows))
+
+
+def is_stored_compactly(height: int, width: int) -> bool:
+    """ns-eval and ns-render hold a large image in half precision, and its pictures in bytes. Programs get float32."""
+    return height * width > LARGE_PIXELS and (tool := running_tool()) is not None and tool.name in ("eval", "render")
+
+
+def map_bands(function: Callable[..., Tensor], *images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """`function` sees half precision as float32. For the dtype uint8, it gives values from 0 to 1."""
+    height, width = images[0].shape[:2]
+    result = None
+    for rows in bands(height, width):
+        band = function(*(image[rows].float() if image.is_floating_point() else image[rows] for image in images))
+        if result is None:
+            result = band.new_empty(height, *band.shape[1:], dtype=dtype)
+        result[rows] = (band * 255).round().clamp(0, 255) if dtype == torch.uint8 else band
+    assert result is not None
+    return result
+
+
+def paint(function: Callable[..., Tensor], *images: Tensor) -> Tensor:
+    """A picture for people to look at."""
+    compact = is_stored_compactly(*images[0].shape[:2])
+    return map_bands(function, *images, dtype=torch.uint8 if compact else torch.float32)
+
+
+@torch.no_grad()
+def render_in_bands(model: Any, camera: Cameras, obb_box: Any) -> dict[str, Tensor]:
+    """Nerfstudio would make all the rays first."""
+    height, width = int(camera.height.flatten()[0]), int(camera.width.flatten()[0])
+    compact, outputs = is_stored_compactly(height, width), dict[str, Tensor]()
+    for rows in bands(height, width):
+        grid = torch.meshgrid(torch.arange(rows.start, rows.stop), torch.arange(width), indexing="ij")
+        rays = camera.generate_rays(0, coords=torch.stack(grid, -1) + 0.5, obb_box=obb_box)
+        for name, band in model.get_outputs_for_camera_ray_bundle(rays).items():
+            if name not in outputs:
+                dtype = torch.float16 if compact and name != "depth" else band.dtype
+                outputs[name] = band.new_empty(height, *band.shape[1:], dtype=dtype)
+            outputs[name][rows] = band
+    return outputs

@@ -1,0 +1,179 @@
+"""Nerfstudio's training loop, made safe to stop and to resume."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+from unittest import mock
+
+import torch
+from nerfstudio.engine.trainer import Trainer
+from nerfstudio.utils import writer
+
+from hardmine_nerf import checkpoints
+from hardmine_nerf.files import require_writable, unwritable
+from hardmine_nerf.interrupts import Interrupted
+from hardmine_nerf.ops.gpu_needs import unused_gpu
+from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio.errors import explained, quiet_known_warnings, say
+from hardmine_nerf.studio.logs import expendable_event_writers, expendable_output
+from hardmine_nerf.studio.resuming import parser_record
+from hardmine_nerf.studio.run_folder import claimed
+from hardmine_nerf.studio.tool_outputs import whole
+
+if TYPE_CHECKING:
+    from hardmine_nerf.studio.run_config import BaseRunConfig
+
+ENDLESS = 10**9
+
+
+class BaseTrainer(Trainer):
+    """What all our methods share: it needs no device flag, saves safely and on a signal, and resumes to one total."""
+
+    config: "BaseRunConfig"
+    stop_training: bool
+    _start_step: int
+
+    def __init__(self, config: "BaseRunConfig", local_rank: int = 0, world_size: int = 1) -> None:
+        quiet_known_warnings()
+        device = config.machine.device_type
+        if device == "cuda" and not torch.cuda.is_available():
+            device = "cpu"
+            if cause := unused_gpu():
+                say(f"Warning: training on the CPU, because {cause}.")
+        # config.yml keeps what was asked for, so that the run opens on a GPU where there is one.
+        with mock.patch.object(config.machine, "device_type", device), expendable_output():
+            super().__init__(config, local_rank, world_size)
+        self._done_steps, self._saved_steps = 0, 0
+        self._interrupted = False
+        self._claim = ExitStack()
+
+    def setup(self, test_mode: Any = "val") -> None:
+        with explained(), expendable_output(), ExitStack() as stack:
+            stack.enter_context(claimed(self.base_dir))
+            self.config.refuse_to_overwrite()
+            require_writable(self.base_dir)
+            log = self.base_dir / self.config.logging.relative_log_dir
+            require_writable(log)
+            try:
+                super().setup(test_mode)
+            except OSError as error:
+                if not str(error.filename).startswith(str(log)):
+                    raise
+                raise unwritable(log, error) from error
+            optimizers = [each.state_dict() for each in self.optimizers.optimizers.values()]
+            require_writable(self.checkpoint_dir, checkpoints.size_of([self.pipeline.state_dict(), optimizers]))
+            self.config.write_config()
+            self._claim = stack.pop_all()
+
+    def training_state_dict(self) -> dict[str, Any]:
+        """All that resuming needs besides the pipeline's state."""
+        return {
+            "optimizers": {name: each.state_dict() for name, each in self.optimizers.optimizers.items()},
+            "schedulers": {name: each.state_dict() for name, each in self.optimizers.schedulers.items()},
+            "scalers": self.grad_scaler.state_dict(),
+        }
+
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        self.optimizers.load_optimizers(state["optimizers"])
+        if self.config.load_scheduler:
+            self.optimizers.load_schedulers(state["schedulers"])
+        self.grad_scaler.load_state_dict(state["scalers"])
+
+    def steps_left(self) -> int:
+        return self.config.max_num_iterations - self._start_step
+
+    def _load_checkpoint(self) -> None:
+        if (path := self.config.load_checkpoint) is None:
+            return
+        state = checkpoints.load(path)
+        if state.get("method") != self.config.method_name:
+            raise InputError(f"The checkpoint {path} is of {state.get('method')}, not {self.config.method_name}")
+        if state.get("capture") is not None:
+            self.pipeline.require_same_capture(state["capture"])
+        self.pipeline.load_pipeline(state["pipeline"], state["step"])
+        self.load_training_state(state)
+        self._start_step = self._done_steps = state["step"] + 1
+        say(f"Resuming from {path}.")
+
+    def save_checkpoint(self, step: int) -> None:
+        """Counts the steps itself: a stopped loop passes the step that it did not take."""
+        if self._done_steps == self._saved_steps:
+            return
+        state = {
+            "method": self.config.method_name,
+            "dataparser": parser_record(self.config.pipeline.datamanager.dataparser),
+            "capture": self.pipeline.capture_record,
+            "pipeline": self.pipeline.state_dict(),
+            **self.training_state_dict(),
+        }
+        try:
+            checkpoints.save(
+                self.checkpoint_dir, self._done_steps - 1, state, not self.config.save_only_latest_checkpoint
+            )
+            self._saved_steps = self._done_steps
+        except OSError as error:
+            problem = (
+                f"the checkpoint can't be written to {self.checkpoint_dir} ({error}). Any earlier one is still whole"
+            )
+            if self.training_state == "completed":
+                with explained():
+                    raise InputError(f"Training is over, but {problem}") from error
+            say(f"Warning: {problem}. Training goes on, and will try again.")
+
+    def train_iteration(self, step: int) -> Any:
+        self._done_steps += 1
+        result = self.take_step(step)
+        self.stop_training = self.stop_training or self._interrupted
+        return result
+
+    def take_step(self, step: int) -> Any:
+        return super().train_iteration(step)
+
+    def train(self) -> None:
+        total, left = self.config.max_num_iterations, max(self.steps_left(), 0)
+        writer.GLOBAL_BUFFER["max_iter"] = total or self._start_step
+        if left == 0:
+            say("This run is already complete. To train on, raise its limit.")
+        self.config.max_num_iterations = left  # The stock loop would run the whole count again.
+        parsed = self.pipeline.datamanager.train_dataparser_outputs
+        parsed.save_dataparser_transform = whole(parsed.save_dataparser_transform)
+        try:
+            with self._claim, expendable_output(), expendable_event_writers(self.base_dir), self._stopping_on_signals():
+                super().train()
+        finally:
+            self.config.max_num_iterations = total
+
+    def keeps_viewer_open(self) -> bool:
+        return not self._interrupted
+
+    def _after_train(self) -> None:
+        super()._after_train()
+        if self._interrupted:
+            say(f"Stopped early, and saved. To go on, repeat the command with --load-dir {self.checkpoint_dir}")
+
+    def _train_complete_viewer(self) -> None:
+        if self.keeps_viewer_open():
+            self._restore_signals()
+            with suppress(KeyboardInterrupt, Interrupted):
+                super()._train_complete_viewer()
+
+    @contextmanager
+    def _stopping_on_signals(self) -> Iterator[None]:
+        """The step in hand is finished and saved. A second signal acts as usual."""
+
+        def stop(*_: Any) -> None:
+            self._interrupted = self.stop_training = True
+            self._restore_signals()
+
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        self._handlers = {number: signal.signal(number, stop) for number in numbers}
+        try:
+            yield
+        finally:
+            self._restore_signals()
+
+    def _restore_signals(self) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)

@@ -1,0 +1,56 @@
+"""A run's folder: one process writes to it, and it opens after a move, on another system too."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import filelock
+import yaml
+
+from hardmine_nerf.files import unwritable
+from hardmine_nerf.settings import InputError
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """The system frees the lock of a process that is killed. A folder that nothing was written to is removed."""
+    lock = filelock.FileLock(folder / ".lock", thread_local=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise InputError(f"Another ns-train is using {folder}. Wait for it, or choose another --timestamp") from error
+    except OSError as error:
+        raise InputError(f"--output-dir: {unwritable(folder, error)}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            if set(os.listdir(folder)) <= {".lock"}:
+                Path(lock.lock_file).unlink(missing_ok=True)
+                folder.rmdir()
+
+
+def moved_along(capture: Path, old_folder: Path, new_folder: Path) -> Path:
+    """Where a capture that is gone lies now, if it moved together with its run."""
+    with suppress(ValueError):  # They were on two drives.
+        beside = Path(os.path.normpath(new_folder / os.path.relpath(capture, old_folder)))
+        if not capture.exists() and beside.exists():
+            return beside
+    return capture
+
+
+def read_paths_of_other_systems() -> None:
+    """config.yml names the class of each path, and Python refuses to make the other system's."""
+
+    def construct(loader: yaml.Loader, node: yaml.Node) -> Path:
+        assert isinstance(node, yaml.SequenceNode)
+        parts = [str(part) for part in loader.construct_sequence(node)]
+        if parts and parts[0].endswith("\\"):  # A drive or a share.
+            parts[0] = "/" + parts[0].replace("\\", "/").strip("/")
+        return Path(*parts)
+
+    foreign = "PosixPath" if os.name == "nt" else "WindowsPath"
+    yaml.Loader.add_constructor(f"tag:yaml.org,2002:python/object/apply:pathlib.{foreign}", construct)

@@ -1,0 +1,192 @@
+"""The one training step: draw, score, select, learn, update."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from hardmine_nerf.mining.error_map import ErrorMap
+from hardmine_nerf.mining.modes import MODES
+from hardmine_nerf.mining.rules import PaperRule
+from hardmine_nerf.mining.settings import MiningSettings
+from hardmine_nerf.ops.interface import Batch, PixelTable, Rays, RowGradient, Samples, Selection
+from hardmine_nerf.ops.noise import random_bits
+from hardmine_nerf.radiance.depth_maps import PatchDepths
+from hardmine_nerf.radiance.optimizer import SparseAdam
+from hardmine_nerf.training import losses as _losses  # noqa: F401  Importing them registers them.
+from hardmine_nerf.training.hardness import STEPS_PER_RECORD
+from hardmine_nerf.training.parts import Parts
+from hardmine_nerf.training.ray_count import FIRST_RAYS, next_ray_count
+from hardmine_nerf.training.schedule import phase_at
+from hardmine_nerf.training.scoring import LossInputs, Scored, score
+from hardmine_nerf.training.settings import LossSettings
+from hardmine_nerf.training.upkeep import TrainingViews, update_occupancy
+
+_DRAWING, _SELECTING = range(2)
+
+
+class Step(NamedTuple):
+    scored: Scored
+    selection: Selection | None
+    """None if the batch has nothing sound to teach. It then leaves no trace in what was learned."""
+    table_gradient: RowGradient | None = None
+    """Good until the next step."""
+
+
+class Learner(nn.Module):
+    """Holds all running state of training but the optimizer's. `table` and `depths` are in world coordinates."""
+
+    def __init__(
+        self,
+        parts: Parts,
+        table: PixelTable,
+        settings: MiningSettings,
+        seed: int,
+        depths: PatchDepths | None = None,
+        losses: LossSettings | None = None,
+    ) -> None:
+        super().__init__()
+        self.parts, self.settings, self.seed, self.losses = parts, settings, seed, losses or LossSettings()
+        self._world, self.views = (table, depths), TrainingViews(parts, table, depths)
+        self.optimizer = SparseAdam(parts.scene.field, parts.scene.backend, settings.learning_rate)
+        self.error_map, self.rule = ErrorMap(len(table.corners)), PaperRule()
+        self.mode = MODES[settings.mode](settings, self.rule, self.error_map)
+        self.to(table.poses.device)
+        self.steps, self.rays, self._drawn_rays = 0, FIRST_RAYS, FIRST_RAYS
+        self.reached = 0.0
+        """The furthest progress so far. A longer limit lowers the progress, but not this."""
+        self.phase = phase_at(0, parts.scene.recipe)
+        self._watched_step, self._watched_samples = -1, 0
+
+    def step(self, progress: float | None) -> Step:
+        """With None it is a replay: the host does none of its own work, and reads nothing from the device."""
+        step, field = self(progress), self.parts.scene.field
+        if step.selection is not None:
+            field.weights.grad = self.learn(step.scored, step.selection)
+        step = step._replace(table_gradient=field.table_gradient)
+        self.update()
+        return step
+
+    def forward(self, progress: float | None) -> Step:
+        """The part of a step that needs no graph."""
+        if progress is not None:
+            self.prepare(progress)
+        scored = self.score(self.draw())
+        return Step(scored, self.select(scored) if progress is None or self.watch(scored) else None)
+
+    def prepare(self, progress: float) -> None:
+        self.follow_schedule(progress)
+        update_occupancy(self.parts.scene, self.views, self.steps, self.phase)
+        self.keep_up()
+        self._drawn_rays = self.rays
+
+    def follow_schedule(self, progress: float) -> None:
+        scene, self.reached = self.parts.scene, max(self.reached, progress)
+        self.phase = phase_at(progress, scene.recipe, self.steps, self.reached)
+        scene.step_size, scene.active_levels = self.phase.step_size, self.phase.active_levels
+
+    def keep_up(self) -> None:
+        """The periodic work that also runs between replays."""
+        self.views.correct(self.steps, self.phase)
+        self.mode.before_step(self.steps)
+
+    def draw(self) -> Batch:
+        scene, seed = self.parts.scene, self._seed(_DRAWING)
+        batch = scene.backend.draw_rays(
+            self.views.table, self.mode.patch_weights(), self._drawn_rays, float(scene.recipe.near), seed
+        )
+        return self.parts.corrections.with_gains(batch)
+
+    def score(self, batch: Batch) -> Scored:
+        self.optimizer.zero_grad()
+        samples, targets = self._trace(batch.rays), batch.targets
+        if samples.whole is not None:
+            batch = batch._replace(targets=targets._replace(loss_weights=targets.loss_weights * samples.whole))
+        inputs = LossInputs(self.parts.scene, batch, samples, self.views.depth_prior, self.reached)
+        return score(inputs, self.losses, float(self.phase.distortion))
+
+    def watch(self, scored: Scored) -> bool:
+        """All that the host reads of a batch. False if it has nothing sound to teach."""
+        batch, samples, scores, loss, _ = scored
+        steps, self._watched_step = max(self.steps - self._watched_step, 1), self.steps
+        count = self._watched_samples = samples.total()
+        self.fit_ray_count(1)
+        if not (math.isfinite(loss) and self.rule.observe(scores.norms[:count], steps)):
+            return False
+        if self.steps % STEPS_PER_RECORD == 0:
+            self.parts.hardness.record(batch.rays, samples, scores.norms[:count], self.parts.scene.space.contracted)
+        return True
+
+    def fit_ray_count(self, steps: int) -> None:
+        """For the next watched step. Replays draw as many rays as the last one, which the capacities were fitted to."""
+        self.rays = next_ray_count(self._drawn_rays, self._watched_samples, self._wanted_samples(), steps)
+
+    def select(self, scored: Scored) -> Selection:
+        batch, samples, scores, *_ = scored
+        self.mode.record(batch, samples, scores)
+        backend, seed = self.parts.scene.backend, self._seed(_SELECTING)
+        return self.mode.select(backend, samples, scores, self._watched_samples, seed)
+
+    def learn(self, scored: Scored, selection: Selection) -> Tensor:
+        """The gradient pass. Returns the MLPs' gradient, and leaves the others with their owners."""
+        (scene, corrections, _), (batch, samples, scores, *_) = self.parts, scored
+        to_poses = corrections.pose_mode != "off"
+        gradient = scene.backend.backward(scene.field_params(), samples, scores.gradients, selection, to_poses)
+        scene.field.table_gradient = gradient.table
+        corrections.add_gain_gradients(batch, scores.grad_gains)
+        if gradient.positions is not None:
+            contracted = scene.space.contracted
+            corrections.add_pose_gradients(batch, samples, selection.indices, gradient.positions, contracted)
+        return gradient.mlp_params
+
+    def loss(self, step: Step) -> Tensor:
+        """For a caller with autograd: its value is the pixels' loss, and its `backward` is `learn`."""
+        return _MinedLoss.apply(self.parts.scene.field.weights, self.learn, step)
+
+    def update(self) -> None:
+        """Applies the gradients that `learn` left, and ends the step."""
+        self._descend()
+        self.steps += 1
+
+    @property
+    def can_replay(self) -> bool:
+        return True
+
+    def _trace(self, rays: Rays) -> Samples:
+        return self.parts.scene.trace(rays, self.mode.keep, self.parts.scene.step_size)
+
+    def _wanted_samples(self) -> float:
+        return self.mode.final_samples(self.views.table.poses.is_cuda) * self.phase.batch_share
+
+    def _descend(self) -> None:
+        self.optimizer.param_groups[0]["lr"] = self.settings.learning_rate * self.phase.rate_share
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def _seed(self, purpose: int) -> int:
+        return random_bits(2 * self.steps + purpose, self.seed)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"steps": self.steps, "rays": self.rays, "seed": self.seed, "reached": self.reached}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        """The scene is loaded first, and may have brought another space."""
+        self.steps, self.rays, self.seed = state["steps"], state["rays"], state["seed"]
+        self.reached, self._watched_step = state.get("reached", 0.0), self.steps - 1
+        self.views = TrainingViews(self.parts, *self._world)
+
+
+class _MinedLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, mlp_params: Tensor, learn: Any, step: Step) -> Tensor:
+        ctx.learn, ctx.step = learn, step
+        return step.scored.loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, None, None]:
+        scored, selection, _ = ctx.step
+        if selection is None:
+            return None, None, None
+        scored = scored._replace(scores=scored.scores._replace(grad_gains=scored.scores.grad_gains * upstream[0]))
+        return ctx.learn(scored, selection._replace(factors=selection.factors * upstream[0])), None, None

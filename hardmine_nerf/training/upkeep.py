@@ -1,0 +1,47 @@
+"""The work between steps. It falls due by true steps, however a backend takes them."""
+
+from hardmine_nerf.ops.interface import PixelTable
+from hardmine_nerf.radiance.corrections import STEPS_PER_UPDATE
+from hardmine_nerf.radiance.depth_maps import PatchDepths
+from hardmine_nerf.radiance.scene import Scene
+from hardmine_nerf.radiance.visibility import carve, seen_cells
+from hardmine_nerf.training.depth_prior import DepthPrior
+from hardmine_nerf.training.parts import Parts
+from hardmine_nerf.training.schedule import Phase, grid_update_at
+
+
+class TrainingViews:
+    """The pixels and their depth prior in the scene's coordinates, made from those in the world's."""
+
+    def __init__(self, parts: Parts, table: PixelTable, depths: PatchDepths | None) -> None:
+        self._parts, scene = parts, parts.scene
+        self.table = scene.space.table_to_scene(table)
+        self.given_poses, self._poses_stale = self.table.poses.clone(), True
+        self.depth_prior = DepthPrior.of(table, depths, scene.space.radius) if scene.recipe.geometry_prior else None
+
+    def correct(self, steps: int, phase: Phase) -> None:
+        """Updates poses and exposures in place, where a recorded step will find them."""
+        corrections, (updates, rest) = self._parts.corrections, divmod(steps, STEPS_PER_UPDATE)
+        if updates and rest == 0 and (corrections.exposure or corrections.pose_mode != "off"):
+            shares = phase.pose_rate_share, phase.rate_share
+            corrections.update(self._parts.scene.backend, self.given_poses, *shares, updates)
+            self._poses_stale = True
+        if self._poses_stale and corrections.pose_mode != "off":
+            self.table.poses.copy_(corrections.corrected(self.given_poses))
+            self._poses_stale = False
+
+
+def empty_unseen_cells(scene: Scene, views: TrainingViews) -> None:
+    clear = views.depth_prior.clear_distances(views.table) if views.depth_prior else None
+    seen = seen_cells(views.table, scene.space.contracted, len(scene.grid.densities), clear)
+    scene.grid.restrict_to(seen if scene.space.contracted else carve(views.table, seen))
+
+
+def update_occupancy(scene: Scene, views: TrainingViews, steps: int, phase: Phase) -> None:
+    if steps == 0:
+        empty_unseen_cells(scene, views)
+    if update := grid_update_at(steps):
+        if len(scene.grid.densities) < update.resolution:
+            scene.grid.subdivide()
+        probes = update.periods, update.turn, update.decay
+        scene.grid.update(scene.backend, scene.field_params(), *probes, phase.empty_density)
