@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.space import fit_space
 from hardmine_nerf.radiance.views import Photo, build_pixel_table, pinhole_lens, thumbnail
 from hardmine_nerf.radiance.visibility import carve, seen_cells
@@ -34,6 +35,13 @@ def test_cameras_that_meet_nowhere_still_get_a_scene_ahead(fan):
     poses[:, 0, 2] = -fan * poses[:, 0, 3]
     space = fit_space(bare.table_of(poses, pinhole_lens(16, 16, 16), [np.full((16, 16, 4), 255, np.uint8)] * 5))
     assert space.centre[2] < -2 and space.radius > 1
+
+
+def test_a_far_background_leaves_the_box_on_the_subject(open_scene):
+    table = bare.table_of(*bare.load(open_scene))
+    by_poses, far = fit_space(table), torch.full((len(table.corners),), 100.0)
+    space = fit_space(table, depths=PatchDepths(far, far, 0 * far, len(far), False))
+    assert space.centre == by_poses.centre and space.radius == pytest.approx(1.4 * by_poses.radius)
 
 
 def test_only_cells_in_view_are_seen():

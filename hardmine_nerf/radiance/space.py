@@ -22,6 +22,8 @@ _INNER_SHARE = 0.5
 """Without depths, the uncontracted region reaches this far from the focus towards the cameras."""
 _INNER_SURFACES, _LEAST_SHARE = 0.75, 0.4
 """With them, it holds this much of what the pixels show, and its radius is at least this share of their distance."""
+_MOST_ORBIT_RADII = 1.4
+"""Around a subject, it is at most this many times what the poses alone give, or a far background would take it over."""
 _NEAR_SHARE = 0.1
 _MOST_PATCHES = 20_000
 _CLEAR_BORDER = 0.7
@@ -113,6 +115,10 @@ def _fit_to_surfaces(table: PixelTable, centre: Point | None, depths: PatchDepth
     usual = float(distances.median())
     radius = max(float((surfaces - middle).abs().amax(1).quantile(_INNER_SURFACES)), _LEAST_SHARE * usual)
     x, y, z = middle.tolist()
+    if circles_a_subject(table.poses.cpu().double()):
+        around = fit_to_poses(table, "unbounded", centre)
+        if radius > _MOST_ORBIT_RADII * around.radius:
+            (x, y, z), radius = around.centre, _MOST_ORBIT_RADII * around.radius
     clearance = min(_NEAR_SHARE * usual, 0.5 * float(distances.quantile(0.01)))
     return SceneSpace((x, y, z), radius, True, usual / radius, clearance / radius)
 
