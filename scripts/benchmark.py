@@ -154,7 +154,7 @@ def _run(
         def timed_step(step: int) -> Any:
             nonlocal spent, steps
             if spent >= (len(curve) + 1) * seconds / points and len(curve) < points - 1:
-                curve.append((spent, _psnr(pipeline, dataset, coarse)))
+                curve.append((spent, score_views(pipeline, dataset, coarse)))
             start = time.perf_counter()
             outcome = take_step(step)
             spent, steps = spent + time.perf_counter() - start, steps + 1
@@ -164,7 +164,7 @@ def _run(
         trainer.train_iteration = timed_step
         trainer.train()
         peak = peak_memory_mb()
-        curve.append((spent, _psnr(pipeline, dataset, stride)))
+        curve.append((spent, score_views(pipeline, dataset, stride)))
         if sheet:
             save_contact_sheet(pipeline.model, dataset, sheet)
     if variant == "nerfacto":
@@ -223,7 +223,7 @@ def _test_split(config: Any) -> Any:
     return manager.setup(test_mode="test").eval_dataset
 
 
-def _psnr(pipeline: Any, dataset: Any, stride: int) -> float:
+def score_views(pipeline: Any, dataset: Any, stride: int) -> float:
     from hardmine_nerf.studio.metrics import psnr
 
     pipeline.eval()

@@ -121,8 +121,38 @@ def _brdf_speed(records: list[Record]) -> Rows:
     return [["Time", *names], *([each["material"], *(f"{each[name]:.2f}" for name in names)] for each in records)]
 
 
+def _poses(records: list[Record]) -> Rows:
+    rows = ([each["scene"], f"{each['placed']} of {each['chosen']}", f"{each['time']:.0f}"] for each in records)
+    return [["Source", "Placed", "Seconds"], *rows]
+
+
+def _exports(records: list[Record]) -> Rows:
+    rows: Rows = [["Run", "Checkpoint (dB)", "Its `.nerf`", "MB", "The page's MB", "Seconds to write"]]
+    for each in records:
+        (before, after), sizes = each["psnr"], (f"{size:.3f}" for size in each["megabytes"])
+        run = f"{each['scene']}, `{each['method']}`, {each['seconds']:g} s"
+        rows.append([run, f"{before:.2f}", f"{after - before:+.2f}", *sizes, f"{each['time']:.0f}"])
+    return rows
+
+
+def _viewing(records: list[Record]) -> Rows:
+    columns = {
+        "first_frame": ("`load_scene`'s first frame (s)", ".1f"),
+        "psnr": ("The page against it (dB)", ".1f"),
+        "page_time": ("The page's frame (s)", ".1f"),
+        "reads": ("Its texture reads a pixel", ".0f"),
+        "mesh_time": ("The mesh (s)", ".0f"),
+        "one_piece": ("Its largest piece", ".1%"),
+    }
+    rows = ([each["scene"], *(format(each[key], form) for key, (_, form) in columns.items())] for each in records)
+    return [["Scene", *(title for title, _ in columns.values())], *rows]
+
+
 TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "captures": _captures,
+    "poses": _poses,
+    "exports": _exports,
+    "viewing": _viewing,
     "speed": _scores,
     "mining": _scores,
     "prior": _prior,

@@ -17,8 +17,10 @@ from released_archives import ARCHIVES
 from released_runs import METHODS
 
 COMMANDS = [f"ns-train {method}" for method in METHODS]
-COMMANDS += [f"hardmine-nerf {name}" for name in ("demo", "doctor", "fit-brdf")]
+COMMANDS += [f"hardmine-nerf {name}" for name in ("demo", "doctor", "fit-brdf", "capture", "export")]
 CALLABLES = [
+    "hardmine_nerf:load_scene",
+    *(f"hardmine_nerf.export.loaded:LoadedScene.{name}" for name in ("render", "opening_view")),
     *(f"hardmine_nerf.mining.wrapper:{name}" for name in ("SampleMiner", "SampleMiner.forward", "gradient_norm")),
     *(f"hardmine_nerf.brdf.neural:{name}" for name in ("load_brdf", "NeuralBrdf.__call__", "NeuralBrdf.save")),
 ]

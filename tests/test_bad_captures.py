@@ -96,7 +96,7 @@ def masked(mask):
         (written("transforms.json", "{,"), "transforms.json is not valid JSON"),
         (written("images/03.png", "text"), "03.png can't be read"),
         (lambda capture: edit(capture, lambda meta: meta.update(frames=meta["frames"][:1])), "too few views"),
-        (lambda capture: (capture / "transforms.json").unlink(), "holds no transforms.json.*ns-process-data"),
+        (lambda capture: (capture / "transforms.json").unlink(), "holds no transforms.json.*hardmine-nerf capture"),
         (lambda capture: (capture / "images").rename(capture / "moved"), "do not exist.*images/00.png"),
         (lambda capture: (path := capture / "images/03.png").write_bytes(path.read_bytes()[:500]), "03.png can't be"),
         (lambda capture: Image.new("RGB", (40, 30)).save(capture / "images/03.png"), "03.png is 40 x 30, which is no"),

@@ -10,7 +10,7 @@ from results_page import MANUAL, filled_page, publish, read_records
 ROOT = Path(__file__).parents[1]
 LAYERS = [
     *("settings", "interrupts", "files", "checkpoints", "ops", "radiance", "captures", "mining", "training"),
-    *("ensemble", "brdf", "federated", "studio", "demo", "cli"),
+    *("ensemble", "brdf", "federated", "posing", "export", "studio", "demo", "cli"),
 ]
 PAGES = [ROOT / "README.md", *sorted(MANUAL.glob("*.md"))]
 
@@ -26,7 +26,9 @@ def test_imports_run_one_way_and_only_studio_knows_nerfstudio():
         layer = path.relative_to(ROOT / "hardmine_nerf").parts[0].removesuffix(".py")
         for package, *rest in imports_of(path):
             assert package != "nerfstudio" or layer == "studio", path
-            assert package != "hardmine_nerf" or LAYERS.index(rest[0]) <= LAYERS.index(layer), path
+            assert package != "hardmine_nerf" or layer == "__init__" or LAYERS.index(rest[0]) <= LAYERS.index(layer), (
+                path
+            )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

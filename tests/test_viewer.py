@@ -44,7 +44,7 @@ def viewer_page(command):
         page.add_init_script(_FEW_FRAMES)
         page.set_default_timeout(60_000)
         page.goto(f"http://127.0.0.1:{port}")
-        page.get_by_role("button", name="Hide Train Cams").click()
+        expect(page.get_by_role("button", name="Show Train Cams")).to_be_visible(timeout=60_000)
         try:
             yield page
         finally:
@@ -71,7 +71,8 @@ def shows_object_on_white(canvas):
 
 @pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on the path")
 def test_the_viewer_shows_the_scene_live_and_afterwards(cpu, object_scene, tmp_path):
-    words = train_words(object_scene, tmp_path, "run", "--max-seconds", 300, "blender-data")
+    capture = shutil.copytree(object_scene, tmp_path / "capture")
+    words = train_words(capture, tmp_path, "run", "--max-seconds", 300, "blender-data")
     with Command(*words) as training:
         with viewer_page(training) as page:
             expect(page.get_by_text(re.compile(r"Resolution: \d+x512px"))).to_be_visible(timeout=60_000)
@@ -80,6 +81,7 @@ def test_the_viewer_shows_the_scene_live_and_afterwards(cpu, object_scene, tmp_p
         os.kill(training.process.pid, signal.SIGINT)
         assert training.finish() == 0 and "Traceback" not in training.output
 
+    shutil.rmtree(capture)
     with (
         Command("ns-viewer", "--load-config", run_folder(tmp_path, "run") / "config.yml") as viewing,
         viewer_page(viewing) as page,

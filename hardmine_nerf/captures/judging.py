@@ -120,7 +120,7 @@ def _unposed_photos(capture: Capture) -> Iterator[str]:
         yield (
             f"{len(unposed)} of the photos in {unposed[0].parent} have no pose in {capture.source}, and are left out: "
             f"{some([file.name for file in unposed])}. If they show a part that the others don't, find the poses again "
-            "with `ns-process-data images --matching-method exhaustive`, or shoot that part with more overlap"
+            "with `hardmine-nerf capture`, or shoot that part with more overlap"
         )
 
 

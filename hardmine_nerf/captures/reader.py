@@ -34,7 +34,8 @@ def read_capture(path: Path, folders: Folders | None = None, split_files: bool =
         raise InputError(f"--data {path} does not exist")
     if not path.is_dir() and path.suffix.lower() != ".json":
         raise InputError(
-            f"--data {path} is neither a capture's folder nor a transforms file. For a video, run ns-process-data first"
+            f"--data {path} is neither a capture's folder nor a transforms file. For a video, "
+            "run `hardmine-nerf capture` first"
         )
     root = path if path.is_dir() else path.parent
     for flag, folder in folders._asdict().items():
@@ -66,7 +67,7 @@ def _read_poses(path: Path, root: Path, folders: Folders, split_files: bool) -> 
             raise InputError(f"{root / (folders.colmap or '')} holds no COLMAP model, which its flags are for")
         raise InputError(
             f"--data {path} holds no transforms.json, transforms_train.json or COLMAP model. "
-            "To get poses for plain photos or a video, run ns-process-data first."
+            "To get poses for plain photos or a video, run `hardmine-nerf capture` first."
         )
     chosen = _largest(models)
     capture = read_colmap(root, chosen, folders.images and root / folders.images)

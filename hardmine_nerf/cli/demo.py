@@ -10,10 +10,10 @@ from pathlib import Path
 
 
 def demo(output_dir: Path = Path("outputs/demo"), max_seconds: float = 60, size: int = 200) -> int:
-    """Generates a small scene, trains it, scores it, and saves a picture of truth beside render.
+    """Generates a small scene, trains it, scores it, and saves a picture and a web page of it.
 
     Args:
-        output_dir: Where the scene, the run and the picture go.
+        output_dir: Where the scene, the run, the picture and the page go.
         max_seconds: Training time.
         size: Width and height of the generated images.
     """
@@ -41,9 +41,11 @@ def demo(output_dir: Path = Path("outputs/demo"), max_seconds: float = 60, size:
     ]
     run = output_dir / "runs" / "hardmine-ngp" / stamp
     config, scores, renders = run / "config.yml", run / "scores.json", run / "renders"
+    page = output_dir / "scene.html"
     for command in (
         _command("ns-train", "hardmine-ngp", *train, "blender-data", "--data", scene),
         _command("ns-eval", "--load-config", config, "--output-path", scores, "--render-output-path", renders),
+        _command("hardmine-nerf", "export", "--load-config", config, "--output", page, "--name", "Still life"),
     ):
         print(f"\n$ {shlex.join(command)}", flush=True)
         if status := subprocess.run(command).returncode:
@@ -57,7 +59,7 @@ def demo(output_dir: Path = Path("outputs/demo"), max_seconds: float = 60, size:
         ", ".join(f"{name.upper()} {results[name]:.3f}" for name in ("psnr", "ssim", "lpips") if name in results),
     )
     print(f"Truth beside render: {output_dir / 'truth_beside_render.png'}")
-    print(f"To fly around: {shlex.join(_command('ns-viewer', '--load-config', config))}")
+    print(f"To look around, open this page in a browser: {page.absolute()}")
     return 0
 
 

@@ -10,11 +10,13 @@ def main() -> None:
     exit_on_interrupt()  # Before the imports, which take seconds.
     import tyro
 
+    from hardmine_nerf.cli.capture import capture
     from hardmine_nerf.cli.demo import demo
     from hardmine_nerf.cli.doctor import doctor
+    from hardmine_nerf.cli.export import export
     from hardmine_nerf.cli.fit_brdf import fit_brdf
 
-    commands = {"demo": demo, "doctor": doctor, "fit-brdf": fit_brdf}
+    commands = {"capture": capture, "export": export, "demo": demo, "doctor": doctor, "fit-brdf": fit_brdf}
     try:
         sys.exit(tyro.extras.subcommand_cli_from_dict(commands, prog="hardmine-nerf"))  # type: ignore[arg-type]
     except InputError as error:

@@ -28,13 +28,18 @@ _REMEDIES = {
 
 
 def choose_backend(
-    name: BackendName, say: Say = print, device: torch.device | str | None = None, like: FieldLayout | None = None
+    name: BackendName,
+    say: Say = print,
+    device: torch.device | str | None = None,
+    like: FieldLayout | None = None,
+    trains: bool = True,
 ) -> Backend:
     """Checking a backend also compiles it, so that no later call, from whatever thread, meets the compiler.
 
     Args:
         device: The one on offer; by default a GPU if there is one. The backend may still settle for the CPU.
         like: A field whose networks the check should copy, as GPU kernels are compiled for their sizes.
+        trains: Without it, only the CPU kernels that render are checked, which starts a second sooner.
     """
     device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if name == "torch":
@@ -44,7 +49,7 @@ def choose_backend(
     for candidate in candidates if name == "auto" else [name]:
         try:
             if candidate in _ON_CPU_KERNELS:
-                return _checked_cpu_backend(candidate, say)
+                return _checked_cpu_backend(candidate, say, trains)
             return _checked_gpu_backend(candidate, say, device, like)
         except Exception as error:
             cause = f"{type(error).__name__}: {str(error).strip()[-400:]}"
@@ -93,7 +98,7 @@ def _checked_gpu_backend(name: str, say: Say, device: torch.device, like: FieldL
     return backend
 
 
-def _checked_cpu_backend(name: str, say: Say) -> Backend:
+def _checked_cpu_backend(name: str, say: Say, trains: bool) -> Backend:
     from numba.core import event
 
     from hardmine_nerf.ops.cpu.backend import CpuBackend
@@ -114,6 +119,8 @@ def _checked_cpu_backend(name: str, say: Say) -> Backend:
 
     backend: Backend = CpuBackend() if name == "cpu" else RehearsalBackend(say)
     with event.install_listener("numba:compile", Announcer()):
-        parity.check_all(backend, parity.make_problem(contracted=True, rays=24))
+        problem = parity.make_problem(contracted=True, rays=24)
+        for check in (parity.check_all,) if trains else (parity.check_trace, parity.check_compositing):
+            check(backend, problem)
     say(f"Backend: {name} (vectorised kernels on {default_threads()} threads); it agrees with plain PyTorch here.")
     return backend

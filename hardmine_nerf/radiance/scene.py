@@ -40,9 +40,12 @@ class Scene(nn.Module):
         other._modules = {"field": self.field.with_values(table, dense_values), "grid": grid}
         return other
 
+    def marching(self, step_size: float) -> Marching:
+        return Marching(self.space.contracted, step_size, _FAINT_SHARE * self.grid.threshold, MIN_TRANSMITTANCE)
+
     def trace(self, rays: Rays, keep: Keep, step_size: float, every_step: bool = False) -> Samples:
         """With `every_step`, the field has no say in which samples there are: only the grid and the rays' ends do."""
-        marching = Marching(self.space.contracted, step_size, _FAINT_SHARE * self.grid.threshold, MIN_TRANSMITTANCE)
+        marching = self.marching(step_size)
         if every_step:
             marching = marching._replace(min_density=0.0, min_transmittance=0.0)
         return self.backend.trace(self.field_params(), self.grid.packed(self.backend), marching, rays, keep)

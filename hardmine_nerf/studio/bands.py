@@ -10,7 +10,8 @@ from torch import Tensor
 from hardmine_nerf.studio.commands import running_tool
 
 LARGE_PIXELS = 1 << 22
-_PIXELS_PER_BAND = 1 << 17
+_PIXELS_PER_BAND = 1 << 15
+_last_large_outputs: dict[str, Tensor] = {}
 
 
 def bands(height: int, width: int) -> Iterator[slice]:
@@ -24,16 +25,31 @@ def is_stored_compactly(height: int, width: int) -> bool:
 
 
 def map_bands(function: Callable[..., Tensor], *images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """`function` sees half precision as float32. For the dtype uint8, it gives values from 0 to 1."""
+    """`function` takes and gives float32. Bytes stand for 0 to 1."""
     height, width = images[0].shape[:2]
     result = None
     for rows in bands(height, width):
-        band = function(*(image[rows].float() if image.is_floating_point() else image[rows] for image in images))
+        band = function(*(image[rows] / 255 if image.dtype == torch.uint8 else image[rows].float() for image in images))
         if result is None:
             result = band.new_empty(height, *band.shape[1:], dtype=dtype)
-        result[rows] = (band * 255).round().clamp(0, 255) if dtype == torch.uint8 else band
+        result[rows] = _stored(band, dtype)
     assert result is not None
     return result
+
+
+def _stored(band: Tensor, dtype: torch.dtype) -> Tensor:
+    return (band * 255).round().clamp(0, 255) if dtype == torch.uint8 else band
+
+
+def compact_dtype(name: str) -> torch.dtype:
+    """Of an output, or of the "truth". Bytes do for what is neither scored nor saved raw, but only looked at."""
+    if "depth" in name:
+        return torch.float32
+    tool = running_tool()
+    assert tool is not None
+    raw = any(each.startswith("raw-") for each in getattr(tool.flags, "rendered_output_names", None) or ())
+    exact = raw or name in ("rgb", "accumulation") or (name, tool.name) == ("truth", "eval")
+    return torch.float16 if exact else torch.uint8
 
 
 def paint(function: Callable[..., Tensor], *images: Tensor) -> Tensor:
@@ -46,13 +62,15 @@ def paint(function: Callable[..., Tensor], *images: Tensor) -> Tensor:
 def render_in_bands(model: Any, camera: Cameras, obb_box: Any) -> dict[str, Tensor]:
     """Nerfstudio would make all the rays first."""
     height, width = int(camera.height.flatten()[0]), int(camera.width.flatten()[0])
-    compact, outputs = is_stored_compactly(height, width), dict[str, Tensor]()
+    compact = is_stored_compactly(height, width)
+    _last_large_outputs.clear()  # ns-render holds the last view's outputs while it renders the next.
+    outputs = _last_large_outputs if compact else {}
     for rows in bands(height, width):
         grid = torch.meshgrid(torch.arange(rows.start, rows.stop), torch.arange(width), indexing="ij")
         rays = camera.generate_rays(0, coords=torch.stack(grid, -1) + 0.5, obb_box=obb_box)
         for name, band in model.get_outputs_for_camera_ray_bundle(rays).items():
             if name not in outputs:
-                dtype = torch.float16 if compact and name != "depth" else band.dtype
+                dtype = compact_dtype(name) if compact else band.dtype
                 outputs[name] = band.new_empty(height, *band.shape[1:], dtype=dtype)
-            outputs[name][rows] = band
+            outputs[name][rows] = _stored(band, outputs[name].dtype)
     return outputs

@@ -20,7 +20,7 @@ from hardmine_nerf.files import replacing
 from hardmine_nerf.radiance.fingerprint import Fingerprint
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
-from hardmine_nerf.studio.errors import explained, quiet_known_warnings
+from hardmine_nerf.studio.errors import explained, quiet_known_warnings, say
 from hardmine_nerf.studio.ffmpeg import ensure_ffmpeg
 from hardmine_nerf.studio.opening_view import OpeningView
 from hardmine_nerf.studio.render_paths import prepare_render_path
@@ -33,12 +33,22 @@ class BasePipelineConfig(VanillaPipelineConfig):
     datamanager: HardmineDataManagerConfig = field(default_factory=HardmineDataManagerConfig)
     cpu_only = False
     """Not a flag: it stands for the run's --machine.device-type, which the other tools don't pass on."""
+    stand_in_capture = None
+    """Not a flag: a parser's config, for the tools that need no photo."""
 
     def setup(self, **kwargs: Any) -> Any:
         quiet_known_warnings()
         if self.cpu_only:
             kwargs["device"] = "cpu"
         with explained():
+            try:
+                return super().setup(**kwargs)
+            except InputError as error:
+                if self.stand_in_capture is None:
+                    raise
+                say(f"{str(error).rstrip('.')}. The scene opens without its photos.")
+            manager = self.datamanager
+            manager.data, manager.dataparser, manager.camera_res_scale_factor = Path(), self.stand_in_capture, 1.0
             return super().setup(**kwargs)
 
 
@@ -122,20 +132,25 @@ class BasePipeline(VanillaPipeline):
                 "fps": fps,
             }.items():
                 columns[name].append(value)
+            # Or they would still be held while the pictures are saved, and the next view is rendered.
+            outputs.clear()
+            batch.clear()
             if output_path is not None:
-                for name, image in images.items():
-                    pixels = image if image.dtype == torch.uint8 else (image * 255).round().clamp(0, 255).byte()
-                    with explained(), replacing(output_path / f"{image_prefix}_{name}_{index:04d}.png") as partial:
-                        Image.fromarray(pixels.numpy()).save(partial)
-            # Or they would still be held while the next view is loaded and rendered.
-            for held in (outputs, images, batch):
-                held.clear()
+                for name in images:
+                    _save_picture(images[name], output_path / f"{image_prefix}_{name}_{index:04d}.png")
+            images.clear()
         averages = {}
         for name, values in columns.items():
             averages[name] = statistics.fmean(values)
             if get_std:
                 averages[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else 0.0
         return averages
+
+
+def _save_picture(image: torch.Tensor, path: Path) -> None:
+    pixels = image if image.dtype == torch.uint8 else (image * 255).round().clamp(0, 255).byte()
+    with explained(), replacing(path) as partial:
+        Image.fromarray(pixels.numpy()).save(partial)
 
 
 def _renders_eval_split() -> bool:

@@ -17,6 +17,7 @@ from hardmine_nerf.interrupts import Interrupted
 from hardmine_nerf.ops.gpu_needs import unused_gpu
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.errors import explained, quiet_known_warnings, say
+from hardmine_nerf.studio.filming import filming_of
 from hardmine_nerf.studio.logs import expendable_event_writers, expendable_output
 from hardmine_nerf.studio.resuming import parser_record
 from hardmine_nerf.studio.run_folder import claimed
@@ -105,6 +106,8 @@ class BaseTrainer(Trainer):
             "method": self.config.method_name,
             "dataparser": parser_record(self.config.pipeline.datamanager.dataparser),
             "capture": self.pipeline.capture_record,
+            "experiment": self.config.experiment_name,
+            "filming": filming_of(self.pipeline.datamanager).record(),
             "pipeline": self.pipeline.state_dict(),
             **self.training_state_dict(),
         }

@@ -15,6 +15,7 @@ from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIndicesEvalDataloader
 
 from hardmine_nerf.captures.judging import missing_photos
+from hardmine_nerf.captures.poses import Similarity
 from hardmine_nerf.captures.record import MIN_VIEWS, too_few_views, with_flags
 from hardmine_nerf.captures.views import MaskMeaning
 from hardmine_nerf.ops.interface import PixelTable
@@ -24,10 +25,11 @@ from hardmine_nerf.radiance.points import SeenPoints
 from hardmine_nerf.radiance.views import build_pixel_table, table_bytes
 from hardmine_nerf.settings import InputError, require_ranges
 from hardmine_nerf.studio.dataparser import CaptureDataParser, CaptureDataParserConfig
-from hardmine_nerf.studio.dataset import CaptureDataset
+from hardmine_nerf.studio.dataset import CaptureDataset, UnopenedDataset
 from hardmine_nerf.studio.errors import say
 from hardmine_nerf.studio.geometry import OwnGeometry, StockGeometry
 from hardmine_nerf.studio.parsing import AnyParserConfig, parsing
+from hardmine_nerf.studio.stored_cameras import StoredCameras
 
 _SPARE_BYTES = 1 << 30
 """For the field, its optimizer, and a checkpoint on its way to disk."""
@@ -95,6 +97,10 @@ class HardmineDataManager(VanillaDataManager):
         """What was chosen, and what is wrong with the capture."""
         return self._geometry.report()
 
+    def placement(self) -> Similarity:
+        """From the capture's own coordinates to the cameras'."""
+        return self._geometry.placement()
+
     def create_train_dataset(self) -> CaptureDataset:
         views = len(self.train_dataparser_outputs.image_filenames)
         if views < MIN_VIEWS:
@@ -111,6 +117,7 @@ class HardmineDataManager(VanillaDataManager):
         )
 
     def _dataset(self, outputs: DataparserOutputs, kind: type[CaptureDataset] = CaptureDataset) -> CaptureDataset:
+        kind = UnopenedDataset if isinstance(self.dataparser, StoredCameras) else kind
         dataset = kind(outputs, self.config.camera_res_scale_factor, self.config.masks, self.test_mode != "inference")
         dataset.find_points = self._points
         return dataset

@@ -19,7 +19,7 @@ from hardmine_nerf.captures.views import MaskMeaning, PhotoFile, View, shared_le
 from hardmine_nerf.ops.interface import PixelTable
 from hardmine_nerf.radiance.points import SeenPoints
 from hardmine_nerf.radiance.views import Lens, Photo, lattice_pixels, thumbnail
-from hardmine_nerf.studio.bands import is_stored_compactly, map_bands
+from hardmine_nerf.studio.bands import compact_dtype, is_stored_compactly, map_bands
 from hardmine_nerf.studio.dataparser import CaptureOutputs
 
 _DECODERS = 4
@@ -83,12 +83,10 @@ class CaptureDataset(InputDataset):
         """`image` is RGB over the background that renders get."""
         rgba, usable = self.photo(image_idx)
         pixels, transparent = torch.from_numpy(rgba), rgba[..., 3].min() < 255
-        dtype = torch.float16 if is_stored_compactly(*rgba.shape[:2]) else torch.float32
+        dtype = compact_dtype("truth") if is_stored_compactly(*rgba.shape[:2]) else torch.float32
 
         def colours(band: torch.Tensor) -> torch.Tensor:
-            return (
-                self.background().lerp(band[..., :3] / 255, band[..., 3:] / 255) if transparent else band[..., :3] / 255
-            )
+            return self.background().lerp(band[..., :3], band[..., 3:]) if transparent else band[..., :3]
 
         data = {
             "image_idx": image_idx,
@@ -115,6 +113,17 @@ class CaptureDataset(InputDataset):
             for key, index in {key: index for index, key in enumerate(keys)}.items()
         }
         return [made[key] for key in keys]
+
+
+class UnopenedDataset(CaptureDataset):
+    """Gives grey for every photo."""
+
+    def __init__(self, outputs: DataparserOutputs, scale_factor: float, masks: MaskMeaning, open_files: bool) -> None:
+        super().__init__(outputs, scale_factor, masks, open_files=False)
+
+    def photo(self, index: int) -> Photo:
+        width, height = self.file(index).size
+        return Photo(np.full((height, width, 4), (128, 128, 128, 255), np.uint8))
 
 
 class Thumbnails:

@@ -27,6 +27,9 @@ class OwnGeometry:
     def points(self, outputs: CaptureOutputs) -> list[SeenPoints] | None:
         return seen_points(self._parser.points, [frame.name for frame in outputs.frames], self._parser.placement)
 
+    def placement(self) -> Similarity:
+        return self._parser.placement
+
     def report(self) -> list[str]:
         return [self._parser.choices(), *(f"Warning: {each}." for each in self._parser.warnings())]
 
@@ -42,6 +45,12 @@ class StockGeometry:
             return None
         capture, points, moved = self._read
         return seen_points(points, [frame.name if frame else "" for frame in _matched(capture, outputs)], moved)
+
+    def placement(self) -> Similarity:
+        if not isinstance(self._read, InputError):
+            return self._read[2]
+        rotation, shift = np.split(self._train.dataparser_transform.double().numpy()[:3], [3], 1)
+        return Similarity(rotation, -rotation.T @ shift[:, 0], float(self._train.dataparser_scale))
 
     def report(self) -> list[str]:
         if isinstance(self._read, InputError):

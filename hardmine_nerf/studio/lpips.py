@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 SMALLEST_SIDE = 31  # Below this, AlexNet's stride of 4 and two poolings leave no pixels.
 NO_DOWNLOAD = "HARDMINE_NO_DOWNLOAD"
 """The environment variable that keeps even ns-eval from fetching the weights."""
-_MOST_WHOLE_PIXELS, _TILE_SIDE = 1 << 22, 768
+_MOST_WHOLE_PIXELS, _TILE_SIDE = 1 << 22, 512
 TIMEOUT_SECONDS = 5.0  # For the server's first answer, and for any later silence.
 
 
@@ -91,7 +91,7 @@ def _check_images(truth: Tensor, render: Tensor) -> None:
             f"LPIPS is missing because a {width} x {height} image is too small for AlexNet; "
             f"evaluate images of at least {SMALLEST_SIDE} pixels a side."
         )
-    if truth.isnan().any() or render.isnan().any():
+    if truth.max().isnan() or render.max().isnan():
         raise _UnavailableError("LPIPS is missing because an image holds NaN; check whether training diverged.")
 
 

@@ -11,7 +11,7 @@ from hardmine_nerf.studio.errors import say
 from hardmine_nerf.studio.lpips import LazyLpips
 
 Image = Float[Tensor, "height width 3"]
-_SSIM_WINDOW = 11
+_SSIM_WINDOW, _SSIM_REACH = 11, 6
 
 
 def psnr(squared_error: float) -> float:
@@ -48,8 +48,8 @@ def image_scores(
     has_ssim, error, similarity = min(height, width) >= _SSIM_WINDOW, 0.0, 0.0
     for rows in bands(height, width):
         # With the rows around it, so that each window sees what it would in the whole image.
-        top = max(rows.start - _SSIM_WINDOW, 0)
-        wider, own = slice(top, rows.stop + _SSIM_WINDOW), slice(rows.start - top, rows.stop - top)
+        top = max(rows.start - _SSIM_REACH, 0)
+        wider, own = slice(top, rows.stop + _SSIM_REACH), slice(rows.start - top, rows.stop - top)
         used = torch.ones(()) if mask is None else mask[wider]
         # Windows that overlap the mask's edge see no error beyond it.
         truths, renders = truth[wider].float() * used, render[wider].float() * used

@@ -15,7 +15,7 @@ from hardmine_nerf.radiance.renderer import RenderOutputs, render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.radiance.space import SceneSpace
-from hardmine_nerf.studio.bands import map_bands
+from hardmine_nerf.studio.bands import bands
 from hardmine_nerf.studio.base_model import BaseModel, BaseModelConfig
 from hardmine_nerf.studio.dataset import CaptureDataset
 from hardmine_nerf.studio.exposures import ViewExposures
@@ -92,6 +92,7 @@ class HardmineModel(BaseModel):
         return self.exposed(super().get_outputs_for_camera(camera, obb_box), camera)
 
     def exposed(self, outputs: dict[str, Tensor], camera: Cameras) -> dict[str, Tensor]:
+        """In place."""
         if self.exposures is None or (gains := self.exposures.gains(camera)) is None:
             return outputs
 
@@ -99,10 +100,9 @@ class HardmineModel(BaseModel):
             background = (1 - opacities) * self._background().to(rgb)
             return ((rgb - background) * gains.to(rgb) + background).clamp(0, 1)
 
-        return {
-            **outputs,
-            "rgb": map_bands(expose, outputs["rgb"], outputs["accumulation"], dtype=outputs["rgb"].dtype),
-        }
+        for rows in bands(*outputs["rgb"].shape[:2]):
+            outputs["rgb"][rows] = expose(outputs["rgb"][rows].float(), outputs["accumulation"][rows].float())
+        return outputs
 
     def render_rays(
         self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None

@@ -8,17 +8,21 @@ import torch
 from nerfstudio.utils import colormaps
 from torch import Tensor
 
-from hardmine_nerf.studio.bands import is_stored_compactly, paint
+from hardmine_nerf.studio.bands import is_stored_compactly, map_bands, paint
 
 _RANKED_PIXELS = 100_000
 
 
 def eval_pictures(outputs: dict[str, Tensor], truth: Tensor) -> dict[str, Tensor]:
-    outputs = {name: values.cpu() for name, values in outputs.items()}
-    pictures = {"img": paint(lambda *pair: torch.cat(pair, 1), truth.cpu(), outputs.pop("rgb"))}
-    for name, values in outputs.items():
-        if "depth" in name:
-            pictures[name] = _depth_picture(values, outputs["accumulation"])
+    """Takes ns-eval's large outputs out of their dict, to free each as soon as it is painted."""
+    outputs = outputs if is_stored_compactly(*truth.shape[:2]) else dict(outputs)
+    pictures, accumulation = {}, outputs["accumulation"].cpu()
+    for name in sorted(outputs, key=lambda name: "depth" not in name):
+        values = outputs.pop(name).cpu()
+        if name == "rgb":
+            pictures["img"] = paint(lambda *pair: torch.cat(pair, 1), truth.cpu(), values)
+        elif "depth" in name:
+            pictures[name] = _depth_picture(values, accumulation)
         elif name in ("accumulation", "normals"):
             pictures[name] = paint(colormaps.apply_colormap, values)
         else:
@@ -45,7 +49,7 @@ def banded_colormaps() -> Any:
         if not is_stored_compactly(*image.shape[:2]):
             return colormaps.apply_colormap(image, colormap_options)
         if colormap_options.normalize:  # That needs the whole image at once.
-            return paint(torch.clone, colormaps.apply_colormap(image.float(), colormap_options))
+            return paint(torch.clone, colormaps.apply_colormap(map_bands(torch.clone, image), colormap_options))
         return paint(partial(colormaps.apply_colormap, colormap_options=colormap_options), image)
 
     def apply_depth_colormap(depth: Tensor, accumulation: Tensor, **options: Any) -> Tensor:

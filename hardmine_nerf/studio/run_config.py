@@ -21,6 +21,7 @@ from hardmine_nerf.studio.pipeline import HardminePipelineConfig
 from hardmine_nerf.studio.progress import ProgressLine
 from hardmine_nerf.studio.resuming import resumed_parser
 from hardmine_nerf.studio.run_folder import moved_along, read_paths_of_other_systems
+from hardmine_nerf.studio.stored_cameras import StoredCamerasConfig
 from hardmine_nerf.studio.tool_outputs import guard_outputs
 from hardmine_nerf.studio.trainer import HardmineTrainer
 
@@ -186,7 +187,9 @@ class BaseRunConfig(TrainerConfig):
                         f"Keep config.yml beside its {self.relative_model_dir} folder"
                     )
                 self.load_step = checkpoints.find_step(folder, self.load_step)
-                checkpoints.load(checkpoints.path_of(folder, self.load_step))
+                filming = checkpoints.load(checkpoints.path_of(folder, self.load_step)).get("filming")
+            if filming and tool and type(tool.flags).__name__ in ("RunViewer", "RenderCameraPath"):
+                self.pipeline.stand_in_capture = StoredCamerasConfig(filming=filming)
         return folder
 
 

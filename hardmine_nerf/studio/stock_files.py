@@ -51,7 +51,7 @@ def detect_layout(capture: Path) -> Layout:
         return "colmap"
     raise InputError(
         f"--data {capture} holds no transforms.json, transforms_train.json or COLMAP model. "
-        "To get poses for plain photos or a video, run ns-process-data first."
+        "To get poses for plain photos or a video, run `hardmine-nerf capture` first."
     )
 
 

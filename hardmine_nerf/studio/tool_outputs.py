@@ -14,6 +14,7 @@ from unittest import mock
 
 import mediapy
 
+from hardmine_nerf.export.video import video_writer
 from hardmine_nerf.files import replacing, require_writable
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.commands import Tool
@@ -84,15 +85,8 @@ def _guard_render(flags: Any, namespace: dict[str, Any]) -> None:
 
 @contextmanager
 def _video_writer(path: Path, **options: Any) -> Iterator[Any]:
-    with explained(), replacing(path) as partial:
-        try:
-            with mediapy.VideoWriter(partial, **options) as video:
-                yield video
-        except RuntimeError as error:
-            _, names_file, complaint = str(error).partition(f"{partial}':")
-            if not names_file:
-                raise
-            raise OSError(" ".join(complaint.split())[-200:] or "ffmpeg was stopped") from error
+    with explained(), video_writer(path, **options) as video:
+        yield video
 
 
 def _guard_export(flags: Any, namespace: dict[str, Any]) -> None:

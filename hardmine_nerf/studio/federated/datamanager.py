@@ -4,20 +4,18 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import torch
 import tyro
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserConfig, DataparserOutputs
 from nerfstudio.data.scene_box import SceneBox
 
-from hardmine_nerf.captures.views import MaskMeaning
+from hardmine_nerf.captures.poses import Similarity
 from hardmine_nerf.radiance.points import SeenPoints
 from hardmine_nerf.radiance.space import SceneSpace
-from hardmine_nerf.radiance.views import Photo
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
-from hardmine_nerf.studio.dataset import CaptureDataset
+from hardmine_nerf.studio.dataset import CaptureDataset, UnopenedDataset
 
 _STAND_INS, _SIDE = 24, 256
 
@@ -44,17 +42,6 @@ class NoCapture(DataParser):
         return outputs
 
 
-class UnopenedDataset(CaptureDataset):
-    """Gives grey for every photo."""
-
-    def __init__(self, outputs: DataparserOutputs, scale_factor: float, masks: MaskMeaning, open_files: bool) -> None:
-        super().__init__(outputs, scale_factor, masks, open_files=False)
-
-    def photo(self, index: int) -> Photo:
-        width, height = self.file(index).size
-        return Photo(np.full((height, width, 4), (128, 128, 128, 255), np.uint8))
-
-
 @dataclass
 class CoordinatorDataManagerConfig(HardmineDataManagerConfig):
     """How the capture is read."""
@@ -77,6 +64,9 @@ class CoordinatorDataManager(HardmineDataManager):
     def report(self) -> list[str]:
         """A capture that only supplies eval images is not judged."""
         return super().report() if self.config.knows_poses else []
+
+    def placement(self) -> Similarity:
+        return super().placement() if self.config.knows_poses else Similarity()
 
     def _points(self, outputs: DataparserOutputs) -> list[SeenPoints] | None:
         return super()._points(outputs) if self.config.knows_poses else None

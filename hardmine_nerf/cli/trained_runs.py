@@ -1,0 +1,50 @@
+"""Takes the scene out of a run's checkpoint, without Nerfstudio where that can be done."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from hardmine_nerf import checkpoints
+from hardmine_nerf.export.filming import Filming
+from hardmine_nerf.federated.grid import renderable, values_of
+from hardmine_nerf.ops.backends import choose_backend
+from hardmine_nerf.radiance.scene import Scene
+from hardmine_nerf.radiance.settings import Recipe, SceneSettings, field_layout
+from hardmine_nerf.radiance.space import SceneSpace
+from hardmine_nerf.settings import InputError
+
+_SCENE = "_model.scene."
+
+
+class TrainedRun(NamedTuple):
+    method: str
+    name: str
+    scene: Scene
+    filming: Filming
+
+
+def open_trained_run(config: Path) -> TrainedRun:
+    folder = config.parent / "nerfstudio_models"
+    steps = checkpoints.saved_steps(folder)
+    state = checkpoints.load(checkpoints.path_of(folder, steps[-1])) if steps else {}
+    if "filming" not in state:
+        if b"hardmine_nerf.studio" not in config.read_bytes():
+            raise InputError(f"--load-config {config} is neither the config.yml of one of our runs nor a .nerf file")
+        from hardmine_nerf.studio.filming import open_run
+
+        checkpoint, filming = open_run(config)
+        state = {**checkpoints.load(checkpoint), "filming": filming}
+    model = state["pipeline"]
+    own = {key.removeprefix(_SCENE): value for key, value in model.items() if key.startswith(_SCENE)}
+    if not own:
+        raise InputError(f"{config} is a run of {state['method']}, which has no hash grid. Use ns-render or ns-export")
+    recipe = Recipe(**own["_extra_state"]["recipe"])
+    backend = choose_backend("auto", like=field_layout(recipe))
+    scene = Scene(SceneSettings.fixed_to(recipe), SceneSpace(**own["_extra_state"]["space"]), backend, 0)
+    scene.load_state_dict(own)
+    scene.to(backend.device)
+    if "federation" in state:
+        scene = renderable(
+            scene, values_of(scene.field), model["_model.allowed"], model["_model._extra_state"]["progress"]
+        )
+    name = state.get("experiment") or config.resolve().parent.parent.parent.name
+    return TrainedRun(state["method"], name, scene, Filming.from_record(state["filming"]))

@@ -1,0 +1,62 @@
+"""Renders a scene file, in scene coordinates."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from hardmine_nerf.export.filming import pinhole_rays
+from hardmine_nerf.export.scene_file import SceneFile
+from hardmine_nerf.ops.backends import choose_backend, torch_beside
+from hardmine_nerf.ops.interface import FieldParams, Keep, Marching
+from hardmine_nerf.ops.layout import FEATURES
+from hardmine_nerf.ops.memory import table_zeros
+from hardmine_nerf.radiance.renderer import scene_rays
+from hardmine_nerf.radiance.scene import MIN_TRANSMITTANCE
+from hardmine_nerf.radiance.space import SceneSpace
+
+_RAYS_PER_CHUNK = 1 << 15
+
+
+class Frame(NamedTuple):
+    colour: Float[np.ndarray, "height width 3"]
+    """From 0 to 1, over the scene's background."""
+    depth: Float[np.ndarray, "height width"]
+    """Along the optical axis, where half of the opacity is reached. 0 where nothing is met."""
+    opacity: Float[np.ndarray, "height width"]
+
+
+class FrameRenderer:
+    def __init__(self, file: SceneFile) -> None:
+        self.header = header = file.header
+        layout = header.layout
+        self._backend = backend = choose_backend("auto", _warn, like=layout, trains=False)
+        table = file.table.values(layout, table_zeros(layout.table_rows, FEATURES)).to(backend.device)
+        self._field = FieldParams(layout, table, file.mlp_params.to(backend.device), layout.num_levels)
+        self._occupancy = backend.pack_occupancy(file.occupied.float().to(backend.device), 0.5)
+        self._marching = Marching(header.contracted, header.step_size, header.min_density, MIN_TRANSMITTANCE)
+
+    def intrinsics(self, width: int, height: int) -> np.ndarray:
+        focal = min(width, height) / 2 / self.header.slope
+        return np.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
+
+    def render(self, pose: Tensor, intrinsics: np.ndarray, width: int, height: int) -> Frame:
+        header, backend, bands = self.header, self._backend, []
+        unit, rows = SceneSpace((0, 0, 0), 1, header.contracted), max(_RAYS_PER_CHUNK // width, 1)
+        with torch_beside(backend.name):
+            for top in range(0, height, rows):
+                band = pinhole_rays(pose, torch.from_numpy(intrinsics), width, range(height)[top : top + rows])
+                origins, directions = (part.to(backend.device) for part in band)
+                rays = scene_rays(unit, header.near, origins, directions, None, None)
+                samples = backend.trace(self._field, self._occupancy, self._marching, rays, Keep.NOTHING)
+                colours, opacities, distances, _ = backend.composite(samples)
+                colours = (colours + (1 - opacities[:, None]) * colours.new_tensor(header.background)).clamp(0, 1)
+                bands.append((colours.cpu(), (distances / directions.norm(dim=1)).cpu(), opacities.cpu()))
+        return Frame(*(torch.cat(parts).unflatten(0, (height, width)).numpy() for parts in zip(*bands, strict=True)))
+
+
+def _warn(line: str) -> None:
+    if not line.startswith("Backend"):
+        print(line)

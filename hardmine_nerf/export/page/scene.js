@@ -1,0 +1,66 @@
+// Reads the .nerf file that the page carries.
+/* exported readScene */
+
+function halfToFloat(bits) {
+  const exponent = (bits >> 10) & 31;
+  const size = exponent ? (1024 + (bits & 1023)) * 2 ** (exponent - 25) : (bits & 1023) * 2 ** -24;
+  return bits >> 15 ? -size : size;
+}
+
+async function readArrays(base64) {
+  const text = atob(base64);
+  const file = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) file[index] = text.charCodeAt(index);
+  const stream = new Blob([file.subarray(8)]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const body = await new Response(stream).arrayBuffer();
+  const start = 8 + new DataView(body).getUint32(0, true);
+  const index = JSON.parse(new TextDecoder().decode(body.slice(8, start)));
+  return (name, Type) => new Type(body.slice(...index[name].data_offsets.map((offset) => start + offset)));
+}
+
+function readTable(array, levels) {
+  const [grades, low, high] = ["grades", "low_nibbles", "high_nibbles"].map((name) => array(name, Uint8Array));
+  const steps = array("steps", Float32Array);
+  const table = new Float32Array(grades.length * 16);
+  let taken = 0;
+  levels.forEach((level, number) => {
+    for (let grade = 1; grade < 4; grade++) {
+      const step = steps[3 * number + grade - 1];
+      for (let row = level.first_row; row < level.first_row + level.rows; row++) {
+        if (((grades[row >> 2] >> (2 * (row & 3))) & 3) !== grade) continue;
+        for (let feature = 0; feature < 4; feature++, taken++) {
+          const shift = 4 * (taken & 1);
+          const folded = ((low[taken >> 1] >> shift) & 15) | (((high[taken >> 1] >> shift) & 15) << 4);
+          table[4 * row + feature] = step * ((folded >> 1) ^ -(folded & 1));
+        }
+      }
+    }
+  });
+  return table;
+}
+
+// Each [out, in] matrix becomes 4 x 4 blocks, row of blocks after row, each in GLSL's column order.
+function readMatrices(array, shapes) {
+  const params = array("mlp_params", Uint16Array);
+  let first = 0;
+  return shapes.map(([outputs, inputs]) => {
+    const blocks = new Float32Array(outputs * inputs);
+    for (let row = 0; row < outputs; row++) {
+      for (let column = 0; column < inputs; column++) {
+        blocks[(row >> 2) * 4 * inputs + 4 * column + (row & 3)] = halfToFloat(params[first++]);
+      }
+    }
+    return { outputs, inputs, blocks };
+  });
+}
+
+async function readScene(base64, field) {
+  const array = await readArrays(base64);
+  return {
+    ...field,
+    header: JSON.parse(new TextDecoder().decode(array("header", Uint8Array))),
+    table: readTable(array, field.levels),
+    matrices: readMatrices(array, field.matrices),
+    occupied: array("occupied", Uint8Array),
+  };
+}

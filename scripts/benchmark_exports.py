@@ -1,0 +1,133 @@
+#!/usr/bin/env python
+"""Times `hardmine-nerf capture` and `export` as typed, and scores what they make. Run nothing else meanwhile."""
+
+import base64
+import io
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+import trimesh
+import tyro
+from PIL import Image
+from results_page import OUTPUTS, publish
+
+from hardmine_nerf import load_scene
+
+_PAGE_SIZE = (320, 240)
+_FIRST_FRAME = (
+    "import sys, hardmine_nerf as h; s = h.load_scene(sys.argv[1]); s.render(*s.opening_view(320, 240), 320, 240)"
+)
+_COUNTING_READS = {
+    "out vec4 pixel;": "out vec4 pixel; int reads = 0;\n#define texelFetch(a, b, c) (reads++, texelFetch(a, b, c))",
+    "pixel = vec4(light + transmittance * BACKGROUND, 1.0);": "pixel = vec4(reads >> 8, reads & 255, 0, 255) / 255.0;",
+}
+
+
+def _timed(*words: object) -> tuple[float, str]:
+    start = time.perf_counter()
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{done.stdout}{done.stderr}")
+    return time.perf_counter() - start, done.stdout
+
+
+def poses(source: tyro.conf.Positional[Path], name: str, keep: Path, output_dir: Path = OUTPUTS) -> None:
+    """Args:
+    source: A video, or a folder of photos.
+    name: Of its row.
+    keep: Where the capture goes.
+    output_dir: Where the results page and its records go. docs updates the manual's.
+    """
+    seconds, said = _timed("hardmine-nerf", "capture", source, "--output-dir", keep)
+    placed = re.findall(r"(\d+) of the (\d+)", said)[0]
+    publish(output_dir, "poses", {"scene": name}, {"placed": int(placed[0]), "chosen": int(placed[1]), "time": seconds})
+
+
+def files(config: tyro.conf.Positional[Path], stride: int = 4, output_dir: Path = OUTPUTS) -> None:
+    """Args:
+    config: Of a finished run.
+    stride: The scores use every stride-th row and column of the eval views.
+    output_dir: Where the results page and its records go. docs updates the manual's.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        scene, page = Path(scratch, "scene.nerf"), Path(scratch, "scene.html")
+        seconds = _timed("hardmine-nerf", "export", "--load-config", config, "--output", scene)[0]
+        _timed("hardmine-nerf", "export", "--load-config", scene, "--output", page)
+        figures = {"time": seconds, "megabytes": [each.stat().st_size / 1e6 for each in (scene, page)]}
+        key, scores = _scores(config, scene, stride)
+    publish(output_dir, "exports", key, {**figures, "psnr": scores})
+
+
+def viewing(scene: tyro.conf.Positional[Path], output_dir: Path = OUTPUTS) -> None:
+    """Args:
+    scene: A .nerf file. Its page needs Chromium, and Playwright from the extra [test].
+    output_dir: Where the results page and its records go. docs updates the manual's.
+    """
+    figures = {"first_frame": statistics.median(_timed(sys.executable, "-c", _FIRST_FRAME, scene)[0] for _ in range(3))}
+    with tempfile.TemporaryDirectory() as scratch:
+        page, mesh = Path(scratch, "scene.html"), Path(scratch, "scene.glb")
+        for output in (page, mesh):
+            figures["mesh_time"] = _timed("hardmine-nerf", "export", "--load-config", scene, "--output", output)[0]
+        faces = trimesh.load(mesh, force="mesh")
+        figures["one_piece"] = np.bincount(trimesh.graph.connected_component_labels(faces.face_adjacency)).max() / len(
+            faces.faces
+        )
+        figures["page_time"], shown = _page_picture(page)
+        text = page.read_text("utf8")
+        for plain, counting in _COUNTING_READS.items():
+            text = text.replace(plain, counting)
+        page.write_text(text, "utf8")
+        figures["reads"] = float((_page_picture(page)[1] @ (256, 1, 0)).mean())
+    loaded = load_scene(scene)
+    misses = loaded.render(*loaded.opening_view(*_PAGE_SIZE), *_PAGE_SIZE).colour - shown / 255
+    publish(
+        output_dir, "viewing", {"scene": loaded.name}, {**figures, "psnr": -10 * np.log10(np.square(misses).mean())}
+    )
+
+
+def _page_picture(file: Path) -> tuple[float, np.ndarray]:
+    """The opening view, and the seconds that drawing it a second time takes."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--enable-unsafe-swiftshader"]
+        )
+        page = browser.new_page(viewport={"width": _PAGE_SIZE[0], "height": _PAGE_SIZE[1]})
+        page.goto(file.as_uri())
+        page.wait_for_selector("body[data-state=sharp]", timeout=0)
+        start = time.perf_counter()
+        page.get_by_role("button").click()
+        page.wait_for_selector("body[data-state=sharp]", timeout=0)
+        seconds, address = time.perf_counter() - start, page.evaluate("document.querySelector('canvas').toDataURL()")
+    return seconds, np.asarray(Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2]))).convert("RGB"))
+
+
+@torch.no_grad()
+def _scores(config: Path, scene: Path, stride: int) -> tuple[dict[str, str], list[float]]:
+    """Of the checkpoint, and of the same model with the file's values."""
+    import nerfstudio.scripts.train  # noqa: F401  Its other modules only import in this one's order.
+    from benchmark import score_views
+    from nerfstudio.utils.eval_utils import eval_setup
+
+    from hardmine_nerf.export.scene_file import read_scene_file
+
+    run, pipeline, _, _ = eval_setup(config)
+    before = score_views(pipeline, pipeline.datamanager.eval_dataset, stride)
+    file, field = read_scene_file(scene), pipeline.model.scene.field
+    field.table.copy_(file.table.values(field.layout, torch.zeros(field.table.shape)))
+    field.weights.copy_(file.mlp_params)
+    after = score_views(pipeline, pipeline.datamanager.eval_dataset, stride)
+    return {"scene": run.experiment_name, "method": run.method_name, "seconds": run.max_seconds}, [before, after]
+
+
+if __name__ == "__main__":
+    tyro.extras.subcommand_cli_from_dict({"poses": poses, "files": files, "viewing": viewing}, description=__doc__)
