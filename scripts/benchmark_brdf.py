@@ -22,9 +22,10 @@ from hardmine_nerf.brdf.samples import Material, open_material
 from hardmine_nerf.ensemble.members import Schedule
 from hardmine_nerf.settings import InputError
 
-Study = Literal["baselines", "speed", "ablation", "rank"]
+Study = Literal["baselines", "speed", "ablation", "rank", "spread"]
 
 _RATES, _BATCHES = (3e-3, 7e-3, 1.5e-2), (64, 128, 512)
+_SPREAD_STEPS = 60_000
 _ALTERNATIVES: list[dict[str, Any]] = [
     {},
     {"loss": "log"},
@@ -59,6 +60,13 @@ class Studies:
             {name: self._fit(**changes, seed=seed).loss for name, changes in variants.items()} for seed in self.seeds
         ]
         return {"rate": rate, "batch": batch, **{name: _spread([each[name] for each in losses]) for name in variants}}
+
+    def spread(self) -> dict[str, Any]:
+        """Between single networks' seeds. Runs are counted in steps, so others may share the machine."""
+        runs = (
+            self._fit(members=1, max_seconds=None, steps=_SPREAD_STEPS, batch=128, seed=each) for each in self.seeds
+        )
+        return {"steps": _SPREAD_STEPS, "losses": sorted(run.loss for run in runs)}
 
     def speed(self) -> dict[str, float]:
         """At a batch that one network can spread over the threads, and that 64 members can share."""
@@ -129,9 +137,9 @@ def main(
     output_dir: Path = OUTPUTS,
 ) -> None:
     """Args:
-    materials: RGL .bsdf files, or folders of textures.
+    materials: RGL .bsdf files, folders of textures, or the names of generated ones.
     studies: baselines gives held-out losses, speed gives ratios of time, ablation gives HDR FLIP for each alternative
-        to the defaults, and rank gives the survivor's place among all members.
+        to the defaults, rank gives the survivor's place among all members, and spread gives single seeds' losses.
     seconds: Training time of each run.
     seeds: Runs of each variant.
     output_dir: Where the results page and its records go. docs updates the manual's.

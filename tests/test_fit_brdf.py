@@ -1,5 +1,6 @@
 """The fused kernels of the neural material, the ensemble that runs on them, and what a fit writes."""
 
+import io
 import json
 from contextlib import suppress
 
@@ -11,6 +12,7 @@ from materials import measured_fields, tensor_file, write_textures
 from PIL import Image
 
 from hardmine_nerf.brdf.directions import draw_pairs
+from hardmine_nerf.brdf.engine import engine_files
 from hardmine_nerf.brdf.fitting import Data, FitSettings, first_values, fit
 from hardmine_nerf.brdf.glsl import write_glsl
 from hardmine_nerf.brdf.neural import bake, load_brdf, texels_at
@@ -134,6 +136,16 @@ def opengl():
         pytest.skip(f"needs OpenGL through EGL, as from Mesa ({error})")
 
 
+def shaded(opengl, program, inputs):
+    buffers = [
+        (opengl.buffer(each.contiguous().numpy().tobytes()), f"{each.shape[1]}f", name) for name, each in inputs.items()
+    ]
+    result = opengl.buffer(reserve=200 * 12)
+    opengl.simple_framebuffer((1, 1)).use()
+    opengl.vertex_array(program, buffers).transform(result, vertices=200)
+    return np.frombuffer(result.read(), np.float32).reshape(-1, 3)
+
+
 @pytest.mark.parametrize(
     "changes", [{}, {"width": 10, "activation": "leaky-relu", "directions": "rusinkiewicz"}, {"directions": "plain"}]
 )
@@ -151,13 +163,23 @@ def test_the_shader_and_the_saved_weights_give_what_torch_does(opengl, path, tmp
     declared = "".join(f"in vec{each.shape[1]} {name};\n" for name, each in inputs.items())
     main = f"{declared}out vec3 value;\nvoid main() {{ value = neural_brdf({', '.join(inputs)}); }}"
     program = opengl.program(vertex_shader=f"#version 330\n{write_glsl(brdf)}\n{main}", varyings=["value"])
-    buffers = [
-        (opengl.buffer(each.contiguous().numpy().tobytes()), f"{each.shape[1]}f", name) for name, each in inputs.items()
-    ]
-    result = opengl.buffer(reserve=200 * 12)
-    opengl.simple_framebuffer((1, 1)).use()
-    opengl.vertex_array(program, buffers).transform(result, vertices=200)
-    np.testing.assert_allclose(np.frombuffer(result.read(), np.float32).reshape(-1, 3), brdf(wi, wo, uv), rtol=2e-3)
+    np.testing.assert_allclose(shaded(opengl, program, inputs), brdf(wi, wo, uv), rtol=2e-3)
+
+
+def test_the_engines_shader_samples_the_latent_textures(opengl, tmp_path):
+    material = open_material(write_textures(tmp_path / "textures"))
+    layout, (wi, wo), uv = MaterialLayout(True), draw_pairs(200, torch.Generator().manual_seed(0)), uniform(200, 2)
+    brdf = bake(layout, rough_values(layout, 1)[0], material, "stable")
+    files = engine_files(brdf)
+    main = "in vec3 wi, wo; in vec2 uv; out vec3 value; void main() { value = neural_material(wi, wo, uv); }"
+    program = opengl.program(vertex_shader=f"#version 330\n{files.shader}\n{main}", varyings=["value"])
+    images = [Image.open(io.BytesIO(each)) for each in files.textures]
+    for index, texture in enumerate([opengl.texture(image.size, 3, image.tobytes()) for image in images]):
+        texture.filter, program[f"neural_latents{index}"] = (opengl.NEAREST, opengl.NEAREST), index
+        texture.use(index)
+    values = shaded(opengl, program, {"wi": wi, "wo": wo, "uv": uv})
+    np.testing.assert_allclose(values, files.rounded(wi, wo, uv), rtol=2e-3)
+    np.testing.assert_allclose(values, brdf(wi, wo, uv), rtol=1e-2)
 
 
 def test_the_command_writes_everything(path, tmp_path):
@@ -167,6 +189,9 @@ def test_the_command_writes_everything(path, tmp_path):
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert 0 < metrics["loss"] < 0.4 and 0 < metrics["flip"] < 0.4 and metrics["backend"] == "cpu"
     assert Image.open(tmp_path / "sphere.png").size == (768, 256) and Image.open(tmp_path / "losses.png").width > 500
+    assert "neural_material(" in (tmp_path / "material.html").read_text()
+    assert len(list(tmp_path.glob("latents?.png"))) == 3 * path.is_dir()
+    assert metrics.get("flip_with_textures", metrics["flip"]) == pytest.approx(metrics["flip"], rel=0.05)
     assert "neural_brdf(" in (tmp_path / "brdf.glsl").read_text()
     (wi, wo), uv, material = draw_pairs(2000, torch.Generator().manual_seed(5)), uniform(2000, 2), open_material(path)
     truth = material.reflectance(wi, wo, None if material.attributes is None else texels_at(material.attributes, uv))

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from materials import measured_fields, tensor_file, write_textures
 
 from hardmine_nerf.brdf.directions import describe, difference, dot, draw_pairs, spherical
+from hardmine_nerf.brdf.generated import GENERATORS
 from hardmine_nerf.brdf.samples import draw_samples, open_material
 from hardmine_nerf.settings import InputError
 
@@ -62,6 +64,17 @@ def test_a_textured_material_is_reciprocal_and_makes_no_light(tmp_path):
         * material.reflectance(spherical(0 * turns + 0.5, turns * 0), everywhere, flat.expand(90_000, 8)).mean()
     )
     assert 0.85 < albedo < 1
+
+
+@pytest.mark.parametrize("name", GENERATORS)
+def test_a_generated_material_follows_its_seed_and_makes_no_light(name):
+    material, again, other = (open_material(Path(name + seed)) for seed in ("", "-0", "-1"))
+    assert torch.equal(material.attributes, again.attributes) and not torch.equal(again.attributes, other.attributes)
+    assert draw_samples(material, 5000, "stable", 0).isfinite().all()
+    heights, turns = torch.cartesian_prod(*[(torch.arange(400) + 0.5) / 400] * 2).T
+    wi, wo = spherical(0 * turns + 0.6, 0 * turns), spherical(heights.acos(), 2 * math.pi * turns)
+    for texel in material.attributes[::100, 70]:
+        assert 0.1 < 2 * math.pi * material.reflectance(wi, wo, texel.expand(len(wi), 8)).mean(0).max() < 1.02
 
 
 def test_an_anisotropic_file_with_half_the_angles_is_mirrored(tmp_path):

@@ -1,23 +1,14 @@
 """The exported page, from disk in a real browser."""
 
-import base64
-import io
-import shutil
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
+from browser import CHROMIUM, NAME, opened, picture
 from commands import run
 from exported import psnr, train_moved_scene
-from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from hardmine_nerf import load_scene
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on the path")
-NAME = "</title></script><img src=x onerror=\"document.body.id='run'\"> $scene & ñ"
-_FLAGS = ["--enable-unsafe-swiftshader", "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
 
 
 def page_of(trained):
@@ -29,29 +20,6 @@ def page_of(trained):
 @pytest.fixture(scope="module")
 def bounded(cpu, object_scene, tmp_path_factory):
     return page_of(train_moved_scene(object_scene, tmp_path_factory.mktemp("page")))
-
-
-@contextmanager
-def opened(file, width=96, height=128, first="", **options):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS)
-        page, requests, errors = browser.new_page(viewport={"width": width, "height": height}, **options), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        page.set_default_timeout(180_000)
-        page.add_init_script(first)
-        page.goto(file.as_uri())
-        yield page
-        assert requests == [file.as_uri()] and errors == []
-        browser.close()
-
-
-def picture(page):
-    page.wait_for_selector("body[data-state=sharp], body[data-state=failed]")
-    assert page.text_content("#message") == ""
-    data = base64.b64decode(page.evaluate("document.querySelector('canvas').toDataURL()").partition(",")[2])
-    return np.asarray(Image.open(io.BytesIO(data)).convert("RGB")) / 255
 
 
 def expected(page_file, width, height, turn=0.0, zoom=1.0):

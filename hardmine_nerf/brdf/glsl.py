@@ -52,6 +52,7 @@ def write_glsl(brdf: NeuralBrdf) -> str:
 }}
 
 // The reflectance times the cosine of wo, for unit vectors in the surface's frame, where +z is the normal.
+// wi points to the viewer, and wo to the light.
 {latent_note}vec3 neural_brdf(vec3 wi, vec3 wo{", vec4 latents0, vec4 latents1" if textured else ""}) {{
 {body}
 }}
@@ -63,11 +64,11 @@ def _layer(name: str, matrix: Tensor, bias: Tensor, inputs: list[str], activated
     matrix = torch.nn.functional.pad(matrix, (0, -matrix.shape[1] % 4, 0, -matrix.shape[0] % 4))
     biases, lines = torch.nn.functional.pad(bias[0], (0, -bias.shape[1] % 4)).split(4), []
     for index, columns in enumerate(matrix.split(4, 1)):
-        products = (f"mat4({_numbers(block)}) * {each}" for block, each in zip(columns.split(4), inputs, strict=True))
-        total = "\n        + ".join([f"vec4({_numbers(biases[index])})", *products])
+        products = (f"mat4({numbers(block)}) * {each}" for block, each in zip(columns.split(4), inputs, strict=True))
+        total = "\n        + ".join([f"vec4({numbers(biases[index])})", *products])
         lines.append(f"vec4 {name}{index} = {f'neural_brdf_activate({total})' if activated else total};")
     return lines
 
 
-def _numbers(values: Tensor) -> str:
+def numbers(values: Tensor) -> str:
     return ", ".join(f"{value:.8e}" for value in values.flatten().tolist())

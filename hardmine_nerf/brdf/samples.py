@@ -1,6 +1,8 @@
 """Opens a material, and draws training samples of it."""
 
 import math
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
@@ -9,9 +11,13 @@ from jaxtyping import Float
 from torch import Tensor
 
 from hardmine_nerf.brdf.directions import Parameterisation, Vectors, describe, dot, draw_pairs, mirrored, spherical
+from hardmine_nerf.brdf.generated import GENERATORS
 from hardmine_nerf.brdf.measured import MeasuredMaterial
+from hardmine_nerf.brdf.texture_maps import read_attributes
+from hardmine_nerf.brdf.texture_sets import TextureChoices
 from hardmine_nerf.brdf.textured import TexturedMaterial
 from hardmine_nerf.ops.material_layout import ATTRIBUTES, SAMPLE, TARGET
+from hardmine_nerf.settings import InputError
 
 _IMPORTANT_SHARE, _CANDIDATES = 0.05, 12
 _SAMPLES_PER_CHUNK = 1 << 14
@@ -25,8 +31,17 @@ class Material(Protocol):
     def reflectance(self, wi: Vectors, wo: Vectors, attributes: Tensor | None = None) -> Float[Tensor, "samples 3"]: ...
 
 
-def open_material(path: Path) -> Material:
-    return TexturedMaterial(path) if path.is_dir() else MeasuredMaterial(path)
+def open_material(
+    path: Path, choices: TextureChoices | None = None, say: Callable[[str], None] = lambda _: None
+) -> Material:
+    if path.is_dir():
+        return TexturedMaterial(read_attributes(path, choices or TextureChoices(), say))
+    if choices not in (None, TextureChoices()):
+        raise InputError(f"The flags that name maps are for a folder of textures, and {path} is none")
+    generated = None if path.exists() else re.fullmatch(rf"({'|'.join(GENERATORS)})(?:-(\d{{1,9}}))?", str(path))
+    if generated:
+        return GENERATORS[generated[1]](torch.Generator().manual_seed(int(generated[2] or 0)))
+    return MeasuredMaterial(path)
 
 
 def encoder_inputs(attributes: Float[Tensor, "... 8"]) -> Float[Tensor, "... 8"]:

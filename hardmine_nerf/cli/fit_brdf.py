@@ -10,11 +10,14 @@ from typing import Annotated
 import tyro
 from rich.progress import Progress
 
+from hardmine_nerf.brdf.engine import engine_files
 from hardmine_nerf.brdf.fitting import Data, FitSettings, Reading, choose_kernels, fit
 from hardmine_nerf.brdf.glsl import write_glsl
 from hardmine_nerf.brdf.neural import bake
 from hardmine_nerf.brdf.pictures import compare, plot_losses
 from hardmine_nerf.brdf.samples import Material, open_material
+from hardmine_nerf.brdf.texture_sets import TextureChoices
+from hardmine_nerf.export.material_page import material_page
 from hardmine_nerf.files import require_writable, write_files
 from hardmine_nerf.settings import InputError
 
@@ -26,18 +29,20 @@ def fit_brdf(
     material: tyro.conf.Positional[Path],
     settings: Annotated[FitSettings, tyro.conf.arg(name="")],
     output_dir: Path | None = None,
+    maps: Annotated[TextureChoices, tyro.conf.arg(name="")] = TextureChoices(),  # noqa: B008  It is frozen.
 ) -> None:
     """Fits a network small enough for a shader to a material. Ctrl-C ends it early, and keeps the best so far.
 
     Args:
-        material: An RGL .bsdf file, or a folder of PBR textures.
+        material: An RGL .bsdf file, a folder of PBR textures, or one that is generated: brushed-metal,
+            scratched-steel or coated-flakes.
         output_dir: Where the results go. Left out, a new folder in outputs/brdf.
     """
     folder = output_dir or _unused_folder(Path("outputs/brdf", material.resolve().stem))
-    _fit_into(folder, open_material(material), settings)
+    _fit_into(folder, material.resolve().name, open_material(material, maps, print), settings)
 
 
-def _fit_into(folder: Path, material: Material, settings: FitSettings) -> None:
+def _fit_into(folder: Path, name: str, material: Material, settings: FitSettings) -> None:
     try:
         require_writable(folder, _LEAST_BYTES)  # Now, so that no fit is lost to a folder that can't be written.
     except InputError as error:
@@ -61,14 +66,19 @@ def _fit_into(folder: Path, material: Material, settings: FitSettings) -> None:
             signal.signal(signal.SIGINT, handler)
 
     brdf = bake(layout, members.values[members.leader], material, settings.directions)
-    flip, picture = compare(material, brdf)
+    (flip, picture), engine = compare(material, brdf), engine_files(brdf)
     sphere, plot = io.BytesIO(), io.BytesIO()
     picture.save(sphere, "png")
     plot_losses(history, int(members.numbers[members.leader]), plot)
     metrics = {"loss": loss, "flip": flip, "seconds": seconds, "steps": steps, "evaluations": evaluations}
+    if engine.textures:
+        metrics["flip_with_textures"] = compare(material, engine.rounded).flip
     results = {
         "weights.safetensors": brdf.to_bytes(),
         "brdf.glsl": write_glsl(brdf).encode(),
+        "material.glsl": engine.shader.encode(),
+        **{f"latents{index}.png": texture for index, texture in enumerate(engine.textures)},
+        "material.html": material_page(name, engine),
         "sphere.png": sphere.getvalue(),
         "losses.png": plot.getvalue(),
         "metrics.json": json.dumps(

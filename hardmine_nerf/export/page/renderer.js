@@ -1,11 +1,10 @@
 // Draws the scene with WebGL2, within the limits that every implementation guarantees.
+/* global linkProgram */
 /* exported Renderer */
 
 const BLOCK_BYTES = 16384;
 const TEXTURE_WIDTH = 1024;
 const LAYER_ROWS = 256 * TEXTURE_WIDTH;
-const VERTEX_SHADER = `#version 300 es
-void main() { gl_Position = vec4(gl_VertexID & 1, gl_VertexID >> 1, 0.25, 0.25) * 4.0 - vec4(1, 1, 1, 0); }`;
 
 const fitsBlock = (matrix) => matrix.blocks.byteLength <= BLOCK_BYTES;
 const float = (number) => number.toExponential(9);
@@ -54,28 +53,13 @@ class Renderer {
     this.header = scene.header;
     this.units = 0;
     const side = Math.round(Math.cbrt(8 * scene.occupied.length));
-    this.link(sceneSource(scene, side) + marchSource);
+    this.program = linkProgram(gl, sceneSource(scene, side) + marchSource);
     this.uploadTable(scene.table);
     this.addTexture("occupied", gl.TEXTURE_3D);
     gl.texImage3D(gl.TEXTURE_3D, 0, gl.R8UI, side / 8, side, side, 0, gl.RED_INTEGER, gl.UNSIGNED_BYTE, scene.occupied);
     scene.matrices.forEach((matrix, index) => this.uploadMatrix(matrix, index));
     [this.draft, this.picture] = [0, 1].map(() => ({ frame: gl.createFramebuffer(), store: gl.createRenderbuffer() }));
     if (gl.getError()) throw new Error("there is too little graphics memory");
-  }
-
-  link(fragmentSource) {
-    const gl = this.gl;
-    this.program = gl.createProgram();
-    for (const [kind, source] of [[gl.VERTEX_SHADER, VERTEX_SHADER], [gl.FRAGMENT_SHADER, fragmentSource]]) {
-      const shader = gl.createShader(kind);
-      gl.shaderSource(shader, source);
-      gl.compileShader(shader);
-      if (!gl.getShaderParameter(shader, gl.COMPILE_STATUS)) throw new Error(gl.getShaderInfoLog(shader));
-      gl.attachShader(this.program, shader);
-    }
-    gl.linkProgram(this.program);
-    if (!gl.getProgramParameter(this.program, gl.LINK_STATUS)) throw new Error(gl.getProgramInfoLog(this.program));
-    gl.useProgram(this.program);
   }
 
   uniform(name) {
