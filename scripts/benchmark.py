@@ -7,19 +7,19 @@ Each run is a fresh process that goes through Nerfstudio's Trainer, as ns-train 
 import copy
 import json
 import math
-import multiprocessing
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
 import tyro
 from results_page import OUTPUTS, publish
+from trainer_runs import for_benchmark, held_back_dataset, in_own_process, parse_command, score_views
 
 Variant = Literal[
     "combined", "off", "paper", "rays", "torch", "nerfacto", "ensemble", "single", "yardstick", "no-points", "release"
@@ -87,10 +87,8 @@ def main(
         else:
             own = {"release": release_flags, "no-points": "hardmine-data --load-3D-points False"}.get(variant, "")
             settings = (length, points, stride, seed, f"{flags} {own}", sheet)
-            if variant == "release":
-                figures = _in_own_process(release, scene, "combined", *settings)
-            else:
-                figures = _in_own_process(None, scene, variant, *settings)
+            run = partial(_run, scene, "combined" if variant == "release" else variant, *settings)
+            figures = in_own_process(f"{variant} on {scene}", run, release if variant == "release" else None)
         # That table's flags only size each scene's photos, so they don't make another variant.
         name = variant if table == "captures" else f"{variant} {flags}".strip()
         key = {"scene": scene.name, "variant": name, "seconds": length, "seed": seed}
@@ -98,28 +96,7 @@ def main(
         publish(output_dir, study, key, figures)
 
 
-def _in_own_process(release: Path | None, scene: Path, variant: str, *settings: Any) -> dict[str, Any]:
-    # The fork server has imported this release, so another one needs a new interpreter.
-    context: Any = multiprocessing.get_context("spawn" if release else "forkserver")
-    context.set_forkserver_preload(["nerfstudio.scripts.train"])
-    receiver, sender = context.Pipe(duplex=False)
-    with tempfile.TemporaryDirectory() as scratch:
-        log = Path(scratch, "log")
-        process = context.Process(target=_run, args=(sender, log, release, scene, variant, *settings))
-        process.start()
-        sender.close()
-        try:
-            return receiver.recv()
-        except EOFError:
-            sys.exit(f"{log.read_text()[-3000:]}\nError: {variant} failed on {scene}.")
-        finally:
-            process.join()
-
-
 def _run(
-    results: Any,
-    log: Path,
-    release: Path | None,
     scene: Path,
     variant: str,
     seconds: float,
@@ -128,23 +105,18 @@ def _run(
     seed: int,
     flags: str,
     sheet: Path | None,
-) -> None:
-    if release:
-        sys.path.insert(0, str(release))
-    import nerfstudio.scripts.train  # noqa: F401  Its other modules only import in this one's order.
+) -> dict[str, Any]:
     import torch
     from contact_sheet import save_contact_sheet
 
     from hardmine_nerf.studio.progress import peak_memory_mb
 
-    with log.open("w") as file, tempfile.TemporaryDirectory() as scratch:
-        for stream in (1, 2):
-            os.dup2(file.fileno(), stream)
+    with tempfile.TemporaryDirectory() as scratch:
         torch.manual_seed(seed)
         trainer = _config(scene, variant, seconds, flags, Path(scratch)).setup()
         trainer.setup()
         pipeline, take_step = trainer.pipeline, trainer.train_iteration
-        dataset = pipeline.datamanager.eval_dataset = _test_split(trainer.config)
+        dataset = pipeline.datamanager.eval_dataset = held_back_dataset(trainer.config)
         pixels = int((dataset.cameras.width * dataset.cameras.height).sum())
         stride = max(stride, math.ceil(math.sqrt(pixels / _SLOW_PIXELS.get(variant, pixels))))
         coarse = max(stride, math.ceil(math.sqrt(pixels / _CURVE_PIXELS)))
@@ -172,15 +144,15 @@ def _run(
             steps * pipeline.datamanager.get_train_rays_per_batch() * pipeline.model.config.num_nerf_samples_per_ray
         )
     else:
-        samples = (pipeline.figures if release and hasattr(pipeline, "figures") else pipeline.metrics).total_samples
+        samples = (pipeline.metrics if hasattr(pipeline, "metrics") else pipeline.figures).total_samples
     figures = {"psnr": curve[-1][1], "curve": curve, "stride": stride, "steps": steps, "samples": samples}
     figures["eval_views"] = f"{len(dataset)} of {int(dataset.cameras.width[0])} x {int(dataset.cameras.height[0])}"
-    results.send({**figures, "peak_memory_mb": peak})
+    return {**figures, "peak_memory_mb": peak}
 
 
 def _config(scene: Path, variant: str, seconds: float, flags: str, scratch: Path) -> Any:
     import torch
-    from nerfstudio.configs.method_configs import AnnotatedBaseConfigUnion, all_methods
+    from nerfstudio.configs.method_configs import all_methods
     from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManagerConfig
     from stand_in_lpips import write_stand_in_alexnet
 
@@ -204,40 +176,8 @@ def _config(scene: Path, variant: str, seconds: float, flags: str, scratch: Path
             model.camera_optimizer.mode = "off"
     else:
         method = _COMMANDS.get(variant, f"hardmine-ngp --pipeline.mining.mode {variant}")
-        arguments = [*method.split(), "--data", str(scene), "--max-seconds", str(seconds), *flags.split()]
-        config = tyro.cli(AnnotatedBaseConfigUnion, args=arguments)
-        config.pipeline.datamanager.data = scene
-    config.output_dir, config.vis, config.steps_per_save = scratch, "tensorboard", 0
-    config.steps_per_eval_batch = config.steps_per_eval_image = config.steps_per_eval_all_images = 0
-    config.set_timestamp()
-    config.save_config()
-    return config
-
-
-def _test_split(config: Any) -> Any:
-    from hardmine_nerf.studio.datamanager import HardmineDataManagerConfig
-
-    manager = config.pipeline.datamanager
-    if not isinstance(manager, HardmineDataManagerConfig):
-        manager = HardmineDataManagerConfig(data=manager.data, dataparser=manager.dataparser)
-    return manager.setup(test_mode="test").eval_dataset
-
-
-def score_views(pipeline: Any, dataset: Any, stride: int) -> float:
-    from hardmine_nerf.studio.metrics import psnr
-
-    pipeline.eval()
-    scores = []
-    for index in range(len(dataset)):
-        grid, batch = (slice(stride // 2, None, stride),) * 2, dataset[index]
-        rays = dataset.cameras.generate_rays(index, coords=dataset.cameras.get_image_coords(index=(index,))[grid])
-        outputs = pipeline.model.get_outputs_for_camera_ray_bundle(rays)
-        if hasattr(pipeline.model, "exposed"):  # As `get_outputs_for_camera` does for ns-eval.
-            outputs = pipeline.model.exposed(outputs, dataset.cameras[index : index + 1])
-        errors = (outputs["rgb"].cpu() - batch["image"][grid]).square()
-        scores.append(psnr(float((errors[batch["mask"][grid][..., 0]] if "mask" in batch else errors).mean())))
-    pipeline.train()
-    return statistics.fmean(scores)
+        config = parse_command(scene, *method.split(), "--max-seconds", seconds, *flags.split())
+    return for_benchmark(config, scratch)
 
 
 if __name__ == "__main__":

@@ -115,8 +115,8 @@ def _page_picture(file: Path) -> tuple[float, np.ndarray]:
 def _scores(config: Path, scene: Path, stride: int) -> tuple[dict[str, str], list[float]]:
     """Of the checkpoint, and of the same model with the file's values."""
     import nerfstudio.scripts.train  # noqa: F401  Its other modules only import in this one's order.
-    from benchmark import score_views
     from nerfstudio.utils.eval_utils import eval_setup
+    from trainer_runs import score_views
 
     from hardmine_nerf.export.scene_file import read_scene_file
 

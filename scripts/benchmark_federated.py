@@ -1,126 +1,139 @@
 #!/usr/bin/env python
-"""Scores federated-nerf against centralised training, lone clients and dense averaging, and plots PSNR against bytes.
+"""Scores the federated methods, as ns-train runs them, against centralised training.
 
 Every run takes a fixed number of steps, so several may run at once.
 """
 
-import os
-import signal
 import sys
-import time
+import tempfile
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, get_args
+from statistics import fmean
+from typing import Any, Literal
 
-import psutil
 import tyro
-from bare_runs import Scorer, new_learner, read_splits
 from results_page import OUTPUTS, publish
+from trainer_runs import for_benchmark, held_back_dataset, in_own_process, parse_command, score_views
 
-from hardmine_nerf.captures.views import View, load_views, points_of
-from hardmine_nerf.federated.agreement import agree
-from hardmine_nerf.federated.coordinator import Coordinator
-from hardmine_nerf.federated.grid import LOG2_TABLE_SIZE, GridPlan, renderable
-from hardmine_nerf.federated.partition import split
-from hardmine_nerf.federated.ray_transport import RayTransport
-from hardmine_nerf.federated.schedule import progress_at
-from hardmine_nerf.federated.settings import CodecSettings, FederationSettings
-from hardmine_nerf.federated.transport import LocalTransport
-from hardmine_nerf.mining.settings import MiningSettings
-from hardmine_nerf.ops.backends import choose_backend
-from hardmine_nerf.ops.interface import Backend
-from hardmine_nerf.radiance.scene import Scene
-from hardmine_nerf.radiance.settings import SceneSettings
-from hardmine_nerf.radiance.space import locate_scene
-from hardmine_nerf.settings import InputError
-from hardmine_nerf.training.budget import Budget
-from hardmine_nerf.training.loop import train
+Variant = Literal["centralised", "equal-work", "equal-time", "sectors", "32-clients", "dense"]
+PaperVariant = Literal["centralised", "low-rank", "dense", "low-rank-sectors", "dense-sectors"]
 
-Variant = Literal["centralised", "sparse", "dense", "quarter", "sectors", "lone", "32-clients", "killed"]
-
-_SEED, _CURVE_POINTS = 42, 2
-_CODECS = {"dense": CodecSettings("dense")}
-_STEP_SHARES = {"quarter": 1 / 4, "32-clients": 1 / 8}
+_ROUNDS = 20
+_SECTORS = "--pipeline.partition sectors"
+_VARIANTS = {
+    "equal-work": (1 / 4, ""),
+    "equal-time": (1, ""),
+    "sectors": (1, _SECTORS),
+    "32-clients": (1 / 8, "--pipeline.clients 32"),
+    "dense": (1 / 4, "--pipeline.codec dense"),
+}
+_PAPER_NETWORK = "--pipeline.model.width 128 --pipeline.model.coarse-samples 64 --pipeline.model.fine-samples 128"
 
 
-def main(
+def grid(
     scene: tyro.conf.Positional[Path],
-    variants: tuple[Variant, ...] = get_args(Variant),
+    variants: tuple[Variant, ...] = ("centralised", "equal-work"),
     steps: int = 6000,
+    traffic_mb: float | None = None,
     stride: int = 4,
+    pictures: Path | None = None,
     output_dir: Path = OUTPUTS,
 ) -> None:
-    """Args:
-    scene: A Blender scene, or a folder with a transforms.json.
-    variants: All have 4 interleaved clients, 20 rounds and the sparse codec, but for what their name says. lone is
-        the best client of sectors by itself. quarter and 32-clients take a quarter and an eighth of the steps.
-        killed runs on Ray, and one actor gets SIGKILL halfway.
-    steps: Of centralised training, and of each client.
-    stride: Score every so-manieth row and column.
-    output_dir: Where the results page and its records go. docs updates the manual's.
+    """federated-nerf against hardmine-ngp.
+
+    Args:
+        scene: A capture.
+        variants: All have 4 interleaved clients and 20 rounds, but for what their name says. A client takes a quarter
+            of the steps in equal-work and dense, an eighth in 32-clients, and all in equal-time and sectors.
+        steps: Of centralised training.
+        traffic_mb: A limit on each client's bytes.
+        stride: Score every so-manieth row and column.
+        pictures: A folder for each run's eval views, depths, and views from off the cameras' path.
+        output_dir: Where the results page and its records go. docs updates the manual's.
     """
-    if steps < 160 or stride < 1:
-        sys.exit("Error: --steps must be at least 160, and --stride at least 1.")
-    try:
-        views, held_back = read_splits(scene)
-    except InputError as error:
-        sys.exit(f"Error: {error}.")
-    backend, scorer = choose_backend("auto"), Scorer(held_back, stride)
+    if steps < 8 * _ROUNDS or stride < 1:
+        sys.exit(f"Error: --steps must be at least {8 * _ROUNDS}, and --stride at least 1.")
     for variant in variants:
-        figures = (_alone if variant in ("centralised", "lone") else _federated)(variant, views, backend, scorer, steps)
-        publish(output_dir, "federation", {"scene": scene.name, "steps": steps, "variant": variant}, figures)
+        words, limit = f"hardmine-ngp --max-num-iterations {steps}", None
+        if variant != "centralised":
+            (share, flags), limit = _VARIANTS[variant], traffic_mb
+            words = f"federated-nerf --pipeline.local-steps {int(share * steps / _ROUNDS)} {flags}"
+            words += f" --pipeline.traffic-mb {limit}" if limit else ""
+        name = f"{variant}, {limit:g} MB" if limit else variant
+        sheet = pictures and pictures / f"{scene.name}-{name}.png"
+        figures = in_own_process(name, partial(train_and_score, scene, words.split(), stride, sheet))
+        publish(output_dir, "federation", {"scene": scene.name, "steps": steps, "variant": name}, figures)
 
 
-def _alone(variant: str, views: list[View], backend: Backend, scorer: Scorer, steps: int) -> dict[str, Any]:
-    """Centralised training costs each client its image files."""
-    space, scores = locate_scene(load_views(views), points_of(views))[0], []
-    for own in [views] if variant == "centralised" else split(views, "sectors", 4):
-        learner = new_learner(load_views(own), backend, MiningSettings(), _SEED, space, points_of(own))
-        train(learner, Budget(steps))
-        scores.append(scorer(learner.parts.scene))
-    sent = sum(view.file.image.stat().st_size for view in views) / 4 if variant == "centralised" else 0
-    return {"psnr": max(scores), "all_psnr": scores, "up": sent, "down": 0, "curve": [(sent, max(scores))]}
+def paper(
+    scene: tyro.conf.Positional[Path],
+    variants: tuple[PaperVariant, ...] = ("centralised", "low-rank", "dense"),
+    steps: int = 500,
+    initial_steps: int = 800,
+    rays: int = 256,
+    scale: float = 0.5,
+    stride: int = 4,
+    pictures: Path | None = None,
+    output_dir: Path = OUTPUTS,
+) -> None:
+    """federated-nerf-lowrank with the published network, scored after a quarter of the rounds and at the end.
+
+    Args:
+        scene: A capture.
+        variants: dense averages whole matrices. centralised is one such client, with the photos of all four.
+        steps: Of each client.
+        initial_steps: Of the initial model, which runs in outputs/benchmark share where they can.
+        rays: In a step. The paper has 1,024, but in a short run more steps teach more.
+        scale: Of the photos.
+        stride: Score every so-manieth row and column.
+        pictures: A folder for each run's eval views, depths, and views from off the cameras' path.
+        output_dir: Where the results page and its records go. docs updates the manual's.
+    """
+    for variant in variants:
+        words = (
+            f"federated-nerf-lowrank {_PAPER_NETWORK} --pipeline.datamanager.camera-res-scale-factor {scale} "
+            f"--pipeline.initial-steps {initial_steps} --pipeline.local-steps {steps // _ROUNDS} "
+            f"--pipeline.factorise {'low-rank' in variant} --pipeline.clients {1 if variant == 'centralised' else 4} "
+            f"--pipeline.rays {rays} {_SECTORS if 'sectors' in variant else ''}"
+        )
+        sheet = pictures and pictures / f"{scene.name}-paper-{variant}.png"
+        run = partial(train_and_score, scene, words.split(), stride, sheet, (0, _ROUNDS // 4))
+        key = {"scene": scene.name, "steps": steps, "variant": variant}
+        publish(output_dir, "low-rank", key, in_own_process(variant, run))
 
 
-def _federated(variant: str, views: list[View], backend: Backend, scorer: Scorer, steps: int) -> dict[str, Any]:
-    settings, steps = FederationSettings(), round(steps * _STEP_SHARES.get(variant, 1))
-    sources: Any = split(
-        views, "sectors" if variant == "sectors" else "interleave", 32 if variant == "32-clients" else 4
-    )
-    transport: Any = RayTransport(sources, "auto", None) if variant == "killed" else LocalTransport(sources, backend)
-    agreement = agree(transport, "auto", settings.deadline)
-    scene = Scene(SceneSettings(log2_table_size=LOG2_TABLE_SIZE), agreement.space, backend, _SEED)
-    codec = _CODECS.get(variant, CodecSettings())
-    plan = GridPlan(
-        agreement.space, agreement.allowed_cells, scene.recipe, MiningSettings(), "off", False, codec, _SEED
-    )
-    coordinator = Coordinator(settings, plan, transport, agreement.views, _SEED, print)
-    curve, seconds, peak = [], 0.0, 0
-    for index in range(settings.rounds):
-        if variant == "killed" and index == settings.rounds // 2:
-            os.kill(transport.process_id(1), signal.SIGKILL)
-        start, end = (progress_at(each, settings.rounds, warms_up=True) for each in (index, index + 1))
-        clients, began = coordinator.admit(), time.perf_counter()
-        coordinator.play_round(clients, max(round(end * steps) - round(start * steps), 1), start, end)
-        seconds, peak = seconds + time.perf_counter() - began, max(peak, psutil.Process().memory_info().rss)
-        means = {
-            way: sum(vars(each)[way] for each in coordinator.traffic) / len(sources) for way in ("up", "down", "dense")
-        }
-        if (index + 1) % (settings.rounds // _CURVE_POINTS) == 0:
-            curve.append(
-                (means["up"] + means["down"], scorer(renderable(scene, coordinator.model, agreement.allowed(), end)))
-            )
-    transport.close()
-    overhead = None if variant == "killed" else 1 - coordinator.local_seconds / seconds
-    files = sum(agreement.file_bytes) / len(sources)
-    return {
-        "psnr": curve[-1][1],
-        **means,
-        "files": files,
-        "overhead": overhead,
-        "resident_mb": peak / 1e6,
-        "curve": curve,
-    }
+def train_and_score(
+    scene: Path, words: list[str], stride: int, sheet: Path | None = None, scored_rounds: tuple[int, ...] = ()
+) -> dict[str, Any]:
+    """Bytes are means over the clients, but for `most`."""
+    import torch
+    from contact_sheet import save_contact_sheet
+
+    torch.manual_seed(42)
+    OUTPUTS.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        trainer = for_benchmark(parse_command(scene, *words), Path(scratch)).setup()
+        trainer.runs_folder = OUTPUTS
+        trainer.setup()
+        pipeline, take_step, earlier = trainer.pipeline, trainer.train_iteration, []
+        dataset = held_back_dataset(trainer.config)
+
+        def scored_step(step: int) -> Any:
+            if step in scored_rounds:
+                earlier.append(score_views(pipeline, dataset, stride))
+            return take_step(step)
+
+        trainer.train_iteration = scored_step
+        trainer.train()
+    figures = {"psnr": score_views(pipeline, dataset, stride), "earlier": earlier, "time": pipeline.budget.seconds}
+    if sheet:
+        save_contact_sheet(pipeline.model, dataset, sheet)
+    if hasattr(pipeline, "coordinator"):
+        traffic = pipeline.coordinator.traffic
+        figures |= {way: fmean(getattr(each, way) for each in traffic) for way in ("up", "down", "dense")}
+        figures |= {"most": max(each.up + each.down for each in traffic), "files": fmean(pipeline.agreement.file_bytes)}
+    return figures
 
 
 if __name__ == "__main__":
-    tyro.cli(main, description=__doc__)
+    tyro.extras.subcommand_cli_from_dict({"grid": grid, "paper": paper}, description=__doc__)

@@ -15,7 +15,7 @@ _COLOURS = {"combined": "crimson", "off": "steelblue", "yardstick": "dimgrey"}
 def draw(records: dict[str, list[Record]], folder: Path) -> None:
     for study in ("speed", "mining"):
         _draw_times(records.get(study, []), folder / f"{study}.png")
-    _draw_bytes([each for each in records.get("federation", []) if each["up"]], folder / "federation.png")
+    _draw_bytes(records.get("federation", []), folder / "federation.png")
 
 
 def _draw_times(records: list[Record], path: Path) -> None:
@@ -30,12 +30,15 @@ def _draw_times(records: list[Record], path: Path) -> None:
 
 
 def _draw_bytes(records: list[Record], path: Path) -> None:
-    colours = {variant: f"C{index}" for index, (variant,) in enumerate(grouped(records, "variant"))}
-    for axes, runs in _panels(records, "MB a client, up and down", path):
+    limited = {each["scene"] for each in records if each["variant"].endswith(" MB")}
+    for axes, runs in _panels([each for each in records if each["scene"] in limited], "MB a client, both ways", path):
+        curve = sorted((run["most"] / 1e6, run["psnr"]) for run in runs if run["variant"].startswith("equal-work"))
+        axes.plot(*zip(*curve, strict=True), "o-", label="equal work", color="crimson")
         for run in runs:
-            points = ((sent / 1e6, psnr) for sent, psnr in run["curve"])
-            label = f"{run['variant']}, {run['steps']} steps"
-            axes.plot(*zip(*points, strict=True), "o-", label=label, color=colours[run["variant"]])
+            if run["variant"] == "centralised":
+                axes.axhline(run["psnr"], label="centralised", color="dimgrey")
+            elif run["variant"] == "equal-work":
+                axes.axvline(run["files"] / 1e6, label="a client's photos", color="steelblue", linestyle=":")
 
 
 def _panels(records: list[Record], across: str, path: Path) -> Iterator[tuple[Any, list[Record]]]:

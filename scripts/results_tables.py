@@ -81,11 +81,36 @@ def _overheads(records: list[Record]) -> Rows:
     return rows
 
 
+def _megabytes(record: Record, *names: str) -> list[str]:
+    return [f"{record[name] / 1e6:,.1f}" if record.get(name) else "" for name in names]
+
+
 def _federation(records: list[Record]) -> Rows:
-    rows: Rows = [["Scene", "Steps", "Variant", "PSNR (dB)", "MB up", "MB down", "MB if dense"]]
-    for key, (each,) in grouped(records, "scene", "steps", "variant").items():
-        megabytes = (f"{each[way] / 1e6:,.1f}" if each.get(way) else "" for way in ("up", "down", "dense"))
-        rows.append([*key, f"{each['psnr']:.2f}", *megabytes])
+    rows: Rows = [["Scene", "Variant", "PSNR (dB)", "MB up", "MB down", "MB if dense", "MB of photos"]]
+    central = {(each["scene"], each["steps"]): each["psnr"] for each in records if each["variant"] == "centralised"}
+    for (scene, steps, variant), (each,) in grouped(records, "scene", "steps", "variant").items():
+        gap = each["psnr"] - central.get((scene, steps), each["psnr"])
+        score = f"{each['psnr']:.2f}" + (f" ({gap:+.2f})" if gap else "")
+        rows.append([scene, variant, score, *_megabytes(each, "up", "down", "dense", "files")])
+    return rows
+
+
+def _low_rank(records: list[Record]) -> Rows:
+    rows: Rows = [["Variant", "Before round 1 (dB)", "Equal work", "Equal wall time", "MB up", "MB down", "Minutes"]]
+    for each in records:
+        (first, quarter), alone = each["earlier"], each["variant"] == "centralised"
+        scores = (f"{score:.2f}" for score in (first, each["psnr"] if alone else quarter, each["psnr"]))
+        megabytes = _megabytes({} if alone else each, "up", "down")
+        rows.append([each["variant"], *scores, *megabytes, f"{each['time'] / 60:.0f}"])
+    return rows
+
+
+def _frames(records: list[Record]) -> Rows:
+    cases = list(max((each["named"] for each in records), key=len))
+    rows: Rows = [["Named", *cases]]
+    for each in records:
+        named = {case: ", ".join(map(str, clients)) or "none" for case, clients in each["named"].items()}
+        rows.append([each["scene"], *(named.get(case, "") for case in cases)])
     return rows
 
 
@@ -114,6 +139,15 @@ def _brdf_rank(records: list[Record]) -> Rows:
         header,
         *([each["material"], each["steps"], ", ".join(map(str, sorted(each["ranks"])))] for each in records),
     ]
+
+
+def _brdf_spread(records: list[Record]) -> Rows:
+    rows: Rows = [["Material", "Steps", "Seeds", "Least loss", "The mean, over it", "The greatest, over it"]]
+    for each in records:
+        losses = each["losses"]
+        ratios = (f"{loss / min(losses):.2f}" for loss in (fmean(losses), max(losses)))
+        rows.append([each["material"], f"{each['steps']:,}", len(losses), f"{min(losses):.4f}", *ratios])
+    return rows
 
 
 def _brdf_speed(records: list[Record]) -> Rows:
@@ -160,9 +194,12 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "scaling": _scaling,
     "overheads": _overheads,
     "federation": _federation,
+    "frames": _frames,
+    "low-rank": _low_rank,
     "brdf-baselines": _brdf_baselines,
     "brdf-ablation": _brdf_ablation,
     "brdf-rank": _brdf_rank,
+    "brdf-spread": _brdf_spread,
     "brdf-speed": _brdf_speed,
     "compact": _scores,
 }

@@ -27,13 +27,20 @@ from hardmine_nerf.settings import InputError
 
 
 class Federation:
-    def __init__(self, folder, backend, partition="interleave", codec="sparse", clients=3, **settings):
+    def __init__(self, folder, backend, partition="interleave", codec="sparse", clients=3, traffic_mb=None, **settings):
         self.folder, self.warnings = folder, []
         self.transport = LocalTransport(split(read_views(folder), partition, clients), backend)
         self.agreement = agreed = agree(self.transport, "auto", 600)
         self.scene, mining = Scene(bare.SMALL, agreed.space, backend, 1), MiningSettings(samples_per_step=4000)
         plan = GridPlan(
-            agreed.space, agreed.allowed_cells, self.scene.recipe, mining, "off", False, CodecSettings(codec), 1
+            agreed.space,
+            agreed.allowed_cells,
+            self.scene.recipe,
+            mining,
+            "off",
+            False,
+            CodecSettings(codec, traffic_mb=traffic_mb),
+            1,
         )
         self.coordinator = Coordinator(
             FederationSettings(**settings), plan, self.transport, agreed.views, 1, self.warnings.append
@@ -65,7 +72,7 @@ def test_clients_learn_one_scene(cpu, object_scene, partition, codec):
 
 @pytest.mark.parametrize("scene", ["object_scene", "open_scene"])
 def test_sectors_agree_on_the_space_of_the_pooled_poses(cpu, request, monkeypatch, scene):
-    monkeypatch.setattr("hardmine_nerf.federated.client.estimate_depths", lambda *_: None)
+    monkeypatch.setattr("hardmine_nerf.federated.sources.estimate_depths", lambda *_: None)
     folder = request.getfixturevalue(scene)
     agreed, pooled = Federation(folder, cpu, "sectors").agreement.space, fit_space(load_views(read_views(folder)))
     assert agreed.contracted == pooled.contracted and agreed.radius == pytest.approx(pooled.radius, rel=0.1)
@@ -130,6 +137,42 @@ def test_clients_that_sit_rounds_out_catch_up(cpu, object_scene, codec):
     federation.assert_in_step()
 
 
+@pytest.mark.parametrize("trouble", [None, "late", "dies"])
+def test_no_client_passes_the_traffic_limit(cpu, object_scene, monkeypatch, trouble):
+    honest, clock, passed = Client.train, [0.0], [0, 0, 0]
+
+    def train(client, order):
+        passed[client.index] += sum(map(len, order.downloads))
+        troubled = client.index == 1 and order.round in (3, 8)
+        assert not (troubled and trouble == "dies")
+        reply = honest(client, order)
+        passed[client.index] += len(reply.upload)
+        clock[0] += 601 * (troubled and trouble == "late")
+        return reply
+
+    monkeypatch.setattr(Client, "train", train)
+    monkeypatch.setattr("hardmine_nerf.federated.transport.time.monotonic", lambda: clock[0])
+    federation = Federation(object_scene, cpu, traffic_mb=0.15, rounds=10).play(10, steps=20)
+    counted = [each.up + each.down for each in federation.coordinator.traffic]
+    assert all(sent <= total <= 150_000 for sent, total in zip(passed, counted, strict=True))
+    assert trouble or (min(passed) > 130_000 and federation.psnr() > 18)
+
+
+def test_a_late_upload_joins_the_next_round(cpu, object_scene, monkeypatch):
+    clock = [0.0]
+
+    def train(client, order):
+        change = Values(*map(torch.zeros_like, client._global))
+        if (client.index, order.round) == (1, 0):
+            change.table[0], clock[0] = 3, 601
+        return Reply(messages.write_dense(change, order.round), 0.0)
+
+    monkeypatch.setattr(Client, "train", train)
+    monkeypatch.setattr("hardmine_nerf.federated.transport.time.monotonic", lambda: clock[0])
+    federation = Federation(object_scene, cpu, codec="dense")
+    assert [round(float(federation.play(rounds).coordinator.model.table[0, 0])) for rounds in (1, 2, 3)] == [0, 3, 3]
+
+
 def not_finite(reply, client):
     return reply._replace(upload=messages.write_dense(Values(*(part * torch.nan for part in client._global)), 1))
 
@@ -188,7 +231,8 @@ def test_a_resumed_run_ends_as_if_never_stopped(cpu, object_scene, tmp_path, cod
         resumed.play(5)
         if clients_kept_their_state:
             assert all(map(torch.equal, first.coordinator.model, resumed.coordinator.model))
-            assert first.coordinator.traffic == resumed.coordinator.traffic
+            ours, theirs = (each.coordinator.traffic[0] for each in (resumed, first))
+            assert (ours.up, ours.down) == (theirs.up, theirs.down + len(first.agreement.allowed_cells))
             for path in tmp_path.rglob("*.ckpt"):
                 path.write_bytes(b"spoilt")
         assert len(resumed.warnings) == 3 * (not clients_kept_their_state)

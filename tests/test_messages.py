@@ -4,13 +4,14 @@ import json
 import struct
 import zlib
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hardmine_nerf.captures.views import read_views
-from hardmine_nerf.federated import codec, messages
+from hardmine_nerf.federated import codec, entropy, messages
 from hardmine_nerf.federated.messages import BadMessage, Kind, Shape, Values
 from hardmine_nerf.federated.mlp_field import MlpField, MlpSizes
 from hardmine_nerf.federated.partition import split
@@ -58,8 +59,34 @@ def test_sparse_sends_the_rows_of_most_worth_to_within_a_step(seed, share):
         (values.table.square().sum(1) * importance).topk(int(share * SHAPE.rows)).indices.tolist()
     )
     assert (received.table - values.table)[rows].norm() < 0.2 * values.table[rows].norm()
-    assert (received.weights - values.weights).norm() < 0.01 * values.weights.norm()
+    assert (received.weights - values.weights).norm() < 0.13 * values.weights.norm()
     assert len(message) < 1400 + 3.2 * len(rows)
+
+
+@given(st.integers(0, 1000), st.integers(0, 9000))
+def test_a_message_fills_most_of_its_allowance_and_never_more(seed, spare):
+    most = codec.least_bytes(SHAPE) + spare
+    assert (
+        0.8 * spare < len(codec.encode_upload(CodecSettings(share_sent=1), SHAPE, 0, change(seed), None, most)) <= most
+    )
+
+
+def test_the_coder_comes_near_the_entropy_and_keeps_its_bytes():
+    mask, group = np.arange(100_000) % 50 == 7, np.arange(8000) % 5 - 2
+    models, coded = entropy.encode([mask], [group])
+    assert len(coded) < 1.005 * (100_000 * 0.14144 + 8000 * np.log2(5)) / 8
+    assert zlib.crc32(models + coded) == 2749539595
+    (read_mask,), (read_group,) = entropy.decode(models, coded, (100_000,), 4, [])
+    assert (read_mask == mask).all() and (read_group == group).all()
+
+
+def test_a_sparse_message_of_format_1_is_read():
+    steps, units = (struct.pack(f"<{len(each)}f", *each) for each in ([0.5], [2.0]))
+    sections = [steps, zlib.compress(b"\x40"), zlib.compress(b"\1\xff\0\2"), units, zlib.compress(b"\3")]
+    message = messages._seal(Kind.SPARSE, 1, 3, 1, sections)
+    _, _, rows, values = messages.read(message, Shape((3,), ((1, 1),)))
+    assert message[4] == 1 and rows.tolist() == [1]
+    assert values.table.tolist() == [[0.5, -0.5, 0, 1]] and values.weights.tolist() == [6]
 
 
 def test_error_feedback_delivers_everything_in_the_end():
@@ -71,7 +98,7 @@ def test_error_feedback_delivers_everything_in_the_end():
 
 def test_no_change_costs_little():
     message, received = sent(CODECS[1], Values(*map(torch.zeros_like, change())))
-    assert len(message) < 150 and not any(part.any() for part in received)
+    assert len(message) < 300 and not any(part.any() for part in received)
 
 
 @pytest.mark.parametrize("settings", CODECS)

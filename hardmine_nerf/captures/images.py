@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Bool, UInt8
+from jaxtyping import Bool, Float, UInt8
 from PIL import ExifTags, Image, ImageOps
 
 from hardmine_nerf.settings import InputError
@@ -64,18 +64,30 @@ def _decode(path: Path, stated: Size, least: Size | None = None) -> Image.Image:
         turns = _needs_turning(image, path, stated)
         if least and not turns and image.width % 8 == image.height % 8 == 0:  # Else the edge would gain a part pixel.
             image.draft(None, least)
-        turned = ImageOps.exif_transpose(image) if turns else image
-        if turned.mode == "F":
-            turned = Image.fromarray(np.rint(np.clip(np.asarray(turned), 0, 1) * 255).astype(np.uint8))
-        elif turned.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them.
-            turned = Image.fromarray(np.rint(np.clip(np.asarray(turned), 0, 65535) / 257).astype(np.uint8))
-        return turned.convert("RGB" if turned.mode == "RGB" and "transparency" not in turned.info else "RGBA")
+        return _in_eight_bits(ImageOps.exif_transpose(image) if turns else image)
+
+
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    if image.mode == "F":
+        image = Image.fromarray(np.rint(np.clip(np.asarray(image), 0, 1) * 255).astype(np.uint8))
+    elif image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them.
+        image = Image.fromarray(np.rint(np.clip(np.asarray(image), 0, 65535) / 257).astype(np.uint8))
+    return image.convert("RGB" if image.mode == "RGB" and "transparency" not in image.info else "RGBA")
 
 
 def read_image(path: Path, stated: Size, size: Size, draft: bool = False) -> UInt8[np.ndarray, "height width 4"]:
     """Pillow's bilinear filter widens as it shrinks, so nothing aliases. `draft` leaves it only the last halving."""
     image = _decode(path, stated, (2 * size[0], 2 * size[1]) if draft else None)
     return np.array((image if image.size == size else image.resize(size, Image.Resampling.BILINEAR)).convert("RGBA"))
+
+
+def grey_thumbnail(path: Path, side: int) -> Float[np.ndarray, "side side"]:
+    """Upright by its EXIF, and over black."""
+    with _opened(path) as image:
+        image.draft(None, (8 * side, 8 * side))
+        rgba = _in_eight_bits(ImageOps.exif_transpose(image)).convert("RGBA")
+    grey, alpha = (np.asarray(each, np.float32) for each in (rgba.convert("L"), rgba.getchannel("A")))
+    return np.asarray(Image.fromarray(grey * alpha).resize((side, side), Image.Resampling.BILINEAR))
 
 
 def read_mask(path: Path, stated: Size, size: Size) -> Bool[np.ndarray, "height width"]:

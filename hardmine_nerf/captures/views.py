@@ -15,7 +15,8 @@ from hardmine_nerf.captures.images import Size, checked_size, read_image, read_m
 from hardmine_nerf.captures.judging import missing_photos, vetted_points
 from hardmine_nerf.captures.poses import Similarity
 from hardmine_nerf.captures.reader import read_capture
-from hardmine_nerf.captures.record import MIN_VIEWS, Frame, SparsePoints, too_few_views
+from hardmine_nerf.captures.record import MIN_VIEWS, Capture, Frame, SparsePoints, poses_of, too_few_views
+from hardmine_nerf.captures.splits import SplitRule, split_frames
 from hardmine_nerf.ops.interface import PixelTable
 from hardmine_nerf.radiance.points import PointCloud, SeenPoints
 from hardmine_nerf.radiance.views import Lens, Photo, build_pixel_table
@@ -93,27 +94,41 @@ def points_of(views: list[View]) -> list[SeenPoints] | None:
 
 
 def read_views(folder: Path, split: str = "train", scale: float = 1.0, masks: MaskMeaning = "ignore") -> list[View]:
-    """The frames of `transforms_SPLIT.json`, or else all of the capture's, with their poses left as written."""
+    """With their poses left as written."""
+    return views_of(*read_split(folder, split), scale, masks, Similarity())
+
+
+def read_split(folder: Path, split: str) -> tuple[Capture, list[Frame]]:
+    """The frames that the capture lists for that split, or all of them if it has no lists."""
     file = folder / f"transforms_{split}.json"
     capture = read_capture(file if file.exists() else folder)
     frames = [frame for frame in capture.frames if frame.images]
+    if capture.splits and not file.exists():
+        frames = split_frames(capture, SplitRule())[0][split]
     if split == "train" and len(frames) < MIN_VIEWS:
         raise too_few_views(capture.source, len(frames))
     if models := {frame.camera.model for frame in frames}.intersection(OFF_CENTRE_MODELS):
         raise InputError(
             f'{capture.source}: the "camera_model" {min(models)} needs Nerfstudio, so train it with --data'
         )
-    files = [PhotoFile.of(frame, 1)._replace(masks=masks) for frame in frames]
+    return capture, frames
+
+
+def views_of(
+    capture: Capture, frames: list[Frame], scale: float, masks: MaskMeaning, moved: Similarity, factor: int = 1
+) -> list[View]:
+    files = [PhotoFile.of(frame, factor)._replace(masks=masks) for frame in frames]
     sizes = [
         (max(int(width * scale), 1), max(int(height * scale), 1)) for width, height in map(PhotoFile.measure, files)
     ]
     lenses = shared_lenses([frame.camera for frame in frames], sizes)
-    points = seen_points(vetted_points(capture, frames), [frame.name for frame in frames], Similarity())
+    points = seen_points(vetted_points(capture, frames), [frame.name for frame in frames], moved)
     for warning in (*missing_photos(capture), *capture.warnings):
         warnings.warn(warning, stacklevel=2)
+    poses = torch.from_numpy(moved.poses(poses_of(frames))).float()
     return [
-        View(file._replace(size=size), torch.from_numpy(frame.pose).float(), lens, points[index] if points else None)
-        for index, (frame, file, size, lens) in enumerate(zip(frames, files, sizes, lenses, strict=True))
+        View(file._replace(size=size), pose, lens, points[index] if points else None)
+        for index, (pose, file, size, lens) in enumerate(zip(poses, files, sizes, lenses, strict=True))
     ]
 
 

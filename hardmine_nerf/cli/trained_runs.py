@@ -43,8 +43,9 @@ def open_trained_run(config: Path) -> TrainedRun:
     scene.load_state_dict(own)
     scene.to(backend.device)
     if "federation" in state:
+        reached = model["_model._extra_state"]
         scene = renderable(
-            scene, values_of(scene.field), model["_model.allowed"], model["_model._extra_state"]["progress"]
+            scene, values_of(scene.field), model["_model.allowed"], reached["progress"], reached.get("steps", 0)
         )
     name = state.get("experiment") or config.resolve().parent.parent.parent.name
     return TrainedRun(state["method"], name, scene, Filming.from_record(state["filming"]))

@@ -2,64 +2,30 @@
 
 import shutil
 import time
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from hardmine_nerf import checkpoints
-from hardmine_nerf.captures.views import MaskMeaning, View, load_views, points_of, read_views
+from hardmine_nerf.captures.likeness import find_alike, photo_hash
 from hardmine_nerf.federated import codec, messages
 from hardmine_nerf.federated.messages import Kind, Values
 from hardmine_nerf.federated.plan import Order, Plan, Reply, Trainee
-from hardmine_nerf.ops.interface import Backend, PixelTable
+from hardmine_nerf.federated.probes import Probe, Prober
+from hardmine_nerf.federated.sources import ClientDataManager, OwnFolder, Source
+from hardmine_nerf.federated.tiles import Matches
+from hardmine_nerf.ops.backends import choose_backend, torch_beside
+from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.radiance.cameras import axes_spread
-from hardmine_nerf.radiance.depth_maps import PatchDepths, estimate_depths
 from hardmine_nerf.radiance.fingerprint import Fingerprint
 from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
-from hardmine_nerf.radiance.space import Point, SceneSpace, SpaceKind, fit_space, is_unbounded
+from hardmine_nerf.radiance.space import Point, SceneSpace, SpaceKind, fit_space
 from hardmine_nerf.radiance.visibility import carve, seen_cells
 from hardmine_nerf.settings import InputError
-
-
-class OwnFolder(NamedTuple):
-    """A capture that only its client reads, poses too."""
-
-    path: Path
-    node: str | None = None
-    scale: float = 1.0
-    masks: MaskMeaning = "ignore"
-
-
-Source = list[View] | OwnFolder
-
-
-class ClientDataManager:
-    """Holds one client's images. It is not Nerfstudio's class, whose import would cost each Ray actor 300 MB."""
-
-    def __init__(self, source: Source) -> None:
-        self.views = source if isinstance(source, list) else read_views(source.path, "train", *source[2:])
-
-    @cached_property
-    def pixel_table(self) -> PixelTable:
-        table = load_views(self.views)
-        if len(table.corners) == 0:
-            raise InputError(f"The masks hide everything, starting with {self.views[0].file.mask}")
-        return table
-
-    def depths(self, kind: SpaceKind) -> PatchDepths | None:
-        return self._depths if is_unbounded(self.pixel_table, kind) else None
-
-    @cached_property
-    def _depths(self) -> PatchDepths | None:
-        return estimate_depths(self.pixel_table, points_of(self.views))
-
-    @property
-    def file_bytes(self) -> int:
-        return sum(view.file.image.stat().st_size for view in self.views)
 
 
 class Survey(NamedTuple):
@@ -81,13 +47,41 @@ class Client:
         self._plan: Plan
         self._trainee: Trainee
         self._global: Values
+        self._prober: Prober | None = None
         self._round = 0
         """The one that `_global` is the start of."""
+
+    def poses_of_photos(self, hashes: list[bytes]) -> dict[int, np.ndarray]:
+        """The anchors' are the only poses that leave a client."""
+        assert isinstance(self.data.source, OwnFolder)
+        return self.data.source.poses_of_photos(hashes)
+
+    def open(self, source: Source) -> None:
+        self.data = ClientDataManager(source)
+
+    def trains_on(self, hashes: list[bytes]) -> list[int]:
+        return list(find_alike(hashes, [photo_hash(view.file.image) for view in self.data.views]))
 
     def survey(self, kind: SpaceKind) -> Survey:
         table, depths = self.data.pixel_table, self.data.depths(kind)
         certainty = axes_spread(table.poses.double()) if depths is None else torch.eye(3, dtype=torch.float64)
         return Survey(len(table.poses), self.data.file_bytes, fit_space(table, kind, depths=depths), certainty)
+
+    def prober(self, kind: SpaceKind) -> Prober:
+        backend = self.backend
+        if backend.name == "torch":  # As for the published method's MLPs. The probe would take minutes on it.
+            backend = choose_backend("auto", lambda _: None, backend.device)
+        with torch_beside(backend.name):
+            return Prober(self.data.pixel_table, self.data.depths(kind), self.survey(kind).space, backend)
+
+    def probe(self, kind: SpaceKind) -> Probe:
+        self._prober = self.prober(kind)
+        return self._prober.probe
+
+    def compare(self, probes: list[Probe]) -> list[Matches]:
+        prober, self._prober = self._prober, None
+        assert prober is not None
+        return [prober.compare(probe) for probe in probes]
 
     def fingerprint(self) -> Fingerprint:
         return Fingerprint.of(self.data.pixel_table).summary()
@@ -127,12 +121,12 @@ class Client:
         importance = self._trainee.train(order.steps, order.start, order.end, order.earlier)
         seconds = time.perf_counter() - start
         change = Values(*(mine.cpu() - shared for mine, shared in zip(own, self._global, strict=True)))
-        upload = codec.encode_upload(plan.codec, plan.shape, order.round, change, importance)
+        upload = codec.encode_upload(plan.codec, plan.shape, order.round, change, importance, order.most_bytes)
         if plan.codec.codec == "dense":
             self._forget_own_change()
         else:
             messages.read(upload, plan.shape).add_to(own, -1)
-        return Reply(upload, seconds)
+        return Reply(upload, seconds, self._trainee.error)
 
     def save(self, folder: Path, round: int) -> str | None:
         """Says why, if it can't. The state before this one stays, in case the coordinator dies before its own save."""

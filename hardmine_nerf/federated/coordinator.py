@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from hardmine_nerf.federated import codec, messages
-from hardmine_nerf.federated.messages import BadMessage, Kind, Update, Values
+from hardmine_nerf.federated.averaging import Average
+from hardmine_nerf.federated.messages import BadMessage, Kind, Values
 from hardmine_nerf.federated.plan import Earlier, Order, Plan, Reply
 from hardmine_nerf.federated.settings import FederationSettings
+from hardmine_nerf.federated.traffic import Traffic, allowance
 from hardmine_nerf.federated.transport import Fault, Transport
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.settings import InputError
@@ -20,14 +22,12 @@ from hardmine_nerf.settings import InputError
 _MOST_EMPTY_ROUNDS = 3
 
 
-@dataclass
-class Traffic:
-    """One client's, in bytes."""
+class Delivery(NamedTuple):
+    """What a client did in the last round."""
 
-    up: int = 0
-    down: int = 0
-    dense: int = 0
-    """Up and down together, had the same rounds used dense averaging."""
+    error: float
+    up: int
+    down: int
 
 
 class Coordinator:
@@ -50,7 +50,10 @@ class Coordinator:
         """The latest rounds', for clients that missed some."""
         self.uploads: dict[int, bytes] = {}
         """Those that the last round averaged."""
+        self.deliveries: dict[int, Delivery] = {}
         self.traffic = [Traffic() for _ in views]
+        self._awaited: dict[int, float] = {}
+        """The most bytes of each upload that is late."""
         self._held_rounds: dict[int, int] = {}
         """For each client that has joined, the latest round whose global model it is known to hold."""
         self._introduced: set[int] = set()
@@ -65,40 +68,68 @@ class Coordinator:
     def admit(self) -> list[int]:
         """Lets the round's drawn clients join if they have not, and returns those that now have."""
         clients = self.drawn_clients()
-        new = {client: (self.plan, *self._saved) for client in clients if client not in self._held_rounds}
-        for client, held in self._ask("join", new).items():
+        new = [
+            each
+            for each in clients
+            if each not in self._held_rounds and self._bytes_left(each) > self.plan.message_bytes
+        ]
+        joining = dict.fromkeys(new, (self.plan, *self._saved))
+        for client, held in sorted(self.transport.ask("join", joining, self.settings.deadline).items()):
+            self.traffic[client].down += self.plan.message_bytes * (not isinstance(held, Fault) or held.asked)
+            if isinstance(held, Fault):
+                self._leave_out(client, held)
+                continue
             if held == 0 and client in self._introduced and self._saved[1] > 1:
                 self._warn(f"Warning: client {client} found no state of its own, and starts from the global model.")
             self._held_rounds[client] = held
-            self.traffic[client].down += self.plan.message_bytes * (client not in self._introduced)
             self._introduced.add(client)
         return [client for client in clients if client in self._held_rounds]
 
     def play_round(
-        self, clients: list[int], steps: int, start: float, end: float, earlier: Earlier | None = None
+        self,
+        clients: list[int],
+        steps: int,
+        start: float,
+        end: float,
+        earlier: Earlier | None = None,
+        rounds_left: int | None = None,
     ) -> None:
         """`start` and `end` are the run's progress. A round in which no client delivers changes nothing."""
-        orders = {}
-        for client in clients:
-            downloads = self._downloads_since(self._held_rounds[client])
-            orders[client] = (Order(self.round, downloads, steps, start, end, earlier),)
-            self.traffic[client].down += sum(map(len, downloads))
-            self.traffic[client].dense += self.plan.shape.dense_bytes * (2 if downloads else 1)
-        average, uploads = _Average(self.model), {}
-        for client, reply in self._ask("train", orders).items():
-            try:
-                average.add(self._checked(client, reply), self.views[client])
-            except BadMessage as error:
-                self._leave_out(client, Fault(f"its update {error}", lost=True))
-                continue
-            uploads[client], self._held_rounds[client] = reply.upload, self.round
-            self.local_seconds += reply.seconds
-        self._empty_rounds = 0 if uploads else self._empty_rounds + 1
+        downloads = {client: self._downloads_since(self._held_rounds[client]) for client in clients}
+        lengths = {client: sum(map(len, own)) for client, own in downloads.items()}
+        left = {client: self._bytes_left(client) - lengths[client] for client in clients}
+        for client in [each for each in clients if left[each] < codec.least_bytes(self.plan.shape)]:
+            self._leave_out(client, Fault("it has too little of --pipeline.traffic-mb left", lost=False))
+            del left[client]
+        rounds_left = rounds_left or self.settings.rounds - self.round
+        most = allowance(min(left.values(), default=0), self.plan.shape, start, end, rounds_left)
+        orders = {
+            client: (Order(self.round, downloads[client], steps, start, end, earlier, most.up),) for client in left
+        }
+        answers = self.transport.ask("train", orders, self.settings.deadline)
+        average, uploads, self.deliveries = Average(self.model), {}, {}
+        for client, reply in self.transport.late_answers():
+            if isinstance(reply, Reply):
+                self._awaited.pop(client, None)
+                self._add(average, client, reply, range(self.round + 1))
+        # In the clients' order, whichever came first, so that their sums round alike.
+        for client, reply in sorted(answers.items()):
+            if not isinstance(reply, Fault) or reply.asked:
+                self.traffic[client].down += lengths[client]
+                self.traffic[client].dense += self.plan.dense_bytes * (2 if downloads[client] else 1)
+            if isinstance(reply, Fault):
+                self._leave_out(client, reply)
+                if reply.asked and not reply.lost and most.up < math.inf:
+                    self._awaited[client] = most.up
+            elif self._add(average, client, reply, range(self.round, self.round + 1)):
+                uploads[client], self._held_rounds[client] = reply.upload, self.round
+                self.deliveries[client] = Delivery(reply.error, len(reply.upload), lengths[client])
+        self._empty_rounds = 0 if average.count else self._empty_rounds + 1
         if self._empty_rounds == _MOST_EMPTY_ROUNDS:
             raise InputError(f"No client has delivered an update in {_MOST_EMPTY_ROUNDS} tries. The warnings say why")
-        if uploads:
+        if average.count:
             self.uploads = uploads
-            self._publish(average)
+            self._publish(average, most.down)
 
     def save_clients(self, folder: Path) -> None:
         """Each client keeps its own state on its own machine, under this path."""
@@ -138,27 +169,31 @@ class Coordinator:
         stored, round = self._saved
         self._saved = (folder or stored, round) if round == self.round else (None, 0)
 
-    def _ask(self, method: str, arguments: dict[int, tuple]) -> dict[int, Any]:
-        """The answers in the clients' order, whichever came first, so that their sums round alike."""
-        answers = self.transport.ask(method, arguments, self.settings.deadline)
-        for client, answer in answers.items():
-            if isinstance(answer, Fault):
-                self._leave_out(client, answer)
-        return {client: answers[client] for client in sorted(answers) if not isinstance(answers[client], Fault)}
-
     def _leave_out(self, client: int, fault: Fault, outcome: str | None = None) -> None:
         self._warn(f"Warning: {outcome or f'round {self.round + 1} goes on without client {client}'}: {fault.cause}.")
         if fault.lost:
             self._held_rounds.pop(client, None)
 
-    def _checked(self, client: int, reply: Any) -> Update:
-        if not (isinstance(reply, Reply) and isinstance(reply.seconds, float) and math.isfinite(reply.seconds)):
-            raise BadMessage("is not one of ours")
-        self.traffic[client].up += len(reply.upload) if isinstance(reply.upload, bytes) else 0
-        update = messages.read(reply.upload, self.plan.shape)
-        if update.round != self.round or update.kind == Kind.WHOLE_MODEL:
-            raise BadMessage(f"is not a change in round {self.round + 1}")
-        return update
+    def _bytes_left(self, client: int) -> float:
+        spent = self.traffic[client].up + self.traffic[client].down + self._awaited.get(client, 0)
+        return 1e6 * (self.plan.codec.traffic_mb or math.inf) - spent
+
+    def _add(self, average: Average, client: int, reply: Any, rounds: range) -> bool:
+        """Whether it was a sound change, from one of those rounds."""
+        try:
+            numbers = (reply.seconds, reply.error) if isinstance(reply, Reply) else (None,)
+            if not (all(isinstance(each, float) for each in numbers) and math.isfinite(reply.seconds)):
+                raise BadMessage("is not one of ours")
+            self.traffic[client].up += len(reply.upload) if isinstance(reply.upload, bytes) else 0
+            update = messages.read(reply.upload, self.plan.shape)
+            if update.round not in rounds or update.kind == Kind.WHOLE_MODEL:
+                raise BadMessage(f"is not a change in round {self.round + 1}")
+        except BadMessage as error:
+            self._leave_out(client, Fault(f"its update {error}", lost=True))
+            return False
+        average.add(update, self.views[client])
+        self.local_seconds += reply.seconds
+        return True
 
     def _downloads_since(self, held: int) -> list[bytes]:
         missing = self.round - held
@@ -166,12 +201,12 @@ class Coordinator:
             return self.downloads[len(self.downloads) - missing :]
         return [messages.write_dense(self._shared, self.round - 1, Kind.WHOLE_MODEL)]
 
-    def _publish(self, average: "_Average") -> None:
+    def _publish(self, average: Average, most_bytes: float) -> None:
         plan = self.plan
         average.apply_to(self.model)
         owed = Values(*(exact - shared for exact, shared in zip(self.model, self._shared, strict=True)))
         download = codec.encode_download(
-            plan.codec, plan.shape, self.round, owed, average.row_weights / max(self.views)
+            plan.codec, plan.shape, self.round, owed, average.row_weights / max(self.views), most_bytes
         )
         messages.read(download, plan.shape).add_to(self._shared)
         self.downloads.append(download)
@@ -179,26 +214,6 @@ class Coordinator:
         while len(self.downloads) > 1 and sum(map(len, self.downloads)) > plan.shape.dense_bytes:
             del self.downloads[0]
         self.round += 1
-
-
-class _Average:
-    """Weighted by image count. A row counts only the clients that changed it, or one client's part would fade."""
-
-    def __init__(self, like: Values) -> None:
-        self._sums, self._weight = Values(*map(torch.zeros_like, like)), 0
-        self.row_weights = torch.zeros(len(like.table))
-
-    def add(self, update: Update, weight: int) -> None:
-        update.add_to(self._sums, weight)
-        self._weight += weight
-        if update.rows is None:
-            self.row_weights.add_(update.values.table.any(1), alpha=weight)
-        else:
-            self.row_weights.index_add_(0, update.rows, torch.ones(len(update.rows)), alpha=weight)
-
-    def apply_to(self, model: Values) -> None:
-        model.table.addcdiv_(self._sums.table, self.row_weights.clamp(min=1)[:, None])
-        model.weights.add_(self._sums.weights, alpha=1 / self._weight)
 
 
 def as_tensor(message: bytes) -> Tensor:

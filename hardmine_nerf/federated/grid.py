@@ -1,12 +1,15 @@
 """The hash-grid field of federated-nerf, whose local step is that of hardmine-ngp."""
 
 import itertools
+import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from hardmine_nerf.federated import messages
+from hardmine_nerf.federated.anchors import FrameCorrections
 from hardmine_nerf.federated.messages import Shape, Values
 from hardmine_nerf.federated.plan import Earlier
 from hardmine_nerf.federated.settings import CodecSettings
@@ -31,6 +34,7 @@ from hardmine_nerf.training.upkeep import empty_unseen_cells
 
 LOG2_TABLE_SIZE = 18
 """Half of hardmine-ngp's table, as each client holds four copies of it and has to send its changes."""
+_FULL_TEAM, _BOOST_POWER = 4, 0.75
 _MOST_READINGS, _STEPS_PER_READING = 48, 4
 """A row's importance is summed over some steps only, as reading a gradient costs a fifth of a step."""
 
@@ -43,9 +47,9 @@ def values_of(field: HashField) -> Values:
     return Values(field.table.detach(), field.dense_values())
 
 
-def renderable(scene: Scene, values: Values, allowed: Tensor, progress: float) -> Scene:
+def renderable(scene: Scene, values: Values, allowed: Tensor, progress: float, steps: int = 0) -> Scene:
     """A scene like the given one around averaged values. No client's occupancy grid fits those, so one is rebuilt."""
-    device, phase = scene.backend.device, phase_at(progress, scene.recipe)
+    device, phase = scene.backend.device, phase_at(progress, scene.recipe, steps)
     scene = scene.with_values(values.table.to(device), values.weights.to(device), OccupancyGrid().to(device))
     scene.step_size, scene.active_levels = phase.step_size, phase.active_levels
     scene.grid.rebuild(scene.backend, scene.field_params(), allowed, phase.empty_density)
@@ -63,6 +67,10 @@ class GridPlan(NamedTuple):
     codec: CodecSettings
     seed: int
     losses: LossSettings = LossSettings()
+    refines_frames: bool = False
+    """Of all clients but the first, which holds the scene in place."""
+    team: float = 1
+    """How many clients' changes a round averages."""
 
     @property
     def shape(self) -> Shape:
@@ -71,6 +79,10 @@ class GridPlan(NamedTuple):
     @property
     def message_bytes(self) -> int:
         return len(self.allowed_cells)
+
+    @property
+    def dense_bytes(self) -> int:
+        return self.shape.dense_bytes
 
     def first_values(self) -> Values:
         """Everyone makes these from the seed, so they need no download."""
@@ -82,13 +94,22 @@ class GridPlan(NamedTuple):
         scene = Scene(SceneSettings.fixed_to(self.recipe), self.space, backend, self.seed)
         scene.grid.restrict_to(messages.read_cells(self.allowed_cells, *(FIRST_RESOLUTION,) * 3))
         parts = Parts.around(scene, len(table.poses), self.pose_mode, self.exposure)
+        if self.refines_frames and client > 0:
+            corrections = FrameCorrections(len(table.poses), self.pose_mode, self.exposure)
+            parts = parts._replace(corrections=corrections.to(backend.device))
         seed = random_bits(client, self.seed)
-        return GridTrainee(Learner(parts, table.to(backend.device), self.mining, seed, depths, self.losses))
+        # Averaging takes out noise, as a larger batch would, so a team can go faster and cool down later.
+        boost = min(self.team, _FULL_TEAM) ** _BOOST_POWER
+        mining = replace(self.mining, learning_rate=min(boost * self.mining.learning_rate, 1))
+        learner = Learner(parts, table.to(backend.device), mining, seed, depths, self.losses)
+        learner.optimizer.network_share /= boost**0.5
+        learner.decay /= boost
+        return GridTrainee(learner)
 
 
 class GridTrainee:
     def __init__(self, learner: Learner) -> None:
-        self.learner = learner
+        self.learner, self.error = learner, math.nan
         self._modules: dict[str, Any] = dict(
             zip(Parts._fields, learner.parts, strict=True), learner=learner, optimizer=learner.optimizer
         )
@@ -103,14 +124,16 @@ class GridTrainee:
             self._go_on_from(earlier)
         importance = self.values.table.new_zeros(len(self.values.table))
         interval = max(min(_STEPS_PER_READING, steps // 8), steps // _MOST_READINGS, 1)
-        numbers = itertools.count()
+        numbers, errors = itertools.count(), list[Tensor]()
 
         def read(step: Step) -> None:
             if next(numbers) % interval == 0 and (gradient := step.table_gradient) is not None:
+                errors.append(step.scored.scores.squared_errors.mean())
                 for rows, values, count in zip(gradient.rows, gradient.values, gradient.counts.tolist(), strict=True):
                     importance.index_add_(0, rows[:count].long(), values[:count].square() @ values.new_ones(FEATURES))
 
         train(self.learner, Budget(steps), observe=read, span=(start, end))
+        self.error = float(torch.stack(errors).mean()) if errors else math.nan
         return importance.nan_to_num_(0, 0).div_(importance.max().clamp(min=1e-37)).cpu()
 
     def _go_on_from(self, earlier: Earlier) -> None:

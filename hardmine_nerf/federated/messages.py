@@ -13,9 +13,10 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from hardmine_nerf.federated import entropy
 from hardmine_nerf.ops.layout import FEATURES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAGIC = b"HMFU"
 _HEADER, _WORD = struct.Struct("<4sBBIII"), struct.Struct("<I")
 _LARGEST_VALUE = 1e4
@@ -31,7 +32,10 @@ class Kind(IntEnum):
     WHOLE_MODEL = 1
     """Dense too, but values and not changes."""
     SPARSE = 2
+    """As release 0.1.0 wrote a sparse change. Its checkpoints hold some."""
     CELLS = 3
+    CODED = 4
+    """A sparse change, and all that format 2 adds."""
 
 
 class Shape(NamedTuple):
@@ -84,16 +88,13 @@ def write_dense(values: Values, round: int, kind: Kind = Kind.DENSE) -> bytes:
     return _seal(kind, round, len(values.table), len(values.weights), [_raw(part, "<f4") for part in values])
 
 
-def write_sparse(
-    shape: Shape, round: int, listed: Bool[Tensor, " rows"], steps: Tensor, symbols: Tensor, weights: Tensor
+def write_coded(
+    shape: Shape, round: int, listed: Bool[Tensor, " rows"], steps: Tensor, multiples: list[Tensor]
 ) -> bytes:
-    """`symbols` [listed, 4] count steps, of which there is one a level. The weights are quantised here."""
-    sections = [_raw(steps, "<f4"), _deflate(np.packbits(listed.numpy()).tobytes()), _deflate(_raw(symbols, "i1"))]
-    matrices = weights.split(shape.matrix_sizes)
-    units = torch.stack([matrix.abs().max().clamp(min=1e-20) / 127 for matrix in matrices])
-    counts = torch.cat([(matrix / unit).round() for matrix, unit in zip(matrices, units, strict=True)])
-    sections += [_raw(units, "<f4"), _deflate(_raw(counts, "i1"))]
-    return _seal(Kind.SPARSE, round, shape.rows, len(weights), sections)
+    """Each level's listed rows, and then each matrix, have a step and its flat multiples."""
+    masks = [mask.numpy() for mask in listed.split(shape.level_rows)]
+    sections = [_raw(steps, "<f4"), *entropy.encode(masks, [each.numpy() for each in multiples])]
+    return _seal(Kind.CODED, round, shape.rows, sum(shape.matrix_sizes), sections)
 
 
 def read(message: bytes, shape: Shape) -> Update:
@@ -103,6 +104,8 @@ def read(message: bytes, shape: Shape) -> Update:
     if kind in (Kind.DENSE, Kind.WHOLE_MODEL) and len(sections) == 2:
         table = _numbers(sections[0], "<f4", shape.rows * FEATURES).view(-1, FEATURES)
         update = Update(kind, round, None, Values(table, _numbers(sections[1], "<f4", weights)))
+    elif kind == Kind.CODED and len(sections) == 3:
+        update = Update(kind, round, *_decoded(shape, *sections))
     elif kind == Kind.SPARSE and len(sections) == 5:
         listed = _bits(sections[1], shape.rows)
         rows = torch.from_numpy(np.flatnonzero(listed))
@@ -131,14 +134,25 @@ def read_cells(message: bytes, *shape: int) -> Bool[Tensor, "..."]:
     return torch.from_numpy(_bits(sections[0], count)).view(shape)
 
 
+def _decoded(shape: Shape, steps: bytes, models: bytes, coded: bytes) -> tuple[Tensor, Values]:
+    try:
+        masks, groups = entropy.decode(models, coded, shape.level_rows, FEATURES, shape.matrix_sizes)
+    except ValueError as error:
+        raise BadMessage(f"has a section that can't be unpacked ({error})") from error
+    units = _numbers(steps, "<f4", len(groups))
+    values = torch.cat([torch.from_numpy(group) * unit for group, unit in zip(groups, units, strict=True)])
+    rows = torch.from_numpy(np.flatnonzero(np.concatenate(masks)))
+    return rows, Values(values[: FEATURES * len(rows)].view(-1, FEATURES), values[FEATURES * len(rows) :])
+
+
 def _quantised_weights(shape: Shape, units: bytes, counts: bytes) -> Tensor:
     total = sum(shape.matrix_sizes)
-    grad_weight = _numbers(units, "<f4", len(shape.matrices)).repeat_interleave(torch.tensor(shape.matrix_sizes))
-    return _numbers(_inflate(counts, total), "i1", total) * grad_weight
+    per_weight = _numbers(units, "<f4", len(shape.matrices)).repeat_interleave(torch.tensor(shape.matrix_sizes))
+    return _numbers(_inflate(counts, total), "i1", total) * per_weight
 
 
 def _seal(kind: Kind, round: int, rows: int, weights: int, sections: list[bytes]) -> bytes:
-    parts = [_HEADER.pack(_MAGIC, FORMAT_VERSION, kind, round, rows, weights)]
+    parts = [_HEADER.pack(_MAGIC, 2 if kind == Kind.CODED else 1, kind, round, rows, weights)]
     for section in sections:
         parts += [_WORD.pack(len(section)), section]
     body = b"".join(parts)
@@ -151,8 +165,8 @@ def _unseal(message: Any, rows: int, weights: int, longest: int) -> tuple[Kind, 
     if len(message) > longest:
         raise BadMessage(f"has {len(message):,} bytes, and none needs more than {longest:,}")
     _, version, kind, round, *sizes = _HEADER.unpack_from(message)
-    if version != FORMAT_VERSION:
-        raise BadMessage(f"has format {version}, and this release reads format {FORMAT_VERSION}")
+    if not 1 <= version <= FORMAT_VERSION:
+        raise BadMessage(f"has format {version}, and this release reads up to {FORMAT_VERSION}")
     end = len(message) - _WORD.size
     if zlib.crc32(memoryview(message)[:end]) != _WORD.unpack_from(message, end)[0]:
         raise BadMessage("is truncated or damaged")
@@ -180,12 +194,6 @@ def _numbers(raw: bytes, dtype: str, count: int) -> Tensor:
 
 def _bits(section: bytes, count: int) -> np.ndarray:
     return np.unpackbits(np.frombuffer(_inflate(section, -(-count // 8)), np.uint8), count=count).view(bool)
-
-
-def _deflate(raw: bytes) -> bytes:
-    """Huffman codes, and runs for the levels that are not in use: nothing else repeats in these values."""
-    coder = zlib.compressobj(memLevel=9, strategy=zlib.Z_RLE)
-    return coder.compress(raw) + coder.flush()
 
 
 def _inflate(section: bytes, length: int) -> bytes:

@@ -1,20 +1,19 @@
-"""The original NeRF, a coarse and a fine MLP, with the low-rank layers of Holden et al. In plain torch."""
+"""The original NeRF, a coarse and a fine MLP, with the low-rank layers of Holden et al."""
 
-import math
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
+from hardmine_nerf.federated import mlp_passes
+from hardmine_nerf.federated.mlp_passes import DIRECTION_INPUTS, POSITION_INPUTS, Layers
 from hardmine_nerf.ops.interface import Rays
 from hardmine_nerf.ops.reference.marching import box_span, contract, uncontract
+from hardmine_nerf.radiance.occupancy import greatest_around
 
-_POSITION_OCTAVES, _DIRECTION_OCTAVES = 10, 4
-_DENSITY_UNIT = 10.0
-"""Per scene radius. The paper's scenes are several radii across, in units that make its densities small."""
 _NEAR = 0.2
-_EMPTY_LOGIT = -9.0
+_EMPTY_DENSITY = 0.3
 
 
 class MlpSizes(NamedTuple):
@@ -27,8 +26,12 @@ class MlpSizes(NamedTuple):
     def layers(self) -> list[tuple[int, int]]:
         """[out, in] of the trunk, density, feature, view and colour layers, for the coarse and then the fine MLP."""
         width, trunk = self.width, [(self.width, self.width)] * (self.depth - 1)
-        view = (width // 2, width + 3 + 6 * _DIRECTION_OCTAVES)
-        return 2 * [(width, 3 + 6 * _POSITION_OCTAVES), *trunk, (1, width), (width, width), view, (3, width // 2)]
+        view = (width // 2, width + DIRECTION_INPUTS)
+        return 2 * [(width, POSITION_INPUTS), *trunk, (1, width), (width, width), view, (3, width // 2)]
+
+    @property
+    def parameters(self) -> int:
+        return sum(outputs * (inputs + 1) for outputs, inputs in self.layers)
 
 
 class Traced(NamedTuple):
@@ -45,6 +48,8 @@ class MlpField(nn.Module):
     """
 
     rights: Tensor
+    occupied: Bool[Tensor, "z y x"] | None
+    """The cells in which samples are evaluated. With None, all are."""
 
     def __init__(self, sizes: MlpSizes, generator: torch.Generator) -> None:
         super().__init__()
@@ -52,6 +57,7 @@ class MlpField(nn.Module):
         limits = torch.cat([torch.full((outputs * (inputs + 1),), inputs**-0.5) for outputs, inputs in sizes.layers])
         self.weights = nn.Parameter(torch.empty_like(limits).uniform_(-1, 1, generator=generator) * limits)
         self.register_buffer("rights", torch.zeros(0))
+        self.register_buffer("occupied", None, persistent=False)
 
     def install(self, ranks: tuple[int, ...], weights: Tensor, rights: Tensor) -> None:
         self.ranks, self.weights.data, self.rights = ranks, weights.to(self.weights).clone(), rights.to(self.rights)
@@ -66,7 +72,21 @@ class MlpField(nn.Module):
             rights.append(right[: ranks[-1]].flatten())
         self.install(tuple(ranks), torch.cat(weights), torch.cat(rights))
 
-    def trace(self, rays: Rays, contracted: bool, jitter: Tensor | None = None) -> tuple[Traced, Traced]:
+    @torch.no_grad()
+    def find_occupied(self, allowed: Bool[Tensor, "z y x"], contracted: bool) -> None:
+        """Those allowed cells in or beside which the fine network has density. A faint young field keeps all."""
+        allowed = allowed.to(self.weights.device)
+        centres = ((allowed.nonzero().flip(1) + 0.5) * (2 / len(allowed)) - 1) * (2 if contracted else 1)
+        layers = self._layers()
+        found = mlp_passes.densities(layers[len(layers) // 2 :], centres, mlp_passes.fastest_type(centres.device))
+        dense = torch.zeros_like(allowed).masked_scatter_(
+            allowed, found >= min(_EMPTY_DENSITY, float(found.mean()) / 2)
+        )
+        self.occupied = greatest_around(dense.byte()).bool() & allowed
+
+    def trace(
+        self, rays: Rays, contracted: bool, jitter: Tensor | None = None, dtype: torch.dtype = torch.float32
+    ) -> tuple[Traced, Traced]:
         """The coarse and the fine result. `jitter` [rays, coarse + fine samples] is uniform noise, for training."""
         layers, (_, _, coarse_count, fine_count) = self._layers(), self.sizes
         jitter = rays.nears.new_full((len(rays.nears), coarse_count + fine_count), 0.5) if jitter is None else jitter
@@ -74,16 +94,33 @@ class MlpField(nn.Module):
             (torch.arange(noise.shape[1], device=noise.device) + noise) / noise.shape[1]
             for noise in jitter.split([coarse_count, fine_count], 1)
         )
-        coarse = _trace(layers[: len(layers) // 2], rays, contracted, coarse_shares)
+        coarse = self._trace(layers[: len(layers) // 2], rays, contracted, coarse_shares, dtype)
         shares = torch.cat([coarse_shares, _inverse_cdf(coarse.weights.detach(), draws)], 1).sort(1).values
-        return coarse, _trace(layers[len(layers) // 2 :], rays, contracted, shares)
+        return coarse, self._trace(layers[len(layers) // 2 :], rays, contracted, shares, dtype)
 
     def density(self, points: Tensor) -> Tensor:
         """The fine network's, at points that are already contracted."""
         layers = self._layers()
-        return _geometry(layers[len(layers) // 2 :], points)[0]
+        return mlp_passes.densities(layers[len(layers) // 2 :], points, torch.float32)
 
-    def _layers(self) -> list[tuple[Tensor, Tensor]]:
+    def _trace(self, layers: Layers, rays: Rays, contracted: bool, shares: Tensor, dtype: torch.dtype) -> Traced:
+        points, distances, deltas = _placed(rays, contracted, shares)
+        wanted = deltas > 0
+        if self.occupied is not None:
+            side = len(self.occupied)
+            x, y, z = (points * (side / (4 if contracted else 2)) + side / 2).int().clamp_(0, side - 1).unbind(-1)
+            wanted &= self.occupied.view(-1).index_select(0, ((z * side + y) * side + x).flatten()).view_as(wanted)
+        kept = wanted.flatten().nonzero()[:, 0]
+        ray_indices = kept // shares.shape[1]
+        densities, colours = mlp_passes.radiance(
+            layers, points.flatten(0, 1).index_select(0, kept), rays.directions, ray_indices, dtype
+        )
+        thickness = deltas.new_zeros(deltas.numel()).index_copy(0, kept, densities).view_as(deltas) * deltas
+        weights = (thickness - thickness.cumsum(1)).exp() * -torch.expm1(-thickness)
+        light = weights.flatten().index_select(0, kept) * colours
+        return Traced(light.new_zeros(3, len(weights)).index_add(1, ray_indices, light).T, weights, distances)
+
+    def _layers(self) -> Layers:
         layers, at, right_at = [], 0, 0
         for index, (outputs, inputs) in enumerate(self.sizes.layers):
             columns = self.ranks[index] if self.ranks else inputs
@@ -96,44 +133,20 @@ class MlpField(nn.Module):
         return layers
 
 
-def _encoded(vectors: Tensor, octaves: int) -> Tensor:
-    angles = (vectors[..., None, :] * 2.0 ** torch.arange(octaves, device=vectors.device)[:, None]).flatten(-2)
-    return torch.cat([vectors, angles.sin(), angles.cos()], -1)
-
-
-def _geometry(layers: list[tuple[Tensor, Tensor]], points: Tensor) -> tuple[Tensor, Tensor]:
-    """A softplus where the paper has a ReLU, which at its learning rate can die for good."""
-    hidden = _encoded(points * (math.pi / 2), _POSITION_OCTAVES)
-    for layer in layers[:-4]:
-        hidden = nn.functional.linear(hidden, *layer).relu_()
-    logits = nn.functional.linear(hidden, *layers[-4])[..., 0] - 2
-    if logits.requires_grad:
-        # Space that is already empty is pushed no further, or a thin object would sink with it and never return.
-        empty = logits < _EMPTY_LOGIT
-        logits.register_hook(lambda gradient: gradient.masked_fill(empty & (gradient > 0), 0))
-    floored = logits + (_EMPTY_LOGIT - logits).relu().detach()
-    return _DENSITY_UNIT * nn.functional.softplus(floored), hidden
-
-
-def _trace(layers: list[tuple[Tensor, Tensor]], rays: Rays, contracted: bool, shares: Tensor) -> Traced:
-    """`shares` run from 0 to 1 along the part of each ray that can hold anything."""
+def _placed(rays: Rays, contracted: bool, shares: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Contracted points, their distances and their steps' lengths. `shares` run from 0 to 1 along each ray."""
     ends = torch.cat([shares, torch.ones_like(shares[:, :1])], 1)
-    if contracted:
-        reach = rays.origins.norm(dim=1, keepdim=True) + 1
-        bounds = torch.stack([rays.nears.clamp(min=_NEAR), rays.fars.clamp(max=1e4)], 1) / reach
-        first, last = contract(bounds[..., None]).unbind(1)
-        distances = reach * uncontract((first + ends * (last - first).clamp(min=0))[..., None])[..., 0]
-    else:
+    if not contracted:
         nears, fars = box_span(rays)
         distances = nears.clamp(max=1e4)[:, None] + ends * (fars - nears).clamp(min=0)[:, None]
+        points = torch.addcmul(rays.origins[:, None], distances[:, :-1, None], rays.directions[:, None])
+        return points, distances[:, :-1], distances.diff(dim=1)
+    reach = rays.origins.norm(dim=1, keepdim=True) + 1
+    bounds = torch.stack([rays.nears.clamp(min=_NEAR), rays.fars.clamp(max=1e4)], 1) / reach
+    first, last = contract(bounds[..., None]).unbind(1)
+    distances = reach * uncontract((first + ends * (last - first).clamp(min=0))[..., None])[..., 0]
     points = contract(rays.origins[:, None] + distances[..., None] * rays.directions[:, None])
-    densities, hidden = _geometry(layers, points[:, :-1])
-    view = _encoded(rays.directions, _DIRECTION_OCTAVES)[:, None].expand(-1, shares.shape[1], -1)
-    hidden = nn.functional.linear(torch.cat([nn.functional.linear(hidden, *layers[-3]), view], -1), *layers[-2])
-    colours = nn.functional.linear(hidden.relu_(), *layers[-1]).sigmoid()
-    thickness = densities * points.diff(dim=1).norm(dim=-1)
-    weights = (thickness - thickness.cumsum(1)).exp() * -torch.expm1(-thickness)
-    return Traced((weights[..., None] * colours).sum(1), weights, distances[:, :-1])
+    return points[:, :-1], distances[:, :-1], points.diff(dim=1).norm(dim=-1)
 
 
 def _inverse_cdf(weights: Tensor, draws: Tensor) -> Tensor:

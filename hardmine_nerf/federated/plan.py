@@ -1,5 +1,6 @@
 """What coordinator and clients agree on before the first round, whatever the kind of field."""
 
+import math
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
@@ -20,6 +21,9 @@ class Earlier(NamedTuple):
 
 class Trainee(Protocol):
     """A client's own copy of the field, with all that trains it."""
+
+    error: float
+    """The mean squared error of the last call's batches."""
 
     @property
     def values(self) -> Values:
@@ -47,6 +51,10 @@ class Plan(Protocol):
     def message_bytes(self) -> int:
         """The length of the messages that it carries."""
 
+    @property
+    def dense_bytes(self) -> int:
+        """Of an update that nothing has made smaller."""
+
     def first_values(self) -> Values:
         """The global model before any round."""
 
@@ -65,9 +73,13 @@ class Order(NamedTuple):
     start: float
     end: float
     earlier: Earlier | None = None
+    most_bytes: float = math.inf
+    """Of its upload."""
 
 
 class Reply(NamedTuple):
     upload: bytes
     seconds: float
     """Spent on the local steps."""
+    error: float = math.nan
+    """The mean squared error on its own photos, over those steps."""

@@ -10,8 +10,9 @@ from typing import Any
 import psutil
 import torch
 
-from hardmine_nerf.federated.client import Client, OwnFolder, Source
+from hardmine_nerf.federated.client import Client
 from hardmine_nerf.federated.ray_cluster import running_ray
+from hardmine_nerf.federated.sources import OwnFolder, Source
 from hardmine_nerf.federated.transport import Fault, fault_of, missed
 from hardmine_nerf.ops.backends import BackendName, Say, choose_backend, torch_beside
 from hardmine_nerf.settings import InputError
@@ -52,7 +53,8 @@ class RayTransport:
     ) -> None:
         self._uses_gpus, self._say = not cpu_only and backend not in ("cpu", "rehearsal"), say
         self.size, self.actors = len(sources), dict[int, Any]()
-        self._sources, self._backend, self._late = sources, backend, dict[int, Any]()
+        self.sources, self._backend, self._late = sources, backend, dict[int, Any]()
+        self._arrived = list[tuple[int, Any]]()
         # On one machine, the same thread count as in-process keeps the results alike.
         self._threads = None if address else torch.get_num_threads()
         with ExitStack() as stack:
@@ -75,6 +77,10 @@ class RayTransport:
                 answers[index], self._late[index] = missed(deadline), call
         return answers
 
+    def late_answers(self) -> list[tuple[int, Any]]:
+        arrived, self._arrived = self._arrived, []
+        return arrived
+
     def process_id(self, index: int) -> int:
         """On the client's own node."""
         return self._ray.get(self._actor(index).process_id.remote())
@@ -88,16 +94,19 @@ class RayTransport:
         if index not in self.actors:
             actor = self._ray.remote(ClientActor).options(num_cpus=0, **self._options[index])
             device = None if self._options[index]["num_gpus"] else "cpu"
-            self.actors[index] = actor.remote(index, self._sources[index], self._backend, device, self._threads)
+            self.actors[index] = actor.remote(index, self.sources[index], self._backend, device, self._threads)
         return self.actors[index]
 
     def _fault_from_before(self, index: int) -> Fault | None:
         if index not in self._late:
             return None
         if not self._ray.wait([self._late[index]], timeout=0)[0]:
-            return Fault("it is still busy with an earlier task", False)
+            return Fault("it is still busy with an earlier task", lost=False, asked=False)
         answer = self._answer(index, self._late.pop(index))
-        return answer if isinstance(answer, Fault) and answer.lost else None
+        if isinstance(answer, Fault):
+            return answer._replace(asked=False)
+        self._arrived.append((index, answer))
+        return None
 
     def _answer(self, index: int, call: Any) -> Any:
         try:
@@ -114,7 +123,7 @@ class RayTransport:
         """Clients on one node share its free GPUs evenly. One that names no node runs beside the coordinator."""
         nodes = {node["NodeManagerAddress"]: node for node in self._ray.nodes() if node["Alive"]}
         here = self._ray.util.get_node_ip_address()
-        homes = [(source.node if isinstance(source, OwnFolder) else None) or here for source in self._sources]
+        homes = [(source.node if isinstance(source, OwnFolder) else None) or here for source in self.sources]
         if unknown := sorted(set(homes) - set(nodes)):
             raise InputError(
                 f"--pipeline.client-folders needs the node {unknown[0]}, and the cluster has {', '.join(sorted(nodes))}"

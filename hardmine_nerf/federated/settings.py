@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
-from hardmine_nerf.settings import require, require_ranges, require_share
+from hardmine_nerf.settings import require, require_positive, require_ranges, require_share
 
 Partition = Literal["interleave", "sectors", "folders"]
 FLAG = "pipeline."
@@ -32,6 +33,15 @@ class FederationSettings:
     """An existing Ray cluster to join. Left out, a private one is started on this machine."""
     deadline: float = 600
     """Seconds that a client has for a round before the round goes on without it."""
+    anchors: Path | None = None
+    """A folder of three or more photos that every client has posed with its own, if their frames differ."""
+    check_frames: bool = True
+    """Before training, see that clients with folders of their own show the scene in the same place."""
+
+    @property
+    def compares_frames(self) -> bool:
+        """Views that are dealt out of one capture are in its frame."""
+        return self.check_frames and (len(self.client_folders) > 1 or self.partition == "folders")
 
     def __post_init__(self) -> None:
         whole = (1, math.inf)
@@ -39,6 +49,7 @@ class FederationSettings:
         require_share(self, FLAG, "client_share")
         own = len(self.client_folders)
         require(self, FLAG, "clients", not own or self.clients in (None, own), f"{own}, as there are {own} folders")
+        require(self, FLAG, "anchors", self.anchors is None or own > 0, "left out without --pipeline.client-folders")
         require(self, FLAG, "transport", self.ray_address is None or self.transport == "ray", "ray for a Ray address")
 
 
@@ -48,6 +59,10 @@ class CodecSettings:
     """sparse sends the rows that matter most, quantised and entropy-coded. dense sends every value in float32."""
     share_sent: float = 0.16
     """The part of the hash table's rows in a sparse upload. A download has up to three times as many."""
+    traffic_mb: float | None = None
+    """The most megabytes that one client sends and receives in the whole run."""
 
     def __post_init__(self) -> None:
         require_share(self, FLAG, "share_sent")
+        require_positive(self, FLAG, "traffic_mb")
+        require(self, FLAG, "codec", self.traffic_mb is None or self.codec == "sparse", "sparse for a traffic limit")

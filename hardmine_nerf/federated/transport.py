@@ -3,7 +3,8 @@
 import time
 from typing import Any, NamedTuple, Protocol
 
-from hardmine_nerf.federated.client import Client, Source
+from hardmine_nerf.federated.client import Client
+from hardmine_nerf.federated.sources import Source
 from hardmine_nerf.ops.backends import torch_beside
 from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.settings import InputError
@@ -13,6 +14,8 @@ class Fault(NamedTuple):
     cause: str
     lost: bool
     """Whether the client was replaced by a new one, which has to join again."""
+    asked: bool = True
+    """Whether the call was sent at all."""
 
 
 def fault_of(error: BaseException) -> Fault:
@@ -24,23 +27,30 @@ def missed(deadline: float) -> Fault:
 
 
 class Transport(Protocol):
+    sources: list[Source]
+
     @property
     def size(self) -> int: ...
 
     def ask(self, method: str, arguments: dict[int, tuple], deadline: float) -> dict[int, Any]:
         """Calls a method of `Client` on the given clients. Each answer is its result or a `Fault`."""
 
+    def late_answers(self) -> list[tuple[int, Any]]:
+        """Those that have come since their deadlines, each with its client, and each only once."""
+
     def close(self) -> None: ...
 
 
 class LocalTransport:
-    """The clients take turns on one backend. None can be interrupted, so a late answer is dropped when it comes."""
+    """The clients take turns on one backend. None can be interrupted, so an answer is found late only when it comes."""
 
     def __init__(self, sources: list[Source], backend: Backend) -> None:
         self.size, self.clients = len(sources), dict[int, Client]()
-        self._sources, self.backend = sources, backend
+        self.sources, self.backend = sources, backend
+        self._late, self._arrived = list[tuple[int, Any]](), list[tuple[int, Any]]()
 
     def ask(self, method: str, arguments: dict[int, tuple], deadline: float) -> dict[int, Any]:
+        self._arrived, self._late = self._arrived + self._late, []  # As they would by now from another machine.
         with torch_beside(self.backend.name):
             return {index: self._call(index, method, each, deadline) for index, each in arguments.items()}
 
@@ -48,12 +58,19 @@ class LocalTransport:
         start = time.monotonic()
         try:
             if index not in self.clients:
-                self.clients[index] = Client(index, self._sources[index], self.backend)
+                self.clients[index] = Client(index, self.sources[index], self.backend)
             answer = getattr(self.clients[index], method)(*arguments)
         except Exception as error:
             self.clients.pop(index, None)
             return fault_of(error)
-        return answer if time.monotonic() - start <= deadline else missed(deadline)
+        if time.monotonic() - start <= deadline:
+            return answer
+        self._late.append((index, answer))
+        return missed(deadline)
+
+    def late_answers(self) -> list[tuple[int, Any]]:
+        arrived, self._arrived = self._arrived, []
+        return arrived
 
     def close(self) -> None:
         self.clients.clear()

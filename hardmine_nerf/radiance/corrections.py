@@ -39,7 +39,7 @@ class ViewCorrections(nn.Module):
         """Each view's rotation and shift."""
         shifts, turns = self.values[_SHIFT, :, :3], self.values[_TURN, :, :3]
         twists = shifts.new_zeros(len(shifts), 4, 4)
-        twists[:, :3, :3], twists[:, :3, 3] = _cross_matrices(turns), shifts
+        twists[:, :3, :3], twists[:, :3, 3] = cross_matrices(turns), shifts
         motions = torch.linalg.matrix_exp(twists.cpu()).to(twists.device)[:, :3]
         return motions if self.pose_mode == "SE3" else torch.cat([motions[..., :3], shifts[..., None]], 2)
 
@@ -90,7 +90,7 @@ class ViewCorrections(nn.Module):
             self.values[:_LOG_GAIN, :, :3] -= _common_motion(self.values[:_LOG_GAIN, :, :3], poses[..., 3])
 
 
-def _cross_matrices(vectors: Float[Tensor, "views 3"]) -> Float[Tensor, "views 3 3"]:
+def cross_matrices(vectors: Float[Tensor, "views 3"]) -> Float[Tensor, "views 3 3"]:
     """M such that M @ x is vector x x."""
     return torch.linalg.cross(torch.eye(3, device=vectors.device)[None], vectors[:, None])
 
@@ -107,7 +107,7 @@ def _common_motion(motions: Float[Tensor, "2 views 3"], positions: Float[Tensor,
     """The part of the shifts and turns that one shift, turn and scaling of all cameras together explains."""
     modes = torch.zeros(2, len(positions), 3, 7, dtype=torch.float64)
     modes[_SHIFT] = torch.cat(
-        [torch.eye(3).expand(len(positions), 3, 3), -_cross_matrices(positions.cpu()), positions.cpu()[..., None]], 2
+        [torch.eye(3).expand(len(positions), 3, 3), -cross_matrices(positions.cpu()), positions.cpu()[..., None]], 2
     )
     modes[_TURN, :, :, 3:6] = torch.eye(3)
     modes = modes.view(-1, 7)

@@ -14,7 +14,7 @@ UNSEEN = -1.0
 _REBUILDING_PROBES = 4
 
 
-def _greatest_around(cells: Tensor) -> Tensor:
+def greatest_around(cells: Tensor) -> Tensor:
     """Of each cell's 3 x 3 x 3 block. Axis by axis, as max_pool3d is far slower on a CPU."""
     for axis, side in enumerate(cells.shape):
         pairs = cells.narrow(axis, 0, side - 1).maximum(cells.narrow(axis, 1, side - 1))
@@ -53,7 +53,7 @@ class OccupancyGrid(nn.Module):
     ) -> None:
         """Cells below `limit` are emptied, but never those above the mean, so that a faint young field survives."""
         # Surfaces grow into the cells beside them, so those are probed as often as occupied ones.
-        near = _greatest_around((self.densities >= self.threshold).byte()).bool() & (self.densities >= 0)
+        near = greatest_around((self.densities >= self.threshold).byte()).bool() & (self.densities >= 0)
         widened = self.densities.masked_fill(near, self.threshold)
         cells, positions = backend.probe_cells(widened, self.threshold, periods, turn)
         probed = backend.log_density(field, positions).nan_to_num_(0).clamp_(-MAX_LOG_DENSITY, MAX_LOG_DENSITY).exp_()
@@ -69,7 +69,7 @@ class OccupancyGrid(nn.Module):
         self.subdivide()
         for turn in range(_REBUILDING_PROBES):
             self.update(backend, field, (1, 1), turn, 1.0, limit)
-        self.densities = _greatest_around(self.densities).where(self.densities >= 0, UNSEEN)
+        self.densities = greatest_around(self.densities).where(self.densities >= 0, UNSEEN)
 
     def get_extra_state(self) -> float:
         return self.threshold

@@ -30,7 +30,7 @@ class SparseAdam(torch.optim.Optimizer):
 
     def __init__(self, field: HashField, backend: Backend, lr: float) -> None:
         super().__init__(list(field.parameters()), {"lr": lr, "steps": 0})
-        self._field, self.backend = field, backend
+        self._field, self.backend, self.network_share = field, backend, NETWORK_RATE_SHARE
         self._reset()
 
     def _reset(self) -> None:
@@ -51,7 +51,7 @@ class SparseAdam(torch.optim.Optimizer):
             if values is field.table:
                 gradient, share = field.table_gradient, 1.0
             elif values.grad is not None:
-                gradient, share = RowGradient.of_all_rows(values.grad), NETWORK_RATE_SHARE
+                gradient, share = RowGradient.of_all_rows(values.grad), self.network_share
             else:
                 continue
             step = adam_step(share * group["lr"], group["steps"])

@@ -18,7 +18,7 @@ from hardmine_nerf.training import losses as _losses  # noqa: F401  Importing th
 from hardmine_nerf.training.hardness import STEPS_PER_RECORD
 from hardmine_nerf.training.parts import Parts
 from hardmine_nerf.training.ray_count import FIRST_RAYS, next_ray_count
-from hardmine_nerf.training.schedule import phase_at
+from hardmine_nerf.training.schedule import DECAY, phase_at
 from hardmine_nerf.training.scoring import LossInputs, Scored, score
 from hardmine_nerf.training.settings import LossSettings
 from hardmine_nerf.training.upkeep import TrainingViews, update_occupancy
@@ -56,6 +56,7 @@ class Learner(nn.Module):
         self.steps, self.rays, self._drawn_rays = 0, FIRST_RAYS, FIRST_RAYS
         self.reached = 0.0
         """The furthest progress so far. A longer limit lowers the progress, but not this."""
+        self.decay = DECAY
         self.phase = phase_at(0, parts.scene.recipe)
         self._watched_step, self._watched_samples = -1, 0
 
@@ -83,7 +84,7 @@ class Learner(nn.Module):
 
     def follow_schedule(self, progress: float) -> None:
         scene, self.reached = self.parts.scene, max(self.reached, progress)
-        self.phase = phase_at(progress, scene.recipe, self.steps, self.reached)
+        self.phase = phase_at(progress, scene.recipe, self.steps, self.reached, self.decay)
         scene.step_size, scene.active_levels = self.phase.step_size, self.phase.active_levels
 
     def keep_up(self) -> None:

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from hardmine_nerf.radiance.settings import Recipe
 
+DECAY = 0.5
+"""The last part of a run, in which the learning rate falls."""
 _SHORT_RUN = 3000
 """Beyond this many steps, noise and the marching step limit the quality, so batches and samples a ray grow twofold."""
 _REHEATED_RATE_SHARE = 0.3
@@ -20,7 +22,7 @@ class Phase(NamedTuple):
     empty_density: float
 
 
-def phase_at(progress: float, recipe: Recipe, steps: int = 0, reached: float = 0.0) -> Phase:
+def phase_at(progress: float, recipe: Recipe, steps: int = 0, reached: float = 0.0, decay: float = DECAY) -> Phase:
     """Coarse and cheap first. Pruning and distortion come late, as they would fix a young field's mistakes for good.
 
     An extended run has `reached` more than its progress. Only its learning rate goes back, and not all the way.
@@ -33,7 +35,7 @@ def phase_at(progress: float, recipe: Recipe, steps: int = 0, reached: float = 0
     maturity = min(max(steps / _SHORT_RUN, 1) ** 0.3, 2)
     first_levels = recipe.num_levels // 3 + 1
     return Phase(
-        rate_share=min(_rate_share(progress), max(_rate_share(reached), _REHEATED_RATE_SHARE)),
+        rate_share=min(_rate_share(progress, decay), max(_rate_share(reached, decay), _REHEATED_RATE_SHARE)),
         pose_rate_share=ramp(0.1) ** 2 * 0.05 ** max(0.0, (reached - 0.2) / 0.8),
         batch_share=maturity * 0.5 ** (1 - ramp(1.0)),
         step_size=2 / (maturity * recipe.march_steps) * 3 ** (1 - ramp(0.6)),
@@ -43,8 +45,8 @@ def phase_at(progress: float, recipe: Recipe, steps: int = 0, reached: float = 0
     )
 
 
-def _rate_share(progress: float) -> float:
-    return 0.02 + 0.98 * min(1.0, max(0.0, 2 * (1 - progress)))
+def _rate_share(progress: float, decay: float) -> float:
+    return 0.02 + 0.98 * min(1.0, max(0.0, (1 - progress) / decay))
 
 
 class GridUpdate(NamedTuple):

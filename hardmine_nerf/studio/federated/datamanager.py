@@ -80,6 +80,11 @@ class CoordinatorDataManager(HardmineDataManager):
             return super().create_train_dataset()
         return self._dataset(self.train_dataparser_outputs, UnopenedDataset)
 
+    def eval_photos(self) -> list[Path]:
+        """Those that training scores, and those that ns-eval will."""
+        splits = (self.dataparser.get_dataparser_outputs(split=split) for split in ("val", "test"))
+        return sorted({path for outputs in splits for path in outputs.image_filenames})
+
     def no_eval_images(self) -> InputError:
         if self.config.knows_poses:
             return super().no_eval_images()

@@ -11,12 +11,16 @@ import tyro
 from torch import Tensor
 
 from hardmine_nerf.captures.views import View, load_views, read_views
+from hardmine_nerf.federated import messages
+from hardmine_nerf.federated.coordinator import as_bytes, as_tensor
+from hardmine_nerf.federated.initial_model import train_initial_model
 from hardmine_nerf.federated.lowrank import LowRankPlan, MlpTrainee, flat_shape, flat_values
 from hardmine_nerf.federated.messages import Shape, Values
 from hardmine_nerf.federated.mlp_field import MlpField, MlpSizes
 from hardmine_nerf.federated.settings import DEFAULT_CLIENTS, FLAG
 from hardmine_nerf.ops.backends import BackendName
 from hardmine_nerf.ops.interface import Rendering
+from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
 from hardmine_nerf.radiance.renderer import RenderOutputs, finish_outputs, scene_rays
 from hardmine_nerf.radiance.space import SceneSpace, SpaceKind
 from hardmine_nerf.settings import InputError, require, require_ranges, require_share
@@ -24,12 +28,10 @@ from hardmine_nerf.studio.base_model import BaseModelConfig
 from hardmine_nerf.studio.datamanager import run_seed
 from hardmine_nerf.studio.errors import say
 from hardmine_nerf.studio.federated.datamanager import NoCaptureConfig
+from hardmine_nerf.studio.federated.federation import FederationPipeline, FederationPipelineConfig
 from hardmine_nerf.studio.federated.model import GlobalModel
-from hardmine_nerf.studio.federated.pipeline import FederationPipeline, FederationPipelineConfig
-from hardmine_nerf.studio.metrics import psnr
 
 _NORMAL_STEP = 0.02
-_SCORED_BATCHES, _PROGRESS_LINES = 16, 10
 
 
 @dataclass
@@ -66,6 +68,8 @@ class LowRankModel(GlobalModel):
         sizes = MlpSizes(*(getattr(self.config, name) for name in MlpSizes._fields))
         self.field = MlpField(sizes, torch.Generator().manual_seed(run_seed()))
         self.agreed_space = SceneSpace((0, 0, 0), 1, False)
+        self.allowed_cells = b""
+        """Empty for a model that was trained without skipping any space."""
 
     @property
     def space(self) -> SceneSpace:
@@ -77,6 +81,9 @@ class LowRankModel(GlobalModel):
     def prepare(self, values: Values, progress: float) -> MlpField:
         shown = copy.deepcopy(self.field)
         shown.install(shown.ranks, values.weights, shown.rights)
+        if self.allowed_cells:
+            allowed = messages.read_cells(self.allowed_cells, *(FIRST_RESOLUTION,) * 3)
+            shown.find_occupied(allowed, self.space.contracted)
         return shown
 
     @torch.no_grad()
@@ -94,7 +101,8 @@ class LowRankModel(GlobalModel):
 
     def get_extra_state(self) -> dict[str, Any]:
         sizes = {"sizes": tuple(self.field.sizes), "weights": len(self.field.weights), "rights": len(self.field.rights)}
-        return {**super().get_extra_state(), "space": tuple(self.space), "ranks": self.field.ranks, **sizes}
+        cells = {"allowed": as_tensor(self.allowed_cells)} if self.allowed_cells else {}
+        return {**super().get_extra_state(), "space": tuple(self.space), "ranks": self.field.ranks, **sizes, **cells}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         """Torch calls this before it loads the field."""
@@ -103,6 +111,7 @@ class LowRankModel(GlobalModel):
         if (depth, width) != self.field.sizes[:2]:
             raise InputError(f"The checkpoint was trained with --pipeline.model.depth {depth} and width {width}")
         self.agreed_space = SceneSpace(*state["space"])
+        self.allowed_cells = as_bytes(state["allowed"]) if "allowed" in state else b""
         self.field.install(state["ranks"], torch.zeros(state["weights"]), torch.zeros(state["rights"]))
 
 
@@ -124,6 +133,10 @@ class LowRankPipelineConfig(FederationPipelineConfig):
     """A layer keeps the fewest singular values that make up this part of their sum (the paper's alpha)."""
     rank: int | None = None
     """A fixed rank for every layer, in place of that."""
+    factorise: bool = True
+    """Without it, whole matrices are trained and averaged."""
+    deadline: float = 3600
+    """Seconds that a client has for a round before the round goes on without it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -150,10 +163,12 @@ class LowRankPipeline(FederationPipeline):
 
     def make_plan(self, resumed: bool) -> LowRankPlan:
         space = self.model.agreed_space = self.agreement.space
+        cells = self.model.allowed_cells = self.agreement.allowed_cells
         if not resumed:
             self._train_initial_model(space)
-        plan = LowRankPlan.of(self.model.field, space, self.config.rays, self.seed)
-        say(f"Ranks {plan.ranks}: an update has {plan.shape.dense_bytes:,} bytes, not {plan.unfactorised_bytes:,}.")
+        plan = LowRankPlan.of(self.model.field, space, cells, self.config.rays, self.seed)
+        if plan.ranks:
+            say(f"Ranks {plan.ranks}: an update has {plan.shape.dense_bytes:,} bytes, not {plan.dense_bytes:,}.")
         return plan
 
     def _shuffled(self, views: list[View]) -> list[View]:
@@ -172,17 +187,20 @@ class LowRankPipeline(FederationPipeline):
 
     def _train_initial_model(self, space: SceneSpace) -> None:
         config, initial = self.config, copy.deepcopy(self.model.field)
-        trainee = MlpTrainee(initial, space, load_views(self._initial_views()), config.rays, self.seed)
-
-        @torch.no_grad()
-        def score() -> float:
-            return psnr(sum(float(trainee.errors(-1 - batch)[1]) for batch in range(_SCORED_BATCHES)) / _SCORED_BATCHES)
-
-        while trainee.steps < config.initial_steps:
-            trainee.train(min(-(-config.initial_steps // _PROGRESS_LINES), config.initial_steps - trainee.steps))
-            say(f"Initial model: step {trainee.steps} of {config.initial_steps}, {score():.2f} dB on its own images.")
-        before = score()
-        initial.factorise(config.kept_share, config.rank)
-        say(f"Factorising takes the initial model from {before:.2f} dB to {score():.2f} dB.")
+        table = load_views(self._initial_views())
+        trainee = MlpTrainee(initial, space, self.agreement.allowed(), table, config.rays, self.seed)
+        train_initial_model(trainee, config.initial_steps, self.runs_folder, self._check_pace, say)
+        if config.factorise:
+            before = trainee.score()
+            initial.factorise(config.kept_share, config.rank)
+            say(f"Factorising takes the initial model from {before:.2f} dB to {trainee.score():.2f} dB.")
         with self.model.lock:
             self.model.field = initial
+
+    def _check_pace(self, step_seconds: float) -> None:
+        config = self.config
+        if config.ray_address is not None or self.budget.max_seconds is not None:
+            return
+        seconds = step_seconds * config.local_steps * (len(self.agreement.views) if config.transport == "ray" else 1)
+        if seconds > config.deadline:
+            say(f"Warning: at this pace a round takes {seconds:.0f} s. Raise --pipeline.deadline, and start again.")

@@ -30,6 +30,10 @@ class GlobalModel(BaseModel):
         self.shown = ViewerDropdown("Shown model", _GLOBAL, [_GLOBAL])
         self._download, self._uploads, self._progress = b"", dict[int, bytes](), 0.0
         self._prepared: tuple[str, Any] | None = None
+        self.steps = 0
+        """Each client's, on which its marching step depends."""
+        self.trained_views: list[str] = []
+        """The eval views that some client has trained on."""
 
     @property
     def space(self) -> SceneSpace:
@@ -48,8 +52,9 @@ class GlobalModel(BaseModel):
         """Makes what `render_rays` renders from. It is kept until the values or the choice of model change."""
         raise NotImplementedError
 
-    def follow(self, coordinator: Coordinator, progress: float) -> None:
+    def follow(self, coordinator: Coordinator, progress: float, steps: int) -> None:
         with self.lock:
+            self.steps = steps
             for own, averaged in zip(self.federated_values()[1], coordinator.model, strict=True):
                 own.copy_(averaged)
             download = coordinator.downloads[-1] if coordinator.downloads else b""
@@ -68,10 +73,12 @@ class GlobalModel(BaseModel):
 
     def get_extra_state(self) -> dict[str, Any]:
         uploads = {client: as_tensor(upload) for client, upload in self._uploads.items()}
-        return {"download": as_tensor(self._download or b"\0"), "uploads": uploads, "progress": self._progress}
+        state = {"download": as_tensor(self._download or b"\0"), "uploads": uploads, "progress": self._progress}
+        return {**state, "steps": self.steps, "trained_views": self.trained_views}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         uploads = {client: as_bytes(upload) for client, upload in state["uploads"].items()}
+        self.steps, self.trained_views = state.get("steps", 0), state.get("trained_views", [])
         self._remember(as_bytes(state["download"]), uploads, state["progress"])
 
     def _remember(self, download: bytes, uploads: dict[int, bytes], progress: float) -> None:
@@ -109,7 +116,7 @@ class FederatedModel(GlobalModel):
         return shape_of(self.scene.field.layout), values_of(self.scene.field)
 
     def prepare(self, values: Values, progress: float) -> Scene:
-        return renderable(self.scene, values, self.allowed, progress)
+        return renderable(self.scene, values, self.allowed, progress, self.steps)
 
     def render_rays(
         self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None

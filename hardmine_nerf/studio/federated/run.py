@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,10 @@ from hardmine_nerf.studio.base_trainer import ENDLESS, BaseTrainer
 from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
 from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.federated.datamanager import NoCaptureConfig
+from hardmine_nerf.studio.federated.federation import FederationPipeline, FederationPipelineConfig, node_and_folder
 from hardmine_nerf.studio.federated.lowrank import LowRankPipelineConfig
-from hardmine_nerf.studio.federated.pipeline import (
-    FederatedPipelineConfig,
-    FederationPipeline,
-    FederationPipelineConfig,
-    node_and_folder,
-)
+from hardmine_nerf.studio.federated.pipeline import FederatedPipelineConfig
+from hardmine_nerf.studio.metrics import psnr
 from hardmine_nerf.studio.run_config import TimedRunConfig, line_logging
 
 _AS_WRITTEN = {"orientation_method": "none", "center_method": "none", "auto_scale_poses": False}
@@ -43,6 +41,10 @@ _FRAME_KEEPING = {
 class FederatedTrainer(BaseTrainer):
     config: "FederationRunConfig"
     pipeline: FederationPipeline
+
+    @cached_property
+    def runs_folder(self) -> Path:
+        return self.base_dir.parent
 
     def training_state_dict(self) -> dict[str, Any]:
         pipeline = self.pipeline
@@ -63,6 +65,7 @@ class FederatedTrainer(BaseTrainer):
     def setup_optimizers(self) -> Any:
         """Connects here, before the viewer starts, which needs to know where the scene is."""
         self.pipeline.budget.max_seconds = self.config.max_seconds
+        self.pipeline.runs_folder = self.runs_folder
         try:
             super()._load_checkpoint()
             if self.pipeline.transport is None:
@@ -98,6 +101,8 @@ class FederatedTrainer(BaseTrainer):
             metrics = pipeline.play_round()
             self._done_steps = pipeline.coordinator.round
             say(_describe(self._done_steps, pipeline.rounds, metrics))
+            for client, (error, up, down) in pipeline.coordinator.deliveries.items():
+                say(f"  Client {client}: {psnr(error):.1f} dB, {up / 1e6:.2f} MB up, {down / 1e6:.2f} MB down")
             self.save_checkpoint(step)  # The stock loop would skip the first round's.
         if self.viewer_state is not None:
             self.viewer_state._trigger_rerender()  # It would wait for dozens of iterations.
@@ -180,6 +185,7 @@ class FederationRunConfig(TimedRunConfig):
         if pipeline.ray_address is None and any(node for node, _ in places):
             raise InputError("--pipeline.client-folders names a node, which needs --pipeline.ray-address")
         pipeline.client_folders = tuple(f"{node}:{path}" if node else str(path.absolute()) for node, path in places)
+        pipeline.anchors = pipeline.anchors and pipeline.anchors.absolute()
         if self.given_capture() is None:
             manager.data, manager.dataparser = self.output_dir, NoCaptureConfig()
             self.experiment_name = self.experiment_name or "federation"
