@@ -36,6 +36,7 @@ def _enter(words, output, folder, file_bytes, environment):
     os.environ.update({"TORCH_HOME": str(Path(folder, "torch-home")), "COLUMNS": "200", **environment})
     for stream in (1, 2):
         os.dup2(output.fileno(), stream)
+    sys.dont_write_bytecode = True  # Under a limit, Python would leave a truncated file for later imports.
     if file_bytes:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes, resource.RLIM_INFINITY))
     sys.stdout.reconfigure(line_buffering=True)

@@ -19,6 +19,10 @@ _JUDGED_SIDE, _FLOW_SIDE = 384, 96
 _WINDOW_SHARE = 0.6
 """A frame comes from the middle of its stretch, so that two sharp neighbours don't leave a gap."""
 _TIME_SHARE = 0.15
+_SCALING = "lanczos+accurate_rnd+full_chroma_int"
+"""ffmpeg's quick conversion to RGB darkens a picture."""
+_TO_JPEG = "format=rgb24,scale=out_color_matrix=bt601,format=yuvj444p"
+"""Readers of a JPEG assume this matrix, but ffmpeg would keep the video's."""
 _TO_STANDARD_RANGE = (
     "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,tonemap=mobius:desat=0,zscale=t=bt709:m=bt709:r=tv,"
 )
@@ -32,8 +36,8 @@ def save_frames(video: Path, folder: Path, count: int | None, longest_side: int)
     chosen = choose_frames(sharpness, motion, count)
     shrink = f"min(1,{longest_side}/max(iw*sar,ih))"
     size = f"'trunc(iw*sar*{shrink}/2)*2':'trunc(ih*{shrink}/2)*2'"
-    filters = f"select='{_any_of(chosen)}',scale={size}:flags=lanczos,setsar=1,"
-    filters += f"{_TO_STANDARD_RANGE if is_hdr else ''}format=rgb24,format=yuvj444p"
+    filters = f"select='{_any_of(chosen)}',scale={size}:flags={_SCALING},setsar=1,"
+    filters += f"{_TO_STANDARD_RANGE if is_hdr else ''}{_TO_JPEG}"
     words = [*_reading(video), "-vf", filters, "-q:v", "2", "frame_%05d.jpg"]
     done = subprocess.run(words, cwd=folder, capture_output=True, text=True, errors="replace")
     names = [f"frame_{number:05d}.jpg" for number in range(1, len(chosen) + 1)]
