@@ -84,7 +84,7 @@ def test_max_seconds_ends_the_run_with_the_viewer_on(cpu, object_scene, tmp_path
         (["--pipeline.clients", 0], "--pipeline.clients must be at least 1"),
         (["--pipeline.client-share", 0], "--pipeline.client-share must be above 0"),
         (["--pipeline.share-sent", 2], "--pipeline.share-sent must be above 0"),
-        (["--pipeline.traffic-mb", 0.01], "--pipeline.traffic-mb must be at least 0.3 for 20 rounds"),
+        (["--pipeline.traffic-mb", 0.01], "--pipeline.traffic-mb must be at least 0.31 for 20 rounds"),
         (["--pipeline.anchors", "."], "--pipeline.anchors must be left out without --pipeline.client-folders"),
         (["--pipeline.ray-address", "127.0.0.1:1"], "--pipeline.transport must be ray"),
         (["--pipeline.client-folders", "nowhere"], "Client 0 can't start:"),
