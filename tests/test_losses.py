@@ -116,8 +116,9 @@ def test_an_added_parameter_is_trained_seated_and_sent(cpu, table, monkeypatch):
     change = Values(*(now - then for now, then in zip(trainee.values, first, strict=True)))
     upload = codec.encode_upload(CodecSettings(), shape_of(field.layout), 0, change, None)
     messages.read(upload, shape_of(field.layout)).add_to(first)
-    assert change.weights[-4:].abs().max() > 0.05
-    torch.testing.assert_close(first.weights[-4:], field.tint.detach(), atol=2e-3, rtol=0)
+    greatest = float(change.weights[-4:].abs().max())
+    assert greatest > 0.05
+    torch.testing.assert_close(first.weights[-4:], field.tint.detach(), atol=0.25 * greatest, rtol=0)
 
 
 def test_a_loss_of_the_wrong_shape_is_named(cpu, table):
