@@ -16,6 +16,7 @@ from hardmine_nerf.captures.likeness import find_alike, photo_hash
 from hardmine_nerf.captures.poses import Similarity
 from hardmine_nerf.captures.views import load_views, read_views
 from hardmine_nerf.demo.scene import write_scene
+from hardmine_nerf.federated.anchor_rays import Anchor
 from hardmine_nerf.federated.anchors import FrameCorrections, place_client
 from hardmine_nerf.federated.frame_check import MOST_BYTES, check_frames, misplaced_clients
 from hardmine_nerf.federated.partition import split
@@ -46,12 +47,33 @@ def random_anchors(seed):
     return poses, Similarity(turned(*chance.normal(size=3)), 1e6 * chance.normal(size=3), 10 ** chance.uniform(-2, 2))
 
 
+def without_points(poses):
+    return {index: Anchor(pose, np.ones((64, 3)), np.full(64, np.nan)) for index, pose in enumerate(poses)}
+
+
+@given(st.integers(0, 1000))
+def test_scenes_are_brought_together_though_their_cameras_differ(seed):
+    """The client's cameras stand further back, as they do when its focal length is too long."""
+    (poses, moved), chance = random_anchors(seed), np.random.default_rng(seed)
+    poses[..., 3] = 3 * poses[..., 2]
+    points, further = chance.uniform(-0.5, 0.5, (len(poses), 64, 3)), poses * [1, 1, 1, 1.03]
+
+    def anchors(poses, points):
+        offsets = points - poses[:, None, :, 3]
+        distances = np.linalg.norm(offsets, axis=2)
+        return dict(enumerate(map(Anchor, poses, offsets / distances[..., None], distances)))
+
+    own = anchors(moved.poses(further), moved.points(points))
+    placement = place_client("client 1", own, anchors(poses, points), NAMES, print)
+    assert placement.points(moved.points(points)) == pytest.approx(points, abs=1e-4)
+
+
 @given(st.integers(0, 1000))
 def test_anchors_give_the_frame_in_spite_of_a_misplaced_one(seed):
     (common, moved), said = random_anchors(seed), []
     own = moved.poses(common)
-    spoilt = {**dict(enumerate(own)), 2: own[3]}
-    placement = place_client("client 1", spoilt, dict(enumerate(common)), NAMES, said.append)
+    spoilt = without_points(own[[0, 1, 3, 3, 4, 5]])
+    placement = place_client("client 1", spoilt, without_points(common), NAMES, said.append)
     assert placement.poses(own) == pytest.approx(common, abs=1e-6)
     assert len(said) == 1 and "client 1 is placed without 2.jpg" in said[0]
 
@@ -65,7 +87,7 @@ def test_too_few_anchors_those_in_a_line_and_those_that_disagree_are_refused_by_
         (other, common, r"client 1 has for .*\.jpg.* don't fit"),
     ):
         with pytest.raises(InputError, match=message):
-            place_client("client 1", dict(enumerate(own)), dict(enumerate(given_poses)), NAMES, print)
+            place_client("client 1", without_points(own), without_points(given_poses), NAMES, print)
 
 
 @pytest.mark.parametrize("scene", ["object_scene", "open_scene"])

@@ -1,7 +1,7 @@
 """Brings clients that were posed apart into one frame, by their poses of a few photos that all have."""
 
 from collections.abc import Callable
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hardmine_nerf.captures.poses import Poses, Similarity
 from hardmine_nerf.captures.record import some
+from hardmine_nerf.federated.anchor_rays import Anchor, along_rays
 from hardmine_nerf.ops.interface import Backend, RowGradient
 from hardmine_nerf.radiance.corrections import PoseMode, ViewCorrections, cross_matrices
 from hardmine_nerf.radiance.optimizer import adam_step
@@ -22,11 +23,11 @@ _MOST_SHIFT, _MOST_TURN = 0.1, np.radians(3)
 """Beyond either, an anchor was misplaced. The shift is in spreads of the anchors' positions."""
 _FRAME_RATE = 4e-4
 
-AnchorPoses = dict[int, np.ndarray]
+Anchors = dict[int, Anchor]
 
 
 def place_client(
-    client: str, own: AnchorPoses, common: AnchorPoses, names: list[str], say: Callable[[str], None]
+    client: str, own: Anchors, common: Anchors, names: list[str], say: Callable[[str], None]
 ) -> Similarity:
     """Every three anchors propose a frame. The one that most agree with is fitted again to those."""
     shared = sorted(own.keys() & common.keys())
@@ -36,7 +37,7 @@ def place_client(
             f"--pipeline.anchors: {client} has poses for {len(shared)} anchors of the common frame, and needs "
             f"{FEWEST_ANCHORS}. Add {some(missing)} to every client's photos, and find the poses again"
         )
-    source, target = (np.array([each[index] for index in shared]) for each in (own, common))
+    source, target = (np.array([each[index].pose for index in shared]) for each in (own, common))
     if _in_a_line(target):
         raise InputError(
             f"--pipeline.anchors: the anchors of {client} ({some([names[index] for index in shared])}) were taken "
@@ -56,7 +57,8 @@ def place_client(
         )
     if odd:
         say(f"Warning: {client} is placed without {odd}, whose pose doesn't fit the other anchors.")
-    return _fit(source[agreeing], target[agreeing])
+    kept = ([each[index] for index in compress(shared, agreeing)] for each in (own, common))
+    return along_rays(_fit(source[agreeing], target[agreeing]), *kept)
 
 
 def _in_a_line(poses: Poses) -> bool:

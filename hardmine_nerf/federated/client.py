@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -13,6 +12,7 @@ from torch import Tensor
 from hardmine_nerf import checkpoints
 from hardmine_nerf.captures.likeness import find_alike, photo_hash
 from hardmine_nerf.federated import codec, messages
+from hardmine_nerf.federated.anchor_rays import Anchor
 from hardmine_nerf.federated.messages import Kind, Values
 from hardmine_nerf.federated.plan import Order, Plan, Reply, Trainee
 from hardmine_nerf.federated.probes import Probe, Prober
@@ -51,10 +51,10 @@ class Client:
         self._round = 0
         """The one that `_global` is the start of."""
 
-    def poses_of_photos(self, hashes: list[bytes]) -> dict[int, np.ndarray]:
-        """The anchors' are the only poses that leave a client."""
+    def anchors(self, hashes: list[bytes]) -> dict[int, Anchor]:
+        """Theirs are the only poses that leave a client."""
         assert isinstance(self.data.source, OwnFolder)
-        return self.data.source.poses_of_photos(hashes)
+        return self.data.source.anchors(hashes)
 
     def open(self, source: Source) -> None:
         self.data = ClientDataManager(source)

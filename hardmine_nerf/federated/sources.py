@@ -4,13 +4,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from hardmine_nerf.captures.downscaling import automatic_factor
+from hardmine_nerf.captures.judging import vetted_points
 from hardmine_nerf.captures.likeness import find_alike, photo_hash
 from hardmine_nerf.captures.poses import Similarity
 from hardmine_nerf.captures.reader import read_capture
 from hardmine_nerf.captures.views import MaskMeaning, View, load_views, points_of, read_split, views_of
+from hardmine_nerf.federated.anchor_rays import Anchor
 from hardmine_nerf.ops.interface import PixelTable
 from hardmine_nerf.radiance.depth_maps import PatchDepths, estimate_depths
 from hardmine_nerf.radiance.space import SpaceKind, is_unbounded
@@ -27,11 +27,13 @@ class OwnFolder(NamedTuple):
     placement: Similarity = Similarity()
     """From its own frame to the common one."""
 
-    def poses_of_photos(self, hashes: list[bytes]) -> dict[int, np.ndarray]:
+    def anchors(self, hashes: list[bytes]) -> dict[int, Anchor]:
         """In its own frame, for those of the photos that it has, in any split."""
-        frames = [frame for frame in read_capture(self.path).frames if frame.images]
+        capture = read_capture(self.path)
+        frames = [frame for frame in capture.frames if frame.images]
         found = find_alike(hashes, [photo_hash(frame.image) for frame in frames]) if frames else {}
-        return {photo: frames[index].pose for photo, index in found.items()}
+        points = vetted_points(capture, frames) if found else None
+        return {photo: Anchor.of(frames[index], points) for photo, index in found.items()}
 
 
 Source = list[View] | OwnFolder

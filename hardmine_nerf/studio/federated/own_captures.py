@@ -36,10 +36,10 @@ def find_placements(
     """The common frame is that of `data` if it has the anchors, so that its views can be scored, or else client 0's."""
     pillow_heif.register_heif_opener()
     hashes, names = [photo_hash(path) for path in anchors], [path.name for path in anchors]
-    answers = ask_all(transport, deadline, "poses_of_photos", hashes)
-    for own, poses in zip(traffic, answers, strict=True):
-        own.down, own.up = own.down + HASH_BYTES * len(hashes), own.up + sum(pose.nbytes for pose in poses.values())
-    common = OwnFolder(data).poses_of_photos(hashes) if data else {}
+    answers = ask_all(transport, deadline, "anchors", hashes)
+    for own, found in zip(traffic, answers, strict=True):
+        own.down, own.up = own.down + HASH_BYTES * len(hashes), own.up + sum(each.nbytes for each in found.values())
+    common = OwnFolder(data).anchors(hashes) if data else {}
     if len(common) < FEWEST_ANCHORS:
         common = answers[0]
         if data:
