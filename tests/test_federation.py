@@ -23,6 +23,7 @@ from hardmine_nerf.federated.transport import LocalTransport
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.space import fit_space, locate_scene
+from hardmine_nerf.radiance.visibility import seen_cells
 from hardmine_nerf.settings import InputError
 
 
@@ -79,11 +80,16 @@ def test_sectors_agree_on_the_space_of_the_pooled_poses(cpu, request, monkeypatc
     assert agreed.centre == pytest.approx(pooled.centre, abs=0.02)
 
 
-def test_clients_with_points_agree_on_the_space_of_the_pooled_ones_and_get_the_prior(cpu, tmp_path):
+def hall_views(tmp_path):
     hall, views = halls.room(), []
     for index, (image, pose, points) in enumerate(zip(hall.images, hall.poses, hall.points(), strict=True)):
         Image.fromarray(image).save(path := tmp_path / f"{index}.png")
         views.append(View(PhotoFile(path, None, hall.lens[:2], hall.lens[:2]), pose, hall.lens, points))
+    return hall, views
+
+
+def test_clients_with_points_agree_on_the_space_of_the_pooled_ones_and_get_the_prior(cpu, tmp_path):
+    hall, views = hall_views(tmp_path)
     agreement = agree(LocalTransport([views[::2], views[1::2]], cpu), "auto", 60)
     agreed, pooled = agreement.space, locate_scene(hall.table, hall.points())[0]
     assert agreed.centre == pytest.approx(pooled.centre, abs=0.1 * pooled.radius)
@@ -92,6 +98,20 @@ def test_clients_with_points_agree_on_the_space_of_the_pooled_ones_and_get_the_p
     client, recipe = Client(0, views[::2], cpu), bare.SMALL.recipe(agreed, on_gpu=False)
     client.join(GridPlan(*agreement[:2], recipe, MiningSettings(), "off", False, CodecSettings(), 1), None, 0)
     assert client._trainee.learner.step(0)[0].other_losses["depth_prior_loss"] > 0
+
+
+def test_the_cells_that_are_rendered_are_trained_by_every_client_that_sees_them(cpu, tmp_path):
+    _, views = hall_views(tmp_path)
+    shares = [views[::2], views[1::2]]
+    agreement, plain = (agree(LocalTransport(shares, cpu), "auto", 60, prior) for prior in (True, False))
+    assert (plain.allowed() & ~agreement.allowed()).any()
+    recipe = bare.SMALL.recipe(agreement.space, on_gpu=False)
+    for share in shares:
+        client = Client(0, share, cpu)
+        client.join(GridPlan(*agreement[:2], recipe, MiningSettings(), "off", False, CodecSettings(), 1), None, 0)
+        (learner := client._trainee.learner).prepare(0)
+        seen = seen_cells(learner.views.table, True, 64)
+        assert torch.equal(learner.parts.scene.grid.densities >= 0, agreement.allowed() & seen)
 
 
 def test_a_row_is_averaged_over_the_clients_that_changed_it(cpu, object_scene, monkeypatch):

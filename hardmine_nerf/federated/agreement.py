@@ -43,7 +43,7 @@ def ask_each(transport: Transport, deadline: float, method: str, arguments: list
     return [answers[client] for client in range(transport.size)]
 
 
-def agree(transport: Transport, kind: SpaceKind, deadline: float) -> Agreement:
+def agree(transport: Transport, kind: SpaceKind, deadline: float, with_prior: bool = False) -> Agreement:
     surveys = ask_all(transport, deadline, "survey", kind)
     views = [survey.views for survey in surveys]
     contracted = 2 * sum(survey.views * survey.space.contracted for survey in surveys) >= sum(views)
@@ -59,7 +59,7 @@ def agree(transport: Transport, kind: SpaceKind, deadline: float) -> Agreement:
     clearance = min(each.clearance * each.radius for each in spaces)
     space = SceneSpace((x, y, z), radius, contracted, viewing_distance / radius, clearance / radius)
 
-    outlines = ask_all(transport, deadline, "outline", space)
+    outlines = ask_all(transport, deadline, "outline", space, with_prior)
     try:
         grids = [messages.read_cells(outline, 2, *(FIRST_RESOLUTION,) * 3) for outline in outlines]
     except messages.BadMessage as error:

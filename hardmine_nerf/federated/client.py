@@ -26,6 +26,7 @@ from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
 from hardmine_nerf.radiance.space import Point, SceneSpace, SpaceKind, fit_space
 from hardmine_nerf.radiance.visibility import carve, seen_cells
 from hardmine_nerf.settings import InputError
+from hardmine_nerf.training.depth_prior import DepthPrior
 
 
 class Survey(NamedTuple):
@@ -89,10 +90,13 @@ class Client:
     def space_around(self, kind: SpaceKind, centre: Point) -> SceneSpace:
         return fit_space(self.data.pixel_table, kind, centre, self.data.depths(kind))
 
-    def outline(self, space: SceneSpace) -> bytes:
+    def outline(self, space: SceneSpace, with_prior: bool) -> bytes:
         """The cells that its cameras see, and those that they see to be empty."""
         table = space.table_to_scene(self.data.pixel_table)
-        seen = seen_cells(table, space.contracted, FIRST_RESOLUTION)
+        prior = None
+        if with_prior and space.contracted:
+            prior = DepthPrior.of(self.data.pixel_table, self.data.depths("unbounded"), space.radius)
+        seen = seen_cells(table, space.contracted, FIRST_RESOLUTION, prior.clear_distances(table) if prior else None)
         return messages.write_cells(torch.stack([seen, seen & ~(seen if space.contracted else carve(table, seen))]))
 
     def join(self, plan: Plan, saved: Path | None, saved_round: int) -> int:

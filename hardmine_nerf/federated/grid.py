@@ -103,7 +103,7 @@ class GridPlan(NamedTuple):
         mining = replace(self.mining, learning_rate=min(boost * self.mining.learning_rate, 1))
         learner = Learner(parts, table.to(backend.device), mining, seed, depths, self.losses)
         learner.optimizer.network_share /= boost**0.5
-        learner.decay /= boost
+        learner.decay, learner.alone = learner.decay / boost, False
         return GridTrainee(learner)
 
 
@@ -143,7 +143,7 @@ class GridTrainee:
         if learner.steps == 0:
             learner.steps = earlier.steps
             learner.follow_schedule(earlier.reached)
-            empty_unseen_cells(scene, learner.views)
+            empty_unseen_cells(scene, learner.views, alone=False)
             scene.grid.rebuild(
                 scene.backend, scene.field_params(), scene.grid.densities >= 0, learner.phase.empty_density
             )

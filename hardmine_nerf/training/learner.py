@@ -21,7 +21,7 @@ from hardmine_nerf.training.ray_count import FIRST_RAYS, next_ray_count
 from hardmine_nerf.training.schedule import DECAY, phase_at
 from hardmine_nerf.training.scoring import LossInputs, Scored, score
 from hardmine_nerf.training.settings import LossSettings
-from hardmine_nerf.training.upkeep import TrainingViews, update_occupancy
+from hardmine_nerf.training.upkeep import TrainingViews, empty_unseen_cells, update_occupancy
 
 _DRAWING, _SELECTING = range(2)
 
@@ -57,6 +57,8 @@ class Learner(nn.Module):
         self.reached = 0.0
         """The furthest progress so far. A longer limit lowers the progress, but not this."""
         self.decay = DECAY
+        self.alone = True
+        """False if others train the same field, on other views."""
         self.phase = phase_at(0, parts.scene.recipe)
         self._watched_step, self._watched_samples = -1, 0
 
@@ -78,7 +80,9 @@ class Learner(nn.Module):
 
     def prepare(self, progress: float) -> None:
         self.follow_schedule(progress)
-        update_occupancy(self.parts.scene, self.views, self.steps, self.phase)
+        if self.steps == 0:
+            empty_unseen_cells(self.parts.scene, self.views, self.alone)
+        update_occupancy(self.parts.scene, self.steps, self.phase)
         self.keep_up()
         self._drawn_rays = self.rays
 

@@ -7,7 +7,7 @@ from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.visibility import carve, seen_cells
 from hardmine_nerf.training.depth_prior import DepthPrior
 from hardmine_nerf.training.parts import Parts
-from hardmine_nerf.training.schedule import Phase, grid_update_at
+from hardmine_nerf.training.schedule import YOUNG_STEPS, Phase, grid_update_at
 
 
 class TrainingViews:
@@ -31,17 +31,16 @@ class TrainingViews:
             self._poses_stale = False
 
 
-def empty_unseen_cells(scene: Scene, views: TrainingViews) -> None:
-    clear = views.depth_prior.clear_distances(views.table) if views.depth_prior else None
+def empty_unseen_cells(scene: Scene, views: TrainingViews, alone: bool) -> None:
+    """Unless these views are `alone`, others may fill the cells near their cameras, so those have to be trained."""
+    clear = views.depth_prior.clear_distances(views.table) if views.depth_prior and alone else None
     seen = seen_cells(views.table, scene.space.contracted, len(scene.grid.densities), clear)
     scene.grid.restrict_to(seen if scene.space.contracted else carve(views.table, seen))
 
 
-def update_occupancy(scene: Scene, views: TrainingViews, steps: int, phase: Phase) -> None:
-    if steps == 0:
-        empty_unseen_cells(scene, views)
+def update_occupancy(scene: Scene, steps: int, phase: Phase) -> None:
     if update := grid_update_at(steps):
-        if len(scene.grid.densities) < update.resolution:
+        if steps == YOUNG_STEPS and len(scene.grid.densities) < update.resolution:
             scene.grid.subdivide()
         probes = update.periods, update.turn, update.decay
         scene.grid.update(scene.backend, scene.field_params(), *probes, phase.empty_density)

@@ -199,7 +199,8 @@ class FederationPipeline(BasePipeline):
         if config.compares_frames and transport.size > 1:
             for client in frame_check.check_frames(transport, config.model.space, config.deadline, traffic):
                 say(f"Client {client}'s views have too little in common with the others' to confirm its frame.")
-        self.agreement = agree(transport, config.model.space, config.deadline)
+        with_prior = getattr(config.model, "geometry_prior", False) is not False
+        self.agreement = agree(transport, config.model.space, config.deadline, with_prior)
         for own, outline in zip(traffic, self.agreement.sent_bytes, strict=True):
             own.up += outline
         if has_data and (photos := self.datamanager.eval_photos()):
