@@ -7,25 +7,27 @@ All runs of a material draw their batches from one pool of samples. Run nothing 
 import statistics
 import sys
 from dataclasses import replace
-from itertools import product
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
 import tyro
 from results_page import OUTPUTS, publish
+from torch import Tensor
 
-from hardmine_nerf.brdf.fitting import Data, Fit, FitSettings, choose_kernels, fit
+from hardmine_nerf.brdf.fitting import Data, Fit, choose_kernels, first_values, fit, train_copies
 from hardmine_nerf.brdf.neural import bake
 from hardmine_nerf.brdf.pictures import compare
 from hardmine_nerf.brdf.samples import Material, open_material
-from hardmine_nerf.ensemble.members import Schedule
+from hardmine_nerf.brdf.settings import FitSettings
+from hardmine_nerf.ensemble.members import Members
+from hardmine_nerf.ops.cpu.threads import default_threads
+from hardmine_nerf.ops.material_layout import Steps
 from hardmine_nerf.settings import InputError
 
-Study = Literal["baselines", "speed", "ablation", "rank", "spread"]
+Study = Literal["baselines", "speed", "ablation", "rank", "spread", "paper"]
 
-_RATES, _BATCHES = (3e-3, 7e-3, 1.5e-2), (64, 128, 512)
-_SPREAD_STEPS = 60_000
+_RATES = (3e-3, 7e-3, 1.5e-2)
 _ALTERNATIVES: list[dict[str, Any]] = [
     {},
     {"loss": "log"},
@@ -35,38 +37,49 @@ _ALTERNATIVES: list[dict[str, Any]] = [
 ]
 
 
-class _NeverPruned(Schedule):
-    def size_at(self, progress: float) -> int:
-        return self.members
+class _Shadowed:
+    """Kernels that also take all 64 members through every step. The survivor's copy among them ends as it does."""
+
+    def __init__(self, kernels: Any, seed: int) -> None:
+        self._kernels, self.everyone = kernels, Members(first_values(kernels.layout, 64, seed))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._kernels, name)
+
+    def train(self, values: Tensor, moments: Tensor, pool: Tensor, steps: Steps) -> Tensor:
+        train_copies(self._kernels, self.everyone, pool, steps)
+        return self._kernels.train(values, moments, pool, steps)
 
 
 class Studies:
-    def __init__(self, material: Material, seconds: float, seeds: int) -> None:
+    def __init__(self, material: Material, seconds: float, steps: int, seeds: int) -> None:
         self.material, self.seeds, self.default = material, range(seeds), FitSettings(max_seconds=seconds)
+        self._counted: dict[str, Any] = {"max_seconds": None, "steps": steps}
         self._data: dict[str, Data] = {}
 
     def baselines(self) -> dict[str, Any]:
-        """The tuned single network takes the best rate and batch of a grid, on a seed of its own."""
-        grid = list(product(_RATES, _BATCHES))
-        rate, batch = min(
-            grid, key=lambda each: self._fit(members=1, learning_rate=each[0], batch=each[1], seed=999).loss
-        )
-        variants: dict[str, dict[str, Any]] = {
-            "ensemble": {},
-            "paper's single": {"members": 1, "learning_rate": 1e-3, "batch": 65536},
-            "tuned single": {"members": 1, "learning_rate": rate, "batch": batch},
-        }
-        losses = [
-            {name: self._fit(**changes, seed=seed).loss for name, changes in variants.items()} for seed in self.seeds
-        ]
-        return {"rate": rate, "batch": batch, **{name: _spread([each[name] for each in losses]) for name in variants}}
+        """The tuned single network takes the best of three rates, then of three batches, on a seed of its own."""
+
+        @cache
+        def loss_at(rate: float, batch: int) -> float:
+            return self._fit(members=1, learning_rate=rate, batch=batch, seed=999).loss
+
+        usual = self.default.batch_on("cpu", default_threads())
+        rate = min(_RATES, key=lambda each: loss_at(each, usual))
+        batch = min((usual // 2, usual, 2 * usual), key=lambda each: loss_at(rate, each))
+        tuned = {"members": 1, "learning_rate": rate, "batch": batch}
+        return {"rate": rate, "batch": batch, **self._compare({"ensemble": {}, "tuned single": tuned})}
+
+    def paper(self) -> dict[str, Any]:
+        """With --paper, against one network at the same settings. The rank is the first seed's."""
+        regime = {**self._counted, "paper": True}
+        losses = self._compare({"ensemble": regime, "single": {**regime, "members": 1}})
+        return {"steps": regime["steps"], **losses, "rank": self._rank(**regime)}
 
     def spread(self) -> dict[str, Any]:
-        """Between single networks' seeds. Runs are counted in steps, so others may share the machine."""
-        runs = (
-            self._fit(members=1, max_seconds=None, steps=_SPREAD_STEPS, batch=128, seed=each) for each in self.seeds
-        )
-        return {"steps": _SPREAD_STEPS, "losses": sorted(run.loss for run in runs)}
+        """Between single networks' seeds."""
+        losses = sorted(self._fit(**self._counted, members=1, seed=each).loss for each in self.seeds)
+        return {"steps": self._counted["steps"], "losses": losses}
 
     def speed(self) -> dict[str, float]:
         """At a batch that one network can spread over the threads, and that 64 members can share."""
@@ -102,16 +115,22 @@ class Studies:
         }
 
     def rank(self) -> dict[str, Any]:
-        """Where the survivor would stand if all members took every step, on the batches of the first phase."""
-        run, ranks = self._fit(), []
-        members, batch = self.default.members, round(run.evaluations / run.steps)
-        for seed in self.seeds:
-            survivor = self._fit(max_seconds=None, steps=run.steps, batch=batch, seed=seed).members.numbers[0]
-            settings = replace(self.default, max_seconds=None, steps=run.steps, batch=64 * members, seed=seed)
-            everyone = fit(settings, *self._prepared(settings), _NeverPruned(members, 1)).members
-            order = everyone.numbers[everyone.losses.argsort()]
-            ranks.append(1 + int(torch.cat([order, survivor[None]]).eq(survivor).int().argmax()))
-        return {"steps": run.steps, "ranks": ranks}
+        """Where the survivor of 64 would stand if all took its steps."""
+        return {
+            "steps": self._counted["steps"],
+            "ranks": [self._rank(**self._counted, seed=each) for each in self.seeds],
+        }
+
+    def _rank(self, **changes: Any) -> int:
+        settings = replace(self.default, members=64, **changes)
+        kernels, data = self._prepared(settings)
+        survivor = fit(settings, shadowed := _Shadowed(kernels, settings.seed), data).members.numbers[0]
+        losses = kernels.losses(shadowed.everyone.values, data.held_out)
+        return 1 + int((losses < losses[survivor]).sum())
+
+    def _compare(self, variants: dict[str, dict[str, Any]]) -> dict[str, Any]:
+        runs = [{name: self._fit(**own, seed=seed).loss for name, own in variants.items()} for seed in self.seeds]
+        return {name: _spread([each[name] for each in runs]) for name in variants}
 
     def _prepared(self, settings: FitSettings) -> tuple[Any, Data]:
         if settings.directions not in self._data:
@@ -133,27 +152,30 @@ def main(
     materials: tyro.conf.Positional[list[Path]],
     studies: tuple[Study, ...] = ("baselines",),
     seconds: float = 60,
+    steps: int = 100_000,
     seeds: int = 8,
     output_dir: Path = OUTPUTS,
 ) -> None:
     """Args:
     materials: RGL .bsdf files, folders of textures, or the names of generated ones.
     studies: baselines gives held-out losses, speed gives ratios of time, ablation gives HDR FLIP for each alternative
-        to the defaults, rank gives the survivor's place among all members, and spread gives single seeds' losses.
-    seconds: Training time of each run.
+        to the defaults, rank gives the survivor's place among all members, spread gives single seeds' losses, and
+        paper gives losses and a rank in the paper's regime.
+    seconds: Training time of each run of the first three.
+    steps: Of each run of the last three, with which others may share the machine.
     seeds: Runs of each variant.
     output_dir: Where the results page and its records go. docs updates the manual's.
     """
-    if not (seconds > 0 and seeds > 0):
-        sys.exit("Error: --seconds and --seeds must be positive.")
+    if not (seconds > 0 and steps > 0 and seeds > 0):
+        sys.exit("Error: --seconds, --steps and --seeds must be positive.")
     try:
         opened = {path.stem: open_material(path) for path in materials}
     except InputError as error:
         sys.exit(f"Error: {error}.")
     for name, material in opened.items():
-        runner = Studies(material, seconds, seeds)
+        runner = Studies(material, seconds, steps, seeds)
         for study in studies:
-            publish(output_dir, f"brdf-{study}", {"material": name}, getattr(runner, study)())
+            publish(output_dir, f"brdf-{study}", {"material": name}, {"seconds": seconds, **getattr(runner, study)()})
 
 
 if __name__ == "__main__":

@@ -13,10 +13,11 @@ from PIL import Image
 
 from hardmine_nerf.brdf.directions import draw_pairs
 from hardmine_nerf.brdf.engine import engine_files
-from hardmine_nerf.brdf.fitting import Data, FitSettings, first_values, fit
+from hardmine_nerf.brdf.fitting import Data, first_values, fit
 from hardmine_nerf.brdf.glsl import write_glsl
 from hardmine_nerf.brdf.neural import bake, load_brdf, texels_at
 from hardmine_nerf.brdf.samples import open_material
+from hardmine_nerf.brdf.settings import FitSettings
 from hardmine_nerf.ensemble.members import Members, Schedule
 from hardmine_nerf.ops.cpu.material import CpuMaterials
 from hardmine_nerf.ops.material_layout import SAMPLE, Activation, MaterialLayout, Steps
@@ -123,6 +124,28 @@ def test_a_fit_learns_repeats_and_keeps_its_work_constant_and_its_threads_busy(p
     assert work == expected and first.steps == 400 and len(first.members) == 1
     assert torch.equal(first.members.values, again.members.values)
     assert first.loss < 0.3 * min(first.history[0].losses)
+
+
+def test_the_papers_regime_keeps_its_work_constant_on_fresh_samples(path):
+    material, settings = open_material(path), FitSettings(paper=True, steps=200, batch=4096)
+    data, kernels, calls = Data.of(material, settings, 1 << 12), CpuMaterials(settings.layout(material), False, 1), []
+    honest = kernels.train
+    kernels.train = lambda values, *rest: (calls.append((values.shape[1], *rest[1:])), honest(values, *rest))[1]
+    fit(settings, kernels, data)
+    assert {(members, steps.size) for members, _, steps in calls} == {(64, 64), (16, 256), (4, 1024), (1, 4096)}
+    used = torch.cat([pool[first : first + steps.size, :3] for _, pool, steps in calls for first in steps.firsts[0]])
+    assert len(used.unique(dim=0)) > 0.999 * len(used) == 0.999 * 50 * (64 + 256 + 1024 + 4096)
+    assert [settings.rate_at(progress) for progress in (0, 0.5, 1)] == pytest.approx([1e-3, 5.05e-4, 1e-5])
+
+
+@pytest.mark.parametrize("kind", [CpuMaterials, TorchMaterials])
+def test_one_huge_error_barely_moves_adams_moments(kind):
+    layout, pool = MaterialLayout(False), uniform(64, SAMPLE)
+    values, moments = first_values(layout, 1, 0)[None], torch.zeros(1, 1, 2 * layout.size)
+    kind(layout).train(values, moments, pool, steps_at([[0] * 300], 64))
+    before, pool[:, :12] = moments[..., layout.size :].max(), 40 * pool[:, :12] - 20
+    loss = kind(layout).train(values, moments, pool, steps_at([[0]], 64))
+    assert 10 < loss < torch.inf and moments[..., layout.size :].max() < 1.1 * before
 
 
 @pytest.fixture(scope="module")

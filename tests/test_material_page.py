@@ -9,9 +9,10 @@ from browser import CHROMIUM, NAME, opened, picture
 from materials import measured_fields, tensor_file, write_textures
 
 from hardmine_nerf.brdf.engine import engine_files
-from hardmine_nerf.brdf.fitting import FitSettings, first_values
+from hardmine_nerf.brdf.fitting import first_values
 from hardmine_nerf.brdf.neural import bake
 from hardmine_nerf.brdf.samples import open_material
+from hardmine_nerf.brdf.settings import FitSettings
 from hardmine_nerf.export.material_page import material_page
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on the path")

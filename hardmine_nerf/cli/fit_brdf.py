@@ -11,11 +11,12 @@ import tyro
 from rich.progress import Progress
 
 from hardmine_nerf.brdf.engine import engine_files
-from hardmine_nerf.brdf.fitting import Data, FitSettings, Reading, choose_kernels, fit
+from hardmine_nerf.brdf.fitting import Data, Reading, choose_kernels, fit
 from hardmine_nerf.brdf.glsl import write_glsl
 from hardmine_nerf.brdf.neural import bake
 from hardmine_nerf.brdf.pictures import compare, plot_losses
 from hardmine_nerf.brdf.samples import Material, open_material
+from hardmine_nerf.brdf.settings import FitSettings
 from hardmine_nerf.brdf.texture_sets import TextureChoices
 from hardmine_nerf.export.material_page import material_page
 from hardmine_nerf.files import require_writable, write_files
@@ -82,7 +83,7 @@ def _fit_into(folder: Path, name: str, material: Material, settings: FitSettings
         "sphere.png": sphere.getvalue(),
         "losses.png": plot.getvalue(),
         "metrics.json": json.dumps(
-            {**metrics, "backend": kernels.name, "settings": asdict(settings)}, indent=1
+            {**metrics, "backend": kernels.name, "settings": asdict(settings) | settings.regime._asdict()}, indent=1
         ).encode(),
     }
     write_files(folder, results)

@@ -29,6 +29,11 @@ class Schedule(NamedTuple):
         return sizes[int(min(progress / self.contest, 1) * (len(sizes) - 1))]
 
 
+def memory_share(steps: int, all_steps: int) -> float:
+    """The weight of the latest `steps` in a running mean that spans about an eighth of `all_steps`."""
+    return min(_MEMORY_PARTS * steps / all_steps, 1)
+
+
 class Members(nn.Module):
     """Row k of every buffer belongs to one member, and moves with it."""
 
@@ -56,8 +61,8 @@ class Members(nn.Module):
         return int(self._ranking()[0])
 
     def record(self, losses: Float[Tensor, " members"], steps: int, all_steps: int) -> None:
-        """Takes the mean losses of the latest `steps`. The running mean spans about an eighth of `all_steps`."""
-        self.losses += min(_MEMORY_PARTS * steps / all_steps, 1) * (losses - self.losses)
+        """Takes the mean losses of the latest `steps`."""
+        self.losses += memory_share(steps, all_steps) * (losses - self.losses)
 
     def prune(self, count: int) -> None:
         """Keeps the `count` of lowest loss, but none whose loss is not finite, unless all are so."""
@@ -72,8 +77,7 @@ class Members(nn.Module):
         return self.losses.where(self.losses.isfinite(), torch.inf).argsort(stable=True)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        if (saved := state_dict.get(f"{prefix}numbers")) is not None:
-            for name, buffer in self._buffers.items():
-                assert buffer is not None
-                self._buffers[name] = buffer.new_empty(len(saved), *buffer.shape[1:])
+        for name, buffer in self._buffers.items():
+            assert buffer is not None
+            self._buffers[name] = buffer.new_empty(state_dict.get(prefix + name, buffer).shape)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

@@ -6,6 +6,7 @@ Every layer's sides are padded to a multiple of 16. Padding starts at zero and g
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ LEAK, SMOOTHING = 0.01, 0.5
 """LeakySmeLU's epsilon and beta."""
 BETAS, EPSILON = (0.9, 0.999), 1e-7
 """Adam's."""
+SPIKE, SPIKE_FLOOR = 5.0, 1e-2
+"""A gradient is cut to this many times its RMS, plus the floor. One highlight could otherwise undo a whole run."""
 
 
 class Steps(NamedTuple):
@@ -61,12 +64,14 @@ class MaterialLayout:
     textured: bool
     width: int = 16
     activation: Activation = Activation.LEAKY_SMELU
+    encoder: tuple[int, ...] = (32, 32)
+    """Its hidden layers' widths."""
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:
         leaky, none = Activation.LEAKY_RELU, Activation.NONE
-        encoder = [(SAMPLE - ATTRIBUTES, 64, leaky, 1), (64, 64, leaky, 1), (64, 64, leaky, 1)]
-        encoder += [(64, LATENTS, Activation.SOFTSIGN, 1), (LATENTS, 6 * FRAMES, none, 0)]
+        encoder = [(*sides, leaky, 1) for sides in pairwise((SAMPLE - ATTRIBUTES, *self.encoder))]
+        encoder += [(self.encoder[-1], LATENTS, Activation.SOFTSIGN, 1), (LATENTS, 6 * FRAMES, none, 0)]
         inputs, width = 12 * FRAMES + LATENTS if self.textured else 12, self.width
         decoder = [(inputs, width, self.activation, 1), (width, width, self.activation, 1), (width, 3, none, 1)]
         layers: list[Layer] = []

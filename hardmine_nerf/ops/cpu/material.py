@@ -21,9 +21,9 @@ from hardmine_nerf.ops.cpu.simd import (
     where,
     with_lane,
 )
-from hardmine_nerf.ops.cpu.vector_math import exp, sum3
+from hardmine_nerf.ops.cpu.vector_math import exp, maximum, minimum, sum3
 from hardmine_nerf.ops.cpu.workspace import Workspace, as_array
-from hardmine_nerf.ops.material_layout import BETAS, EPSILON, SAMPLE, MaterialLayout, Steps
+from hardmine_nerf.ops.material_layout import BETAS, EPSILON, SAMPLE, SPIKE, SPIKE_FLOOR, MaterialLayout, Steps
 
 _BETA1, _BETA2 = BETAS
 _JUDGE, _CUBE_ROOT, _LOG = range(3)
@@ -105,7 +105,8 @@ def _descend(values: np.ndarray, moments: np.ndarray, gradients: np.ndarray, rat
     size = len(values)
     for at in range(0, size, 16):
         g, old_mean, old_square = load16(gradients, at), load16(moments, at), load16(moments, size + at)
-        sound = g * g < np.inf
+        sound, limit = g * g < np.inf, sqrt(old_square) * SPIKE + SPIKE_FLOOR
+        g = minimum(maximum(g, 0.0 - limit), limit)
         mean = where(sound, old_mean * _BETA1 + g * (1 - _BETA1), old_mean)
         square = where(sound, old_square * _BETA2 + g * g * (1 - _BETA2), old_square)
         store(moments, at, mean)

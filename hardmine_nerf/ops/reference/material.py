@@ -13,6 +13,8 @@ from hardmine_nerf.ops.material_layout import (
     FRAMES,
     LEAK,
     SMOOTHING,
+    SPIKE,
+    SPIKE_FLOOR,
     TARGET,
     Activation,
     Layer,
@@ -93,7 +95,8 @@ class TorchMaterials:
                     leaf = own.detach().requires_grad_()
                     judged, trained = self._losses(leaf, pool[first : first + steps.size])
                     (g,) = torch.autograd.grad(trained.sum(), leaf)
-                sound = (g * g).isfinite()
+                sound, limit = (g * g).isfinite(), squares.sqrt() * SPIKE + SPIKE_FLOOR
+                g = g.clamp(-limit, limit)
                 means.copy_(means.lerp(g, 1 - BETAS[0]).where(sound, means))
                 squares.copy_(squares.lerp(g * g, 1 - BETAS[1]).where(sound, squares))
                 own.sub_((rate * means / (squares.sqrt() + EPSILON)).where(sound, 0))
