@@ -30,8 +30,8 @@ _CURVE_PIXELS = 100_000
 _SLOW_PIXELS = {"torch": 100_000, "nerfacto": 10_000}
 _COMMANDS = {
     "torch": "hardmine-ngp --pipeline.model.backend torch",
-    "ensemble": "ensemble-nerf",
-    "single": "ensemble-nerf --pipeline.members 1",
+    "ensemble": "ensemble-nerf --pipeline.members 4",
+    "single": "ensemble-nerf",
     "no-points": "hardmine-ngp",
 }
 
@@ -54,8 +54,8 @@ def main(
     """Args:
     scenes: Capture folders.
     variants: The first four are hardmine-ngp's mining modes, and torch is combined on the torch backend. nerfacto is
-        the stock method. ensemble is ensemble-nerf, and single is that with one member. no-points is combined
-        without the capture's sparse points, and release is another release's.
+        the stock method. single is ensemble-nerf, and ensemble is that with four members: both are scored
+        from their file. no-points is combined without the capture's sparse points, and release is another release's.
     seconds: Training times. Each is a whole run, with its own schedule.
     seeds: A run for each.
     points: Scores along each curve. All but the last are on a subset of the pixels, and before the rate has decayed.
@@ -136,6 +136,7 @@ def _run(
         trainer.train_iteration = timed_step
         trainer.train()
         peak = peak_memory_mb()
+        stored = {"bytes": _through_file(pipeline, Path(scratch))} if variant in ("ensemble", "single") else {}
         curve.append((spent, score_views(pipeline, dataset, stride)))
         if sheet:
             save_contact_sheet(pipeline.model, dataset, sheet)
@@ -147,7 +148,22 @@ def _run(
         samples = (pipeline.metrics if hasattr(pipeline, "metrics") else pipeline.figures).total_samples
     figures = {"psnr": curve[-1][1], "curve": curve, "stride": stride, "steps": steps, "samples": samples}
     figures["eval_views"] = f"{len(dataset)} of {int(dataset.cameras.width[0])} x {int(dataset.cameras.height[0])}"
-    return {**figures, "peak_memory_mb": peak}
+    return {**figures, **stored, "peak_memory_mb": peak}
+
+
+def _through_file(pipeline: Any, scratch: Path) -> int:
+    """Gives the model its scene file's table, and returns that file's size."""
+    from hardmine_nerf.export.packing import pack
+    from hardmine_nerf.export.rounding import ENSEMBLE_BYTES
+    from hardmine_nerf.export.scene_file import read_scene_file
+    from hardmine_nerf.studio.filming import filming_of
+
+    scene, path = pipeline.model.scene, scratch / "scene.nerf"
+    packed = pack(scene, filming_of(pipeline.datamanager), ENSEMBLE_BYTES, pipeline.learner.rounding.grading)
+    path.write_bytes(packed.to_bytes())
+    table = scene.field.table.detach()
+    table.copy_(read_scene_file(path).table.values(scene.field.layout, table.cpu() * 0))
+    return path.stat().st_size
 
 
 def _config(scene: Path, variant: str, seconds: float, flags: str, scratch: Path) -> Any:

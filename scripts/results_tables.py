@@ -9,7 +9,7 @@ from typing import Any
 Record = dict[str, Any]
 Rows = list[list[Any]]
 
-_BRDF_VARIANTS = ("ensemble", "tuned single", "paper's single")
+_BRDF_VARIANTS = ("ensemble", "tuned single")
 
 
 def grouped(records: list[Record], *names: str) -> dict[tuple, list[Record]]:
@@ -119,11 +119,15 @@ def _spread(figures: dict[str, float]) -> str:
 
 
 def _brdf_baselines(records: list[Record]) -> Rows:
-    rows: Rows = [["Held-out loss", *_BRDF_VARIANTS, "ensemble's worst", "tuned median", "tuned rate and batch"]]
+    rows: Rows = [
+        ["Held-out loss", "Seconds", *_BRDF_VARIANTS, "ensemble's worst", "tuned median", "tuned rate and batch"]
+    ]
     for each in records:
         extremes = each["ensemble"]["worst"], each["tuned single"]["median"]
         spreads, tuning = (_spread(each[name]) for name in _BRDF_VARIANTS), f"{each['rate']:g}, {each['batch']}"
-        rows.append([each["material"], *spreads, *(f"{value:.4f}" for value in extremes), tuning])
+        rows.append(
+            [each["material"], f"{each['seconds']:g}", *spreads, *(f"{value:.4f}" for value in extremes), tuning]
+        )
     return rows
 
 
@@ -137,7 +141,7 @@ def _brdf_rank(records: list[Record]) -> Rows:
     header = ["Material", "Steps", "The survivor's rank of 64, in each run"]
     return [
         header,
-        *([each["material"], each["steps"], ", ".join(map(str, sorted(each["ranks"])))] for each in records),
+        *([each["material"], f"{each['steps']:,}", ", ".join(map(str, sorted(each["ranks"])))] for each in records),
     ]
 
 
@@ -148,6 +152,14 @@ def _brdf_spread(records: list[Record]) -> Rows:
         ratios = (f"{loss / min(losses):.2f}" for loss in (fmean(losses), max(losses)))
         rows.append([each["material"], f"{each['steps']:,}", len(losses), f"{min(losses):.4f}", *ratios])
     return rows
+
+
+def _brdf_paper(records: list[Record]) -> Rows:
+    rows = (
+        [each["material"], f"{each['steps']:,}", _spread(each["ensemble"]), _spread(each["single"]), each["rank"]]
+        for each in records
+    )
+    return [["Held-out loss", "Steps", "ensemble", "single", "The survivor's rank"], *rows]
 
 
 def _brdf_speed(records: list[Record]) -> Rows:
@@ -198,6 +210,7 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "low-rank": _low_rank,
     "brdf-baselines": _brdf_baselines,
     "brdf-ablation": _brdf_ablation,
+    "brdf-paper": _brdf_paper,
     "brdf-rank": _brdf_rank,
     "brdf-spread": _brdf_spread,
     "brdf-speed": _brdf_speed,
@@ -228,16 +241,15 @@ def claims(records: dict[str, list[Record]]) -> Rows:
             saved = 1 - each["MB"]["combined"] / each["MB"]["off"]
             rows.append(["Korhonen et al.", "40% less memory at 2^18 samples", f"{saved:.0%} less, on {each['scene']}"])
     for figure, power, claim in (("mean", 1, "38% less loss"), ("deviation", 2, "88% less variance")):
-        if materials := records.get("brdf-baselines"):
-            ratios = [
-                math.prod(
-                    (each["ensemble"][figure] / max(each[name][figure], 1e-9)) ** (power / len(materials))
-                    for each in materials
-                )
-                for name in ("paper's single", "tuned single")
-            ]
-            changes = f"{ratios[0] - 1:+.0%} against the paper's settings, {ratios[1] - 1:+.0%} against a tuned network"
-            rows.append(["Bitterli et al.", claim, f"{changes} (geometric mean of {len(materials)} materials)"])
+        for study, name, against in (
+            ("brdf-paper", "single", "one network, in a short run of its regime"),
+            ("brdf-baselines", "tuned single", "a tuned network, at our settings"),
+        ):
+            if materials := records.get(study):
+                ratios = [(each["ensemble"][figure] / max(each[name][figure], 1e-9)) ** power for each in materials]
+                change = math.prod(ratios) ** (1 / len(ratios)) - 1
+                over = f"geometric mean of {len(ratios)} materials" if len(ratios) > 1 else materials[0]["material"]
+                rows.append(["Bitterli et al.", claim, f"{change:+.0%} against {against} ({over})"])
     for each in records.get("brdf-rank", []):
         share = f"In {sum(rank <= 6 for rank in each['ranks'])} of {len(each['ranks'])} runs, on {each['material']}"
         rows.append(["Bitterli et al.", "The survivor is among the best 6 of 64 in 99% of runs", share])

@@ -9,8 +9,14 @@ import pytest
 import torch
 from commands import NO_VIEWER, Command, checkpoint_of, refusal, run
 
+from hardmine_nerf.captures.poses import Similarity
 from hardmine_nerf.ensemble.learner import EnsembleLearner
 from hardmine_nerf.ensemble.members import Schedule
+from hardmine_nerf.export.filming import Filming
+from hardmine_nerf.export.packing import pack
+from hardmine_nerf.export.rounding import TableRounding
+from hardmine_nerf.export.scene_file import read_scene_file
+from hardmine_nerf.radiance.settings import field_layout
 
 
 @pytest.fixture(scope="module")
@@ -18,9 +24,34 @@ def table(object_scene):
     return bare.table_of(*bare.load(object_scene))
 
 
-def ensemble(table, backend, members):
+def ensemble(table, backend, members, changes=(), rounding=lambda scene: None):
     plain = bare.make_learner(table, backend)
-    return EnsembleLearner(plain.parts, table, plain.settings, plain.seed, Schedule(members, 0.5))
+    scene, schedule = plain.parts.scene, Schedule(members, 0.5)
+    more = {"recipes": [scene.recipe._replace(**change) for change in changes], "rounding": rounding(scene)}
+    return EnsembleLearner(plain.parts, table, plain.settings, plain.seed, schedule, **more)
+
+
+def test_members_of_different_shapes_all_learn_and_the_survivor_keeps_its_own(cpu, object_scene, table):
+    changes = [{}, {"num_levels": 4, "log2_table_size": 13}, {"width": 16, "finest": 64}]
+    learner = bare.train(ensemble(table, cpu, 3, changes), 400, until=150)
+    assert learner.members.losses.max() < 2 * learner.members.losses.min()
+    learner.members.losses[1] = -1
+    scene = bare.train(learner, 400).parts.scene
+    assert scene.recipe.num_levels == 4 == scene.active_levels and scene.field.layout == field_layout(scene.recipe)
+    assert len(scene.field.table) == 4 << 13 and bare.psnr_on_test_views(scene, object_scene) > 19
+
+
+def test_training_through_the_rounding_beats_rounding_afterwards(cpu, object_scene, table):
+    filming, scores = Filming(table.poses, torch.full((len(table.poses), 2), 0.4), torch.ones(3), Similarity()), []
+    for rounding in (lambda scene: None, lambda scene: TableRounding(scene, filming, 50_000)):
+        learner = bare.train(ensemble(table, cpu, 1, rounding=rounding), 700)
+        scene = learner.parts.scene
+        file = pack(scene, filming, 50_000, learner.rounding and learner.rounding.grading)
+        stored = file.table.values(scene.field.layout, torch.zeros_like(scene.field.table))
+        assert len(file.to_bytes()) <= 50_000 and torch.equal(stored, scene.field.table) == bool(learner.rounding)
+        scene.field.table.data = stored
+        scores.append(bare.psnr_on_test_views(scene, object_scene))
+    assert scores[1] > scores[0]
 
 
 def test_one_member_is_hardmine_ngp(cpu, table):
@@ -90,6 +121,12 @@ def test_tools_open_it_in_mid_contest_and_it_resumes_across_the_prunings(cpu, ob
     run(*words("resumed", "--load-dir", folder / "early"))
     run(*words("whole"))
     assert bare.differing(saved("resumed"), saved("whole")) == [] and psnr("whole") > 16
-    members, values = saved("whole")["learner.members.values"].shape
-    assert members == 1 and 2 * values <= 256_000
-    assert "has at most 256" in refusal(*words("large", "--pipeline.model.log2-table-size", 13))
+    assert len(saved("whole")["learner.members.values"]) == 1
+    assert "has at most 256" in refusal(
+        *words("large", "--pipeline.model.width", 256, "--pipeline.model.colour-layers", 3)
+    )
+
+    run("hardmine-nerf", "export", "--load-config", folder / "whole/config.yml", "--output", tmp_path / "a.nerf")
+    file, table = read_scene_file(tmp_path / "a.nerf"), saved("whole")["_model.scene.field.table"]
+    assert (tmp_path / "a.nerf").stat().st_size <= 256_000 and table.numel() > 1_000_000
+    assert torch.equal(file.table.values(file.header.layout, torch.zeros_like(table)), table)

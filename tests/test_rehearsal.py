@@ -164,7 +164,18 @@ def test_ns_train_logs_evaluates_saves_and_resumes_by_true_steps(cpu, object_sce
 def test_an_ensemble_and_a_federation_train_through_it(cpu, object_scene, tmp_path):
     common = ["--data", object_scene, *REHEARSAL, *NO_VIEWER]
     named = ["--output-dir", tmp_path, "--experiment-name", "e", "--timestamp", "a", *SMALL]
-    said = run("ns-train", "ensemble-nerf", *common, *named, "--max-num-iterations", 350, "--pipeline.contest", 0.6)
+    said = run(
+        "ns-train",
+        "ensemble-nerf",
+        *common,
+        *named,
+        "--max-num-iterations",
+        450,
+        "--pipeline.members",
+        4,
+        "--pipeline.contest",
+        0.5,
+    )
     rounds = ["--pipeline.clients", 2, "--pipeline.rounds", 3, "--pipeline.local-steps", 110]
     said += run(*federated_words(tmp_path, "a", *common, *rounds))
     assert "as a graph" not in said and "Round 3 of 3, 2 clients" in said

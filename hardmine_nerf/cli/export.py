@@ -7,7 +7,7 @@ from hardmine_nerf.files import require_writable, write_files
 from hardmine_nerf.settings import InputError, require_ranges
 
 _ENDINGS = (".html", ".nerf", ".mp4", ".glb")
-_MEGABYTES, _ENSEMBLE_MEGABYTES, _UNSHIPPED_MEGABYTES = 3.0, 0.256, 12.0
+_MEGABYTES, _UNSHIPPED_MEGABYTES = 3.0, 12.0
 
 
 def export(
@@ -34,6 +34,7 @@ def export(
     """
     from hardmine_nerf.cli.trained_runs import open_trained_run
     from hardmine_nerf.export.packing import pack
+    from hardmine_nerf.export.rounding import ENSEMBLE_BYTES
     from hardmine_nerf.export.scene_file import read_scene_file
 
     flags, ending = (
@@ -54,9 +55,9 @@ def export(
         file = read_scene_file(load_config)
     else:
         run = open_trained_run(load_config)
-        usual = _ENSEMBLE_MEGABYTES if run.method == "ensemble-nerf" else _MEGABYTES
+        usual = ENSEMBLE_BYTES / 1e6 if run.method == "ensemble-nerf" else _MEGABYTES
         megabytes = megabytes or (usual if ending in (".html", ".nerf") else _UNSHIPPED_MEGABYTES)
-        file = pack(run.scene, run.filming, round(megabytes * 1e6))
+        file = pack(run.scene, run.filming, round(megabytes * 1e6), run.grading)
         name = run.name if name is None else name
     if name is not None:
         file = file._replace(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from hardmine_nerf import checkpoints
 from hardmine_nerf.export.filming import Filming
+from hardmine_nerf.export.quantising import Grading
 from hardmine_nerf.federated.grid import renderable, values_of
 from hardmine_nerf.ops.backends import choose_backend
 from hardmine_nerf.radiance.scene import Scene
@@ -12,7 +13,7 @@ from hardmine_nerf.radiance.settings import Recipe, SceneSettings, field_layout
 from hardmine_nerf.radiance.space import SceneSpace
 from hardmine_nerf.settings import InputError
 
-_SCENE = "_model.scene."
+_SCENE, _ROUNDING = "_model.scene.", "learner.rounding."
 
 
 class TrainedRun(NamedTuple):
@@ -20,6 +21,8 @@ class TrainedRun(NamedTuple):
     name: str
     scene: Scene
     filming: Filming
+    grading: Grading | None
+    """The one that its table was trained through."""
 
 
 def open_trained_run(config: Path) -> TrainedRun:
@@ -48,4 +51,6 @@ def open_trained_run(config: Path) -> TrainedRun:
             scene, values_of(scene.field), model["_model.allowed"], reached["progress"], reached.get("steps", 0)
         )
     name = state.get("experiment") or config.resolve().parent.parent.parent.name
-    return TrainedRun(state["method"], name, scene, Filming.from_record(state["filming"]))
+    grades = model.get(f"{_ROUNDING}grades", ())
+    grading = Grading(grades, model[f"{_ROUNDING}steps"]) if len(grades) else None
+    return TrainedRun(state["method"], name, scene, Filming.from_record(state["filming"]), grading)

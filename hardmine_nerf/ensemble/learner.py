@@ -1,9 +1,12 @@
 """The training step of hardmine-ngp, for an ensemble of fields that share their rays and sample positions."""
 
-from typing import Any
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Protocol
 
 import torch
 from torch.nn.utils import parameters_to_vector
+from torch.nn.utils.rnn import pad_sequence
 
 from hardmine_nerf.ensemble.members import Members, Schedule
 from hardmine_nerf.mining.settings import MiningSettings
@@ -12,8 +15,10 @@ from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.field import HashField
+from hardmine_nerf.radiance.settings import Recipe, field_layout
 from hardmine_nerf.training.learner import Learner
 from hardmine_nerf.training.parts import Parts
+from hardmine_nerf.training.schedule import phase_at
 from hardmine_nerf.training.scoring import Scored
 from hardmine_nerf.training.settings import LossSettings
 
@@ -21,10 +26,16 @@ _STEPS_PER_RANKING = 16
 _MARGIN_STEPS = 2.5
 
 
+class Rounding(Protocol):
+    def follow(self, progress: float, steps: int) -> None: ...
+    def lifted(self) -> AbstractContextManager[None]: ...
+
+
 class EnsembleLearner(Learner):
     """The scene's field is always a view of the leading member, so that whatever renders it sees that one.
 
-    The leader also keeps the occupancy grid and the error map, and says where each ray ends.
+    The leader also keeps the occupancy grid and the error map, and says where each ray ends. Members take the
+    `recipes` in turn, and the last one left trains through the `rounding`.
     """
 
     def __init__(
@@ -36,11 +47,17 @@ class EnsembleLearner(Learner):
         schedule: Schedule,
         depths: PatchDepths | None = None,
         losses: LossSettings | None = None,
+        recipes: Sequence[Recipe] = (),
+        rounding: Rounding | None = None,
     ) -> None:
         super().__init__(parts, table, settings, seed, depths, losses)
         seeds = (seed, *(random_bits(member, seed) for member in range(1, schedule.members)))
-        fields = (HashField(parts.scene.field.layout, torch.Generator().manual_seed(each)) for each in seeds)
-        values = torch.stack([parameters_to_vector(field.parameters()).detach() for field in fields])
+        self._recipes, self.rounding = list(recipes)[: schedule.members] or [parts.scene.recipe], rounding
+        fields = (
+            HashField(field_layout(self._recipe(number)), torch.Generator().manual_seed(each))
+            for number, each in enumerate(seeds)
+        )
+        values = pad_sequence([parameters_to_vector(field.parameters()).detach() for field in fields], True)
         self.schedule, self.members, self._leader = schedule, Members(values.to(table.poses.device)), 0
         self._seat(0)
 
@@ -52,6 +69,8 @@ class EnsembleLearner(Learner):
             self._leader = members.leader
         self._seat(self._leader)
         super().prepare(progress)
+        if self.rounding and len(members) == 1:
+            self.rounding.follow(self.reached, self.steps)
 
     def draw(self) -> Batch:
         batch = super().draw()
@@ -102,18 +121,31 @@ class EnsembleLearner(Learner):
             self._descend()
             self.optimizer.param_groups[0]["steps"] -= 1  # All members share one count, which the leader advances.
 
+    def _descend(self) -> None:
+        with self.rounding.lifted() if self.rounding else nullcontext():
+            super()._descend()
+
+    def _recipe(self, number: int) -> Recipe:
+        return self._recipes[number % len(self._recipes)]
+
     def _seat(self, member: int) -> None:
-        parameters = list(self.parts.scene.field.parameters())
-        sizes = [part.numel() for part in parameters]
-        values, moments = self.members.values[member], self.members.moments[member]
-        for part, own, own_moments in zip(
-            parameters, values.split(sizes), moments.split([2 * size for size in sizes]), strict=True
-        ):
-            part.data, self.optimizer.state[part]["moments"] = own.view(part.shape), own_moments.view(-1, 2 * FEATURES)
+        scene, field = self.parts.scene, self.parts.scene.field
+        if len(self._recipes) > 1 and (recipe := self._recipe(int(self.members.numbers[member]))) != scene.recipe:
+            scene.recipe, field.layout = recipe, field_layout(recipe)
+            scene.active_levels = phase_at(self.reached, recipe).active_levels
+        sizes = [field.layout.table_rows * FEATURES, *field.dense_sizes().values()]
+        values = self.members.values[member, : sum(sizes)].split(sizes)
+        moments = self.members.moments[member, : 2 * sum(sizes)].split([2 * size for size in sizes])
+        for part, own, own_moments in zip(field.parameters(), values, moments, strict=True):
+            part.data = own.view(-1, *part.shape[1:])
+            self.optimizer.state[part]["moments"] = own_moments.view(-1, 2 * FEATURES)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {**super().get_extra_state(), "leader": self._leader}
+        recipes = [each._asdict() for each in self._recipes]
+        return {**super().get_extra_state(), "leader": self._leader, "recipes": recipes}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         super().set_extra_state(state)
         self._leader = state["leader"]
+        overrides, saved = self.parts.scene.settings.overrides(), state.get("recipes", ())
+        self._recipes = [Recipe(**each | overrides) for each in saved] or [self.parts.scene.recipe]

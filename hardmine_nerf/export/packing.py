@@ -5,7 +5,7 @@ import torch
 
 from hardmine_nerf.export.filming import Filming, pinhole_rays
 from hardmine_nerf.export.importance import row_importance
-from hardmine_nerf.export.quantising import QuantisedTable, quantise
+from hardmine_nerf.export.quantising import Grading, QuantisedTable, quantise
 from hardmine_nerf.export.scene_file import MAX_ROWS, MAX_VIEWS, Header, SceneFile
 from hardmine_nerf.ops.backends import torch_beside
 from hardmine_nerf.radiance.renderer import STEP_SHARE, render
@@ -18,24 +18,25 @@ _SPARE_SHARE = 0.04
 _WIDEST_SLOPE = 1.0
 
 
-def pack(scene: Scene, filming: Filming, most_bytes: int) -> SceneFile:
-    space, layout, table = scene.space, scene.field.layout, scene.field.table.detach().cpu()
+def pack(scene: Scene, filming: Filming, most_bytes: int, trained: Grading | None = None) -> SceneFile:
+    """A table that was `trained` through a grading keeps it, if that fits."""
+    layout, table = scene.field.layout, scene.field.table.detach().cpu()
     if layout.table_rows > MAX_ROWS:
         raise InputError(f"This field has {layout.table_rows:,} rows, and a scene file holds at most {MAX_ROWS:,}")
     if not all(part.isfinite().all() for part in scene.field.parameters()):
         raise InputError("This field has values that are not finite, so its training diverged")
-    poses = filming.poses.double()
-    stage = Stage.of(torch.cat([poses[..., :3], space.to_scene(poses[..., 3])[..., None]], 2))
+    if trained is not None:
+        packed = file_around(scene, filming, trained.applied_to(layout, table))
+        if len(packed.to_bytes()) <= most_bytes:
+            return packed
     with torch_beside(scene.backend.name):
-        header, importance = _header(scene, filming, stage), row_importance(scene, filming)
+        importance = row_importance(scene, filming)
     nothing = QuantisedTable(
         torch.zeros(len(table), dtype=torch.uint8),
         torch.ones(layout.num_levels, 3),
         torch.zeros(0, 4, dtype=torch.int8),
     )
-    occupied = scene.grid.densities.cpu() >= scene.grid.threshold
-    cameras = stage.poses[:: -(-len(stage.poses) // MAX_VIEWS)].float()
-    packed = SceneFile(header, nothing, scene.field.weights.detach().cpu().half().float(), occupied, cameras)
+    packed = file_around(scene, filming, nothing)
     least = len(packed.to_bytes())
     room = (1 - _SPARE_SHARE) * (most_bytes - least)
     for _ in range(4 if room > 0 else 0):
@@ -44,6 +45,16 @@ def pack(scene: Scene, filming: Filming, most_bytes: int) -> SceneFile:
             return packed
         room *= (1 - _SPARE_SHARE) * (most_bytes - least) / (size - least)
     raise InputError(f"--megabytes is too small for this scene: all but its table takes {least / 1e6:.3f} MB")
+
+
+def file_around(scene: Scene, filming: Filming, table: QuantisedTable) -> SceneFile:
+    poses = filming.poses.double()
+    stage = Stage.of(torch.cat([poses[..., :3], scene.space.to_scene(poses[..., 3])[..., None]], 2))
+    with torch_beside(scene.backend.name):
+        header = _header(scene, filming, stage)
+    occupied = scene.grid.densities.cpu() >= scene.grid.threshold
+    cameras = stage.poses[:: -(-len(stage.poses) // MAX_VIEWS)].float()
+    return SceneFile(header, table, scene.field.weights.detach().cpu().half().float(), occupied, cameras)
 
 
 def _header(scene: Scene, filming: Filming, stage: Stage) -> Header:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from hardmine_nerf.ops.layout import FEATURES, FieldLayout
 
-GRADES = 4
+GRADES, MOST_MULTIPLE = 4, 127
 _REFINEMENT = 2.2
 """From one grade's step to the next."""
 _COARSEST_STEPS = tuple(2.4 * 0.6**power for power in range(8))
@@ -40,6 +40,26 @@ class QuantisedTable(NamedTuple):
                 table.index_copy_(0, rows, self.multiples[taken : taken + len(rows)] * step)
                 taken += len(rows)
         return table
+
+
+class Grading(NamedTuple):
+    grades: UInt8[Tensor, " rows"]
+    steps: Float[Tensor, "levels 3"]
+
+    def of_rows(self, layout: FieldLayout) -> Float[Tensor, "rows 1"]:
+        """Each one's step, which is 0 if it is left out."""
+        return torch.nn.functional.pad(self.steps, (1, 0)).flatten()[self._kinds(layout), None]
+
+    def applied_to(self, layout: FieldLayout, table: Tensor) -> QuantisedTable:
+        """For a table that was trained at these steps."""
+        kept = self.grades.nonzero()[:, 0]
+        kept = kept[self._kinds(layout)[kept].argsort(stable=True)]
+        multiples = (table[kept] / self.of_rows(layout)[kept]).round().to(torch.int8)
+        return QuantisedTable(self.grades.cpu(), self.steps.cpu(), multiples.cpu())
+
+    def _kinds(self, layout: FieldLayout) -> Tensor:
+        levels = self.grades.split([level.rows for level in layout.levels])
+        return torch.cat([grades.long() + GRADES * level for level, grades in enumerate(levels)])
 
 
 class _Code(NamedTuple):
@@ -79,7 +99,7 @@ def _some(rows: Tensor) -> Tensor:
 
 
 def _sizes(values: Tensor, steps: Tensor) -> Tensor:
-    return (values.abs() / steps + _DEAD_ZONE).floor_().clamp_(max=127)
+    return (values.abs() / steps + _DEAD_ZONE).floor_().clamp_(max=MOST_MULTIPLE)
 
 
 def _rounded(values: Tensor, weights: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:

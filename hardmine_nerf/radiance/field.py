@@ -37,7 +37,7 @@ class HashField(nn.Module):
         """Makes room for a saved field of another size."""
         self.layout = layout
         self.table.data = table_zeros(layout.table_rows, FEATURES, self.table.device)
-        for name, size in self._dense_sizes().items():
+        for name, size in self.dense_sizes().items():
             self.get_parameter(name).data = self.table.new_zeros(size)
 
     def params(self, active_levels: int) -> FieldParams:
@@ -45,7 +45,7 @@ class HashField(nn.Module):
 
     def dense_values(self) -> Tensor:
         """All parameters but the table, back to back. Writing to it changes them."""
-        sizes = self._dense_sizes()
+        sizes = self.dense_sizes()
         parts = [self.get_parameter(name) for name in sizes]
         if self._joined.data_ptr() != parts[0].data_ptr():
             self._joined = torch.cat(tuple(parts)).detach()
@@ -55,10 +55,10 @@ class HashField(nn.Module):
 
     def with_values(self, table: Tensor, dense_values: Tensor) -> "HashField":
         """They are not copied."""
-        other, sizes = copy.copy(self), self._dense_sizes()
+        other, sizes = copy.copy(self), self.dense_sizes()
         named = {"table": table, **dict(zip(sizes, dense_values.split(list(sizes.values())), strict=True))}
         other._parameters = {name: nn.Parameter(values) for name, values in named.items()}
         return other
 
-    def _dense_sizes(self) -> dict[str, int]:
+    def dense_sizes(self) -> dict[str, int]:
         return {name: sum(map(math.prod, shapes)) for name, shapes in self.layout.dense_shapes.items()}

@@ -48,6 +48,13 @@ class OccupancyGrid(nn.Module):
         self.densities = self.densities[:, None, :, None, :, None].expand((side, 2) * 3).reshape((2 * side,) * 3)
         self._packed = None
 
+    def coarsen(self) -> None:
+        """Back to the first resolution. A cell is occupied if any part of it was."""
+        self.densities = self.densities.view((FIRST_RESOLUTION, len(self.densities) // FIRST_RESOLUTION) * 3).amax(
+            (1, 3, 5)
+        )
+        self._packed = None
+
     def update(
         self, backend: Backend, field: FieldParams, periods: tuple[int, int], turn: int, decay: float, limit: float
     ) -> None:

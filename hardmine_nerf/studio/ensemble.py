@@ -1,54 +1,67 @@
 """The model, pipeline and flags of ensemble-nerf."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from hardmine_nerf.ensemble.learner import EnsembleLearner
 from hardmine_nerf.ensemble.members import Schedule
+from hardmine_nerf.export.rounding import ENSEMBLE_BYTES, TableRounding
 from hardmine_nerf.ops.interface import PixelTable
-from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.renderer import RenderOutputs, render
-from hardmine_nerf.radiance.settings import field_layout
+from hardmine_nerf.radiance.settings import Recipe, field_layout
+from hardmine_nerf.radiance.space import SceneSpace
 from hardmine_nerf.settings import InputError, require_ranges
-from hardmine_nerf.studio.model import HardmineModel, HardmineModelConfig, Log2HashmapSize, MaxRes
+from hardmine_nerf.studio.filming import filming_of
+from hardmine_nerf.studio.model import HardmineModel, HardmineModelConfig
 from hardmine_nerf.studio.pipeline import HardminePipeline, HardminePipelineConfig
 from hardmine_nerf.studio.run_config import HardmineTrainerConfig
 
-_MOST_BYTES = 256 * 1024
+_COMPACT = {False: (7, 16, 384), True: (7, 15, 1024)}
+"""Levels, the table's size and the finest resolution, by whether the scene is unbounded."""
 
 
 @dataclass
 class EnsembleModelConfig(HardmineModelConfig):
-    """A field of at most 256 KB in half precision. A setting left at None takes the value of hardmine-ngp."""
+    """A field for a file of 256 KB. A setting left at None takes the value tuned for that and the kind of scene."""
 
     _target: type = field(default_factory=lambda: EnsembleModel)
-    num_levels: int | None = 7
-    """Levels of the latent grid, each of four features."""
-    log2_table_size: Log2HashmapSize = 12
-    """A level has 2 to this power rows."""
-    finest: MaxRes = 256
-    """Resolution of the finest level."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        layout = field_layout(self.recipe(None, on_gpu=False))
-        if (size := 2 * (layout.table_rows * FEATURES + layout.num_mlp_params)) > _MOST_BYTES:
+        if (size := 2 * field_layout(self.recipe(None, on_gpu=False)).num_mlp_params) > ENSEMBLE_BYTES:
             raise InputError(
-                f"This field has {size / 1024:.0f} KB, and ensemble-nerf's has at most 256. Lower "
-                "--pipeline.model.num-levels, log2-table-size or width, or train hardmine-ngp"
+                f"These networks have {size / 1000:.0f} KB, and ensemble-nerf's file has at most 256. Lower "
+                "--pipeline.model.width or colour-layers, or train hardmine-ngp"
             )
+
+    def recipe(self, space: SceneSpace | None, on_gpu: bool) -> Recipe:
+        levels, log2_size, finest = _COMPACT[space is not None and space.contracted]
+        compact = {"num_levels": levels, "log2_table_size": log2_size, "finest": finest} | self.overrides()
+        return super().recipe(space, on_gpu)._replace(**compact)  # type: ignore[arg-type]
+
+    def rivals_of(self, recipe: Recipe) -> list[Recipe]:
+        """Other ways to spend the bytes, in all that the user left open."""
+        levels, log2_size, finest = recipe[:3]
+        changes: list[dict[str, Any]] = [
+            {},
+            {"finest": 2 * finest, "num_levels": levels + 1},
+            {"finest": 2 * finest // 3, "width": 48},
+            {"num_levels": 4, "log2_table_size": log2_size + 1},
+        ]
+        return [recipe._replace(**change | self.overrides()) for change in changes]  # type: ignore[arg-type]
 
 
 class EnsembleModel(HardmineModel):
     def render_rays(
         self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None
     ) -> RenderOutputs:
-        """From the leading member, rounded to half precision, so that every score is that of the small model."""
-        table, *others = (part.detach().half().float() for part in self.scene.field.parameters())
-        dense = torch.cat(others)
+        """From the leading member, with its networks in the file's half precision."""
+        table, *others = (part.detach() for part in self.scene.field.parameters())
+        dense = torch.cat(others).half().float()
         return render(self.scene.with_values(table, dense, self.scene.grid), origins, directions, nears, fars)
 
 
@@ -58,9 +71,9 @@ class EnsemblePipelineConfig(HardminePipelineConfig):
 
     _target: type = field(default_factory=lambda: EnsemblePipeline)
     model: EnsembleModelConfig = field(default_factory=EnsembleModelConfig)
-    members: int = 4
-    """Fields at the start. Each pruning keeps a quarter. 1 trains a single field."""
-    contest: float = 0.03
+    members: int = 1
+    """Fields at the start, of four different shapes. Each pruning keeps a quarter."""
+    contest: float = 0.25
     """The part of the run before one member is left."""
 
     def __post_init__(self) -> None:
@@ -71,12 +84,14 @@ class EnsemblePipeline(HardminePipeline):
     config: EnsemblePipelineConfig
 
     def make_learner(self, table: PixelTable, depths: PatchDepths | None, seed: int) -> EnsembleLearner:
-        schedule = Schedule(self.config.members, self.config.contest)
-        return EnsembleLearner(self.model.parts, table, self.config.mining, seed, schedule, depths, self.config.losses)
+        config, parts = self.config, self.model.parts
+        schedule, recipes = Schedule(config.members, config.contest), config.model.rivals_of(parts.scene.recipe)
+        rounding = TableRounding(parts.scene, filming_of(self.datamanager))
+        return EnsembleLearner(parts, table, config.mining, seed, schedule, depths, config.losses, recipes, rounding)
 
 
 @dataclass
 class EnsembleTrainerConfig(HardmineTrainerConfig):
-    """A field of 256 KB, trained as an ensemble that is pruned while the batch grows."""
+    """The best scene that fits a file of 256 KB, trained through that file's rounding."""
 
     pipeline: EnsemblePipelineConfig = field(default_factory=EnsemblePipelineConfig)
