@@ -114,6 +114,17 @@ def test_the_cells_that_are_rendered_are_trained_by_every_client_that_sees_them(
         assert torch.equal(learner.parts.scene.grid.densities >= 0, agreement.allowed() & seen)
 
 
+def test_a_client_finds_what_others_put_in_the_cells_that_it_pruned(cpu, open_scene):
+    federation = Federation(open_scene, cpu)
+    trainee = federation.coordinator.plan.trainee(load_views(read_views(open_scene)), cpu, 0)
+    trainee.train(200, 0, 0.5)
+    grid = trainee.learner.parts.scene.grid
+    filled = grid.densities > 10 * grid.threshold
+    grid.densities[filled] = 0
+    trainee.train(1, 0.5, 0.5)
+    assert (grid.densities[filled] >= grid.threshold).float().mean() > 0.5
+
+
 def test_a_row_is_averaged_over_the_clients_that_changed_it(cpu, object_scene, monkeypatch):
     def train(client, order):
         change = Values(*map(torch.zeros_like, client._global))

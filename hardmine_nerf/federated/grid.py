@@ -28,7 +28,7 @@ from hardmine_nerf.training.budget import Budget
 from hardmine_nerf.training.learner import Learner, Step
 from hardmine_nerf.training.loop import train
 from hardmine_nerf.training.parts import Parts
-from hardmine_nerf.training.schedule import phase_at
+from hardmine_nerf.training.schedule import YOUNG_STEPS, phase_at
 from hardmine_nerf.training.settings import LossSettings
 from hardmine_nerf.training.upkeep import empty_unseen_cells
 
@@ -99,7 +99,8 @@ class GridPlan(NamedTuple):
             parts = parts._replace(corrections=corrections.to(backend.device))
         seed = random_bits(client, self.seed)
         # Averaging takes out noise, as a larger batch would, so a team can go faster and cool down later.
-        boost = min(self.team, _FULL_TEAM) ** _BOOST_POWER
+        # In an unbounded scene, that speed lets each client paint its own photos into the air.
+        boost = 1 if self.space.contracted else min(self.team, _FULL_TEAM) ** _BOOST_POWER
         mining = replace(self.mining, learning_rate=min(boost * self.mining.learning_rate, 1))
         learner = Learner(parts, table.to(backend.device), mining, seed, depths, self.losses)
         learner.optimizer.network_share /= boost**0.5
@@ -122,6 +123,7 @@ class GridTrainee:
         """A row's importance is its summed squared gradient, the diagonal of the empirical Fisher matrix."""
         if earlier is not None:
             self._go_on_from(earlier)
+        self._find_others_floaters()
         importance = self.values.table.new_zeros(len(self.values.table))
         interval = max(min(_STEPS_PER_READING, steps // 8), steps // _MOST_READINGS, 1)
         numbers, errors = itertools.count(), list[Tensor]()
@@ -135,6 +137,15 @@ class GridTrainee:
         train(self.learner, Budget(steps), observe=read, span=(start, end))
         self.error = float(torch.stack(errors).mean()) if errors else math.nan
         return importance.nan_to_num_(0, 0).div_(importance.max().clamp(min=1e-37)).cpu()
+
+    def _find_others_floaters(self) -> None:
+        """They may lie in cells that this client has pruned, and so would seldom probe and never clear."""
+        learner, scene = self.learner, self.learner.parts.scene
+        if scene.space.contracted and learner.steps > YOUNG_STEPS:
+            learner.follow_schedule(learner.reached)  # A resumed client has no phase yet.
+            scene.grid.update(
+                scene.backend, scene.field_params(), (1, 1), learner.steps, 1, learner.phase.empty_density
+            )
 
     def _go_on_from(self, earlier: Earlier) -> None:
         """A finished run's clients have discarded their states, and would treat its field as a young one."""
