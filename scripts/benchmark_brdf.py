@@ -82,7 +82,7 @@ class Studies:
         return {"steps": self._counted["steps"], "losses": losses}
 
     def speed(self) -> dict[str, float]:
-        """At a batch that one network can spread over the threads, and that 64 members can share."""
+        """At a batch that one network can spread over the threads, and that all members can share."""
 
         def seconds_an_evaluation(steps: int, **changes: Any) -> float:
             run = self._fit(max_seconds=None, steps=steps, batch=8192, **changes)

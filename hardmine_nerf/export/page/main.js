@@ -1,20 +1,11 @@
 // Shows drafts while the view moves, and sharpens it in tiles at rest. No batch of work takes the GPU long.
-/* global readScene, Renderer, Controls, clamp */
+/* global canvas, textOf, runPage, readScene, Renderer, Controls, clamp */
 
 const BATCH_MS = 50;
 const TILE = 64;
 const [FEWEST_PIXELS, MOST_PIXELS] = [32 * 32, 1 << 20];
 const REST_MS = 120;
 const LONGEST_SIDE = 2048;
-
-const canvas = document.querySelector("canvas");
-const message = document.getElementById("message");
-const textOf = (id) => document.getElementById(id).textContent;
-
-function fail(cause) {
-  document.body.dataset.state = "failed";
-  message.textContent = `This browser can't show the scene: ${cause}. Try a recent Chrome, Edge, Firefox or Safari.`;
-}
 
 // The middle comes first, as the subject is there.
 function tilesOf(width, height) {
@@ -70,11 +61,8 @@ class Painter {
   }
 }
 
-async function start() {
-  const gl = canvas.getContext("webgl2", { alpha: false, antialias: false, depth: false, preserveDrawingBuffer: true });
-  if (!gl) throw new Error("it has no WebGL2, or that is switched off");
+async function start(gl) {
   if (!window.DecompressionStream) throw new Error("it is too old to unpack it");
-  canvas.addEventListener("webglcontextlost", () => fail("its graphics were reset, and the page needs reloading"));
   const scene = await readScene(textOf("scene"), JSON.parse(textOf("field")));
   const painter = new Painter(new Renderer(gl, scene, textOf("shader")));
   const repaint = () => painter.repaint(controls.view);
@@ -87,7 +75,6 @@ async function start() {
     repaint();
   });
   new ResizeObserver(repaint).observe(canvas);
-  message.textContent = "";
 }
 
-start().catch((error) => fail(error.message));
+runPage("scene", start);

@@ -1,17 +1,9 @@
 // Shows a fitted material on a sphere. The light keeps its place beside the viewer, where the sliders put it.
-/* global linkProgram, Controls, mix */
+/* global canvas, textOf, runPage, linkProgram, Controls, mix */
 
 const OPENING = { position: [0, 0, 4], target: [0, 0, 0], up: [0, 1, 0], slope: 0.3 };
 
-const canvas = document.querySelector("canvas");
-const message = document.getElementById("message");
 const form = document.querySelector("form");
-const textOf = (id) => document.getElementById(id).textContent;
-
-function fail(cause) {
-  document.body.dataset.state = "failed";
-  message.textContent = `This browser can't show the material: ${cause}. Try a recent Chrome, Edge, Firefox or Safari.`;
-}
 
 async function uploadLatents(gl, program, encoded, index) {
   const file = new Blob([Uint8Array.from(atob(encoded), (letter) => letter.charCodeAt(0))]);
@@ -40,10 +32,7 @@ function draw(gl, program, view) {
   document.body.dataset.state = "sharp";
 }
 
-async function start() {
-  const gl = canvas.getContext("webgl2", { alpha: false, antialias: false, depth: false, preserveDrawingBuffer: true });
-  if (!gl) throw new Error("it has no WebGL2, or that is switched off");
-  canvas.addEventListener("webglcontextlost", () => fail("its graphics were reset, and the page needs reloading"));
+async function start(gl) {
   const program = linkProgram(gl, textOf("shader").trim());
   for (const [index, encoded] of JSON.parse(textOf("textures")).entries()) await uploadLatents(gl, program, encoded, index);
   const repaint = () => draw(gl, program, controls.view);
@@ -55,7 +44,6 @@ async function start() {
     repaint();
   });
   new ResizeObserver(repaint).observe(canvas);
-  message.textContent = "";
 }
 
-start().catch((error) => fail(error.message));
+runPage("material", start);
