@@ -15,6 +15,8 @@ LAST_SPACING = 1.999
 """Where a contracted ray ends: a thousand scene radii away."""
 LAST_POSITION = 1 - 2.0**-20
 """Keeps a point on the far face of the unit cube inside its last cell."""
+SEEN_WEIGHT = 0.1
+"""A sample with more than this share of its ray's light keeps its cell occupied."""
 THRESHOLD_ROUNDS = 8
 """Newton steps to find the score above which a sample is always kept."""
 

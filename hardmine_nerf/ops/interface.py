@@ -253,5 +253,8 @@ class Backend(Protocol):
         density is negative. Periods are powers of two.
         """
 
+    def mark_cells(self, densities: Tensor, contracted: bool, rays: Rays, samples: Samples, weights: Tensor) -> None:
+        """Raises each cell's density, unless it is negative, to that of any sample in it that weighs `SEEN_WEIGHT`."""
+
     def pack_occupancy(self, densities: Tensor, threshold: float) -> Occupancy:
         """Marks the cells whose density reaches the threshold."""

@@ -123,6 +123,17 @@ def check_compositing(backend: Backend, problem: Problem) -> None:
         _agree("the loss and its gradient", backend.score(*inputs), _TWIN.score(*inputs), tolerance=1e-3)
 
 
+def check_marking(backend: Backend, problem: Problem) -> None:
+    samples = trace_both(backend, problem, Keep.NOTHING)[1]
+    rays = _TWIN.draw_rays(problem.table, None, problem.rays, 0.05, problem.seed).rays
+    ours, twins = (problem.densities.clamp(max=0.5) for _ in range(2))
+    for each, densities in ((backend, ours), (_TWIN, twins)):
+        each.mark_cells(densities, problem.marching.contracted, rays, samples, _TWIN.composite(samples).weights)
+    # Rounding can put a sample on either side of a cell's wall.
+    if (differ := int((~torch.isclose(ours, twins, rtol=1e-4)).sum())) > 2 + problem.rays // 50:
+        raise Disagreement(f"marking cells: {differ} differ from plain torch's")
+
+
 def check_selection(backend: Backend, problem: Problem) -> None:
     scores = (
         torch.randn(3 * problem.rays, generator=torch.Generator().manual_seed(problem.seed)).relu().to(backend.device)
@@ -176,7 +187,7 @@ def _by_part(layout: FieldLayout, gradient: FieldGradient) -> dict[str, Tensor]:
     }
 
 
-CHECKS = (check_rays, check_occupancy, check_trace, check_compositing, check_selection, check_learning)
+CHECKS = (check_rays, check_occupancy, check_trace, check_compositing, check_marking, check_selection, check_learning)
 
 
 def trace_both(backend: Backend, problem: Problem, keep: Keep) -> tuple[Samples, Samples]:

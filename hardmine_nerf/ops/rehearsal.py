@@ -28,6 +28,7 @@ from hardmine_nerf.ops.interface import (
 )
 from hardmine_nerf.ops.queued import Capacity, Outputs, QueuedBackend, with_headroom
 from hardmine_nerf.ops.recording import Recording
+from hardmine_nerf.ops.reference.backend import TorchBackend
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -132,6 +133,10 @@ class RehearsalBackend(QueuedBackend):
         return FieldGradient(
             RowGradient(rows, values, table.counts), mlp_params, None if positions is None else _padded(positions, kept)
         )
+
+    def mark_cells(self, densities: Tensor, contracted: bool, rays: Rays, samples: Samples, weights: Tensor) -> None:
+        """In plain torch, as on a GPU."""
+        TorchBackend().mark_cells(densities, contracted, rays, samples, weights)
 
     @_kernel
     def adam(self, values: Tensor, moments: Tensor, gradient: RowGradient, step: AdamStep) -> None:

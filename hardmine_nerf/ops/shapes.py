@@ -124,11 +124,19 @@ def _probe_cells(densities: Tensor, threshold: float, periods: tuple[int, int], 
     _pack_occupancy(densities, threshold)
 
 
+def _mark_cells(densities: Tensor, contracted: bool, rays: Rays, samples: Samples, weights: Tensor) -> None:
+    _pack_occupancy(densities, 0)
+    _composite(samples)
+    for name in ("origins", "directions"):
+        expect(name, getattr(rays, name), samples.packed_info.shape[0], 3)
+    expect("weights", weights, *samples.deltas.shape)
+
+
 def _pack_occupancy(densities: Tensor, threshold: float) -> None:
     expect("densities", densities, *densities.shape[:1] * 3)
 
 
 _CHECKS: tuple[Callable[..., None], ...] = (
     *(_draw_rays, _trace, _composite, _score, _select_by_chance, _select_count),
-    *(_backward, _adam, _log_density, _probe_cells, _pack_occupancy),
+    *(_backward, _adam, _log_density, _probe_cells, _mark_cells, _pack_occupancy),
 )

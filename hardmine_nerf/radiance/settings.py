@@ -33,9 +33,9 @@ class Recipe(NamedTuple):
 
 
 BOUNDED = Recipe(
-    8, 19, 768, 64, 2, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=3.0, lends_exposure=True
+    8, 19, 768, 64, 2, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=8.0, lends_exposure=True
 )
-UNBOUNDED = BOUNDED._replace(finest=2048, march_steps=96, distortion=2e-3, empty_density=1.0, geometry_prior=True)
+UNBOUNDED = BOUNDED._replace(finest=2048, march_steps=128, distortion=2e-3, empty_density=3.0, geometry_prior=True)
 """Its near limit and gradient scaling distance come from the scene's space."""
 COARSEST = 32
 # A GPU takes far more samples in its run. These follow Instant-NGP's paper, and were not tuned on one.
@@ -60,7 +60,7 @@ class SceneSettings:
     width: int | None = None
     """Neurons in a hidden layer: a multiple of 16."""
     colour_layers: int | None = None
-    """Hidden layers of the colour network."""
+    """Hidden layers of the colour network. hardmine-ngp starts with one, and a long run adds a second."""
     march_steps: int | None = None
     """Samples across the scene's cube, at the end of a short run. A long one goes on to twice as many."""
     near: float | None = None

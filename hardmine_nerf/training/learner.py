@@ -18,7 +18,7 @@ from hardmine_nerf.training import losses as _losses  # noqa: F401  Importing th
 from hardmine_nerf.training.hardness import STEPS_PER_RECORD
 from hardmine_nerf.training.parts import Parts
 from hardmine_nerf.training.ray_count import FIRST_RAYS, next_ray_count
-from hardmine_nerf.training.schedule import DECAY, phase_at
+from hardmine_nerf.training.schedule import DECAY, colour_layers_at, phase_at
 from hardmine_nerf.training.scoring import LossInputs, Scored, score
 from hardmine_nerf.training.settings import LossSettings
 from hardmine_nerf.training.upkeep import TrainingViews, empty_unseen_cells, update_occupancy
@@ -80,6 +80,7 @@ class Learner(nn.Module):
 
     def prepare(self, progress: float) -> None:
         self.follow_schedule(progress)
+        self._fit_colour_network(progress)
         if self.steps == 0:
             empty_unseen_cells(self.parts.scene, self.views, self.alone)
         update_occupancy(self.parts.scene, self.steps, self.phase)
@@ -129,9 +130,10 @@ class Learner(nn.Module):
 
     def select(self, scored: Scored) -> Selection:
         batch, samples, scores, *_ = scored
+        scene = self.parts.scene
         self.mode.record(batch, samples, scores)
-        backend, seed = self.parts.scene.backend, self._seed(_SELECTING)
-        return self.mode.select(backend, samples, scores, self._watched_samples, seed)
+        scene.backend.mark_cells(scene.grid.densities, scene.space.contracted, batch.rays, samples, scores.weights)
+        return self.mode.select(scene.backend, samples, scores, self._watched_samples, self._seed(_SELECTING))
 
     def learn(self, scored: Scored, selection: Selection) -> Tensor:
         """The gradient pass. Returns the MLPs' gradient, and leaves the others with their owners."""
@@ -157,6 +159,13 @@ class Learner(nn.Module):
     @property
     def can_replay(self) -> bool:
         return True
+
+    def _fit_colour_network(self, progress: float) -> None:
+        scene = self.parts.scene
+        layers = scene.settings.colour_layers or colour_layers_at(self.steps, progress, scene.recipe.colour_layers)
+        if layers != scene.recipe.colour_layers:
+            scene.set_colour_layers(layers)
+            self.optimizer.follow_field()
 
     def _trace(self, rays: Rays) -> Samples:
         return self.parts.scene.trace(rays, self.mode.keep, self.parts.scene.step_size)

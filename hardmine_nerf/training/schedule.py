@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from hardmine_nerf.radiance.settings import Recipe
 
-DECAY = 0.5
+DECAY = 0.3
 """The last part of a run, in which the learning rate falls."""
 _SHORT_RUN = 3000
 """Beyond this many steps, noise and the marching step limit the quality, so batches and samples a ray grow twofold."""
@@ -49,6 +49,16 @@ def _rate_share(progress: float, decay: float) -> float:
     return 0.02 + 0.98 * min(1.0, max(0.0, (1 - progress) / decay))
 
 
+_DEEPENING_STEP, _DEEPENING_PROGRESS = 2000, 0.25
+
+
+def colour_layers_at(steps: int, progress: float, present: int) -> int:
+    """A second layer makes a step a seventh longer, which only a run of 8,000 steps or more earns back."""
+    if steps == 0:
+        return 1
+    return max(present, 2) if steps >= _DEEPENING_STEP and progress <= _DEEPENING_PROGRESS else present
+
+
 class GridUpdate(NamedTuple):
     resolution: int
     periods: tuple[int, int]
@@ -68,4 +78,4 @@ def grid_update_at(step: int) -> GridUpdate | None:
         turn, rest = divmod(step, _YOUNG_INTERVAL)
         return None if rest or turn < 2 else GridUpdate(64, (1, 1 if turn == 2 else 4), turn, 0.5)
     turn, rest = divmod(step, GRID_INTERVAL)
-    return None if rest else GridUpdate(128, (2, 8) if step < _GROWING_STEPS else (4, 32), turn, 0.8)
+    return None if rest else GridUpdate(128, (2, 8) if step < _GROWING_STEPS else (4, 32), turn, 0.3)

@@ -223,6 +223,11 @@ class CpuBackend:
         occupancy.place_probes(cells, len(densities), turn, positions)
         return torch.from_numpy(cells), torch.from_numpy(positions)
 
+    def mark_cells(self, densities: Tensor, contracted: bool, rays: Rays, samples: Samples, weights: Tensor) -> None:
+        inputs = (contracted, _arrays(rays), _arrays(samples._replace(evaluated=0, saved=None)), as_array(weights))
+        scratch = self._workspace.take("marks", 2, len(weights), dtype=np.int32)
+        occupancy.mark_cells(as_array(densities), *inputs, scratch)
+
     def pack_occupancy(self, densities: Tensor, threshold: float) -> Occupancy:
         bits, coarse = _empty(densities.numel() // 8, dtype=np.uint8), np.zeros((COARSE_CELLS,) * 3, np.uint8)
         occupancy.pack_cells(as_array(densities), threshold, bits, coarse)

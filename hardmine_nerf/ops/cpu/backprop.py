@@ -10,6 +10,9 @@ from hardmine_nerf.ops.cpu.tracing import POSITION, RECORD, Tape
 from hardmine_nerf.ops.interface import Selection
 from hardmine_nerf.ops.layout import FEATURES, MLP_OUTPUTS
 
+_COLOURS = np.int64(4)
+"""Three, rounded up as a product's depth must be."""
+
 
 @routine
 def _restore_tile(
@@ -62,6 +65,8 @@ def backpropagate(
     """
     density, colour = density_gradients[worker], colour_gradients[worker]
     density_out, colour_out = outputs_at(field.density_mlp), outputs_at(field.colour_mlp)
+    density_activations, colour_activations = field.density_activations[worker], field.colour_activations[worker]
+    encoded, geometry = len(field.levels) * FEATURES, np.int64(MLP_OUTPUTS)
     shares, kept = len(weight_gradients), len(selection.indices)
     while True:
         share = claim(counters, 0, 1)
@@ -78,12 +83,12 @@ def backpropagate(
             for sample in range(len(chosen)):
                 grad_colour = with_lane(load4(gradients, chosen[sample] * 4), 3, 0.0)
                 store(colour, colour_out + sample * MLP_OUTPUTS, grad_colour * factors[sample])
-            backward(field.colour_mlp, field.mlp_params, field.colour_activations[worker], colour, sums)
+            backward(field.colour_mlp, geometry, _COLOURS, field.mlp_params, colour_activations, colour, sums)
             for sample in range(TILE):
                 store(density, density_out + sample * MLP_OUTPUTS, load16(colour, sample * field.colour_mlp.inputs))
             for sample in range(len(chosen)):
                 density[density_out + sample * MLP_OUTPUTS] += gradients[chosen[sample], 3] * factors[sample]
-            backward(field.density_mlp, field.mlp_params, field.density_activations[worker], density, sums)
+            backward(field.density_mlp, encoded, geometry, field.mlp_params, density_activations, density, sums)
             for sample in range(len(chosen)):
                 for level in range(len(field.levels)):
                     by_level = load4(density, sample * field.density_mlp.inputs + level * FEATURES)

@@ -84,6 +84,19 @@ def encode(
 
 
 @inline
+def _assign_slots(rows: np.ndarray, count: int, slots: np.ndarray, assigned: np.ndarray, used: int) -> int:
+    """Gives each corner its row's place in the list. No address here waits for a load, so the loop runs ahead."""
+    for sample in range(count):
+        for corner in range(8):
+            row = np.uint32(read(rows, corner * TILE + sample))
+            slot = min(np.int64(slots[row] ^ _NO_SLOT), used)
+            slots[row] = slot ^ _NO_SLOT
+            used += slot == used
+            assigned[np.uint64(corner * TILE + sample)] = slot
+    return used
+
+
+@inline
 def _scatter_tile(
     level: np.record,
     gradients: np.ndarray,
@@ -93,29 +106,22 @@ def _scatter_tile(
     slots: np.ndarray,
     touched: np.ndarray,
     sums: np.ndarray,
-    used: int,
+    known: int,
 ) -> int:
-    first_row = level.first_row
-    # Each slot decides where the next write goes, so one that is not in cache would stall all the others.
-    for corner in range(8):
+    first_row, assigned = level.first_row, rows[CORNERS:]
+    for corner in range(0, 8, 2):
         for sample in range(count):
             prefetch(slots, np.int64(read(rows, corner * TILE + sample)))
-    for corner in range(8):
-        for sample in range(count):
-            prefetch(sums, min(np.int64(read(slots, read(rows, corner * TILE + sample)) ^ _NO_SLOT), used) * FEATURES)
+    used = _assign_slots(rows, count, slots, assigned, known)
+    for slot in range(known, used):
+        store(sums, slot * FEATURES, fill4(0.0))
     for sample in range(count):
         gradient = load4(gradients, sample * FEATURES)
         for corner in range(8):
-            # Without a branch: the list's next entry is always prepared, and kept only if the row is new.
-            row = np.uint32(read(rows, corner * TILE + sample))
-            touched[np.uint64(used)] = first_row + row
-            store(sums, used * FEATURES, fill4(0.0))
-            slot = min(np.int64(slots[row] ^ _NO_SLOT), used)
-            slots[row] = slot ^ _NO_SLOT
-            used += slot == used
-            store(
-                sums, slot * FEATURES, load4(sums, slot * FEATURES) + gradient * read(weights, corner * TILE + sample)
-            )
+            at = corner * TILE + sample
+            slot = np.int64(read(assigned, at))
+            touched[np.uint64(slot)] = first_row + read(rows, at)
+            store(sums, slot * FEATURES, load4(sums, slot * FEATURES) + gradient * read(weights, at))
     return used
 
 

@@ -84,7 +84,7 @@ def _unwarp(contracted: bool, spacing: Vec) -> Vec:
 
 
 @inline
-def _to_unit_cube(contracted: bool, x: Vec, y: Vec, z: Vec) -> tuple[Vec, Vec, Vec]:
+def to_unit_cube(contracted: bool, x: Vec, y: Vec, z: Vec) -> tuple[Vec, Vec, Vec]:
     factor = fill8(0.5)
     if contracted:
         inverse = 1.0 / maximum(maximum(absolute(x), absolute(y)), maximum(absolute(z), 1.0))
@@ -100,7 +100,7 @@ def _to_unit_cube(contracted: bool, x: Vec, y: Vec, z: Vec) -> tuple[Vec, Vec, V
 def _cells(marching: Marching, lines: np.ndarray, slot: int, steps: Vec, resolution: int) -> Vec:
     """The cells at eight step numbers along one ray."""
     along = _unwarp(marching.contracted, steps * marching.step_size + lines[FIRST_SPACING, slot])
-    x, y, z = _to_unit_cube(
+    x, y, z = to_unit_cube(
         marching.contracted,
         along * lines[AXIS, slot] + lines[PIVOT, slot],
         along * lines[AXIS + 1, slot] + lines[PIVOT + 1, slot],
@@ -143,7 +143,7 @@ def advance(marching: Marching, occupancy: Occupancy, lines: np.ndarray, cursors
 def _points(contracted: bool, lines: np.ndarray, slot: int, spacing: Vec) -> tuple[Vec, Vec, Vec]:
     """One position on each of eight rays."""
     along = _unwarp(contracted, spacing)
-    return _to_unit_cube(
+    return to_unit_cube(
         contracted,
         along * load8(lines, AXIS * TILE + slot) + load8(lines, PIVOT * TILE + slot),
         along * load8(lines, (AXIS + 1) * TILE + slot) + load8(lines, (PIVOT + 1) * TILE + slot),

@@ -7,7 +7,7 @@ then a [TILE, 16] block of outputs. Their gradients use the same layout.
 import numpy as np
 
 from hardmine_nerf.ops.cpu.jit import inline, kernel, routine, target_features
-from hardmine_nerf.ops.cpu.simd import block_product, load16, store, where
+from hardmine_nerf.ops.cpu.simd import block_product, fill8, load8, load16, store, sum_lanes, where
 from hardmine_nerf.ops.layout import MLP_OUTPUTS, Mlp
 
 TILE = 64
@@ -67,24 +67,42 @@ def forward(mlp: Mlp, layers: int, transposed: np.ndarray, activations: np.ndarr
                     store(activations, target + (row + i) * outputs + column, where(sums[i] < floor, floor, sums[i]))
 
 
+@inline
+def three_outputs(mlp: Mlp, mlp_params: np.ndarray, activations: np.ndarray, sample: int) -> tuple[float, float, float]:
+    """The last layer for one sample, without the 13 rows that only pad it."""
+    inputs, _, matrix, source = _layer(mlp, mlp.hidden_layers)
+    first = second = third = fill8(0.0)
+    for column in range(0, inputs, 8):
+        hidden = load8(activations, source + sample * inputs + column)
+        first = first + hidden * load8(mlp_params, matrix + column)
+        second = second + hidden * load8(mlp_params, matrix + inputs + column)
+        third = third + hidden * load8(mlp_params, matrix + 2 * inputs + column)
+    return sum_lanes(first), sum_lanes(second), sum_lanes(third)
+
+
 @routine
 def backward(
-    mlp: Mlp, mlp_params: np.ndarray, activations: np.ndarray, gradients: np.ndarray, weight_gradients: np.ndarray
+    mlp: Mlp,
+    used_inputs: int,
+    used_outputs: int,
+    mlp_params: np.ndarray,
+    activations: np.ndarray,
+    gradients: np.ndarray,
+    weight_gradients: np.ndarray,
 ) -> None:
-    """Takes a whole tile's gradients from the output block to the input block, and adds to the weights' gradients."""
+    """Takes a whole tile's gradients from its first outputs to its first inputs, and adds to the weights' gradients."""
     for index in range(mlp.hidden_layers, -1, -1):
         inputs, outputs, matrix, source = _layer(mlp, index)
-        target = source + TILE * inputs
+        target, used = source + TILE * inputs, used_outputs if index == mlp.hidden_layers else outputs
         for column in range(0, inputs, 16):
-            for row in range(0, outputs, BLOCK_ROWS):
+            for row in range(0, used, BLOCK_ROWS):
                 sums = product(gradients, target + row, 1, outputs, activations, source + column, inputs, TILE)
                 for i in range(BLOCK_ROWS):
                     at = matrix + (row + i) * inputs + column
                     store(weight_gradients, at, load16(weight_gradients, at) + sums[i])
+        for column in range(0, inputs if index else used_inputs, 16):
             for row in range(0, TILE, BLOCK_ROWS):
-                sums = product(
-                    gradients, target + row * outputs, outputs, 1, mlp_params, matrix + column, inputs, outputs
-                )
+                sums = product(gradients, target + row * outputs, outputs, 1, mlp_params, matrix + column, inputs, used)
                 for i in range(BLOCK_ROWS):
                     at = source + (row + i) * inputs + column
                     store(gradients, at, sums[i] if index == 0 else where(load16(activations, at) > 0.0, sums[i], 0.0))

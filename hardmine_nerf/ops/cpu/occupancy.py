@@ -3,8 +3,11 @@
 import numpy as np
 
 from hardmine_nerf.ops.cpu.jit import kernel
-from hardmine_nerf.ops.cpu.simd import load8, lowest_bit, mask_bits
-from hardmine_nerf.ops.interface import COARSE_CELLS
+from hardmine_nerf.ops.cpu.marching import to_unit_cube
+from hardmine_nerf.ops.cpu.simd import fill4, fill8, lane, load8, lowest_bit, mask_bits, prefetch, read, truncate
+from hardmine_nerf.ops.cpu.vector_math import exp, minimum
+from hardmine_nerf.ops.formulas import MAX_LOG_DENSITY, SEEN_WEIGHT
+from hardmine_nerf.ops.interface import COARSE_CELLS, Rays, Samples
 from hardmine_nerf.ops.noise import random_bits, uniform
 
 
@@ -35,6 +38,32 @@ def place_probes(cells: np.ndarray, resolution: int, turn: int, positions: np.nd
                 rest % np.uint32(resolution) + uniform(cells[index] * 3 + axis, turn)
             ) / resolution
             rest = np.uint32(rest // np.uint32(resolution))
+
+
+@kernel
+def mark_cells(
+    densities: np.ndarray, contracted: bool, rays: Rays, samples: Samples, weights: np.ndarray, scratch: np.ndarray
+) -> None:
+    """In three passes without branches, so that the cells' cache misses overlap."""
+    side, seen, cells, count = len(densities), scratch[0], scratch[1], 0
+    for sample in range(len(weights)):
+        seen[count] = sample
+        count += weights[sample] > SEEN_WEIGHT
+    for index in range(count):
+        ray, distance = np.uint32(read(samples.ray_indices, seen[index])), read(samples.distances, seen[index])
+        origin, direction = rays.origins[ray], rays.directions[ray]
+        x, y, z = to_unit_cube(
+            contracted,
+            fill8(origin[0] + distance * direction[0]),
+            fill8(origin[1] + distance * direction[1]),
+            fill8(origin[2] + distance * direction[2]),
+        )
+        cells[index] = lane((truncate(z * side) * side + truncate(y * side)) * side + truncate(x * side), 0)
+        prefetch(densities, cells[index])
+    for index in range(count):
+        found = lane(exp(minimum(fill4(read(samples.logits, 4 * seen[index] + 3)), MAX_LOG_DENSITY)), 0)
+        known = read(densities, cells[index])
+        densities.flat[np.uint32(cells[index])] = max(known, found) if known >= 0 else known
 
 
 @kernel

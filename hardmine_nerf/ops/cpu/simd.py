@@ -180,10 +180,11 @@ def gather_bytes(builder: Any, array: Operand, offsets: Operand) -> Any:
 
 @_instruction(_void)
 def prefetch(builder: Any, array: Operand, offset: Operand) -> None:
+    """Into the second-level cache, which has room for more reads in flight than the first."""
     address = builder.bitcast(array.pointer(offset.cast(types.intp)), cgutils.voidptr_t)
     signature = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
     function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])
+    builder.call(function, [address, _INT32(0), _INT32(2), _INT32(1)])
 
 
 @_instruction(lambda *_: types.int64)
@@ -237,6 +238,15 @@ def lowest_bit(builder: Any, bits: Operand) -> Any:
 @_instruction(lambda vector, _: vector.dtype)
 def lane(builder: Any, vector: Operand, index: Operand) -> Any:
     return builder.extract_element(vector.value, index.cast(types.int32))
+
+
+@_instruction(lambda vector: vector.dtype)
+def sum_lanes(builder: Any, vector: Operand) -> Any:
+    value = vector.value
+    while (half := value.type.count // 2) > 0:
+        lanes = (ir.Constant(ir.VectorType(_INT32, half), list(range(first, first + half))) for first in (0, half))
+        value = builder.fadd(*(builder.shuffle_vector(value, value, each) for each in lanes))
+    return builder.extract_element(value, _INT32(0))
 
 
 @_instruction(lambda vector, *_: vector)

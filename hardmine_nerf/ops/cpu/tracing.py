@@ -11,7 +11,7 @@ import numpy as np
 from hardmine_nerf.ops.cpu import marching as m
 from hardmine_nerf.ops.cpu.field import Field, evaluate_density, feed_colour
 from hardmine_nerf.ops.cpu.jit import inline, kernel, routine
-from hardmine_nerf.ops.cpu.network import TILE, forward, outputs_at, save_sample
+from hardmine_nerf.ops.cpu.network import TILE, forward, outputs_at, save_sample, three_outputs
 from hardmine_nerf.ops.cpu.simd import claim, load4, load8, store
 from hardmine_nerf.ops.cpu.vector_math import exp, minimum
 from hardmine_nerf.ops.formulas import MAX_LOG_DENSITY, harmonics
@@ -85,11 +85,11 @@ def _fill_slots(
 @routine
 def _shade_queue(field: Field, worker: int, tape: Tape, first: int, count: int) -> None:
     mlp, activations = field.colour_mlp, field.colour_activations[worker]
-    forward(mlp, mlp.hidden_layers + 1, field.transposed, activations, count)
+    forward(mlp, mlp.hidden_layers, field.transposed, activations, count)
     for sample in range(count):
         entry = first + sample
-        for channel in range(3):
-            tape.records[entry, channel] = activations[outputs_at(mlp) + sample * MLP_OUTPUTS + channel]
+        record = tape.records[entry]
+        record[0], record[1], record[2] = three_outputs(mlp, field.mlp_params, activations, sample)
         at = entry * tape.activations.shape[1] + tape.colour_at
         save_sample(mlp, tape.colour_blocks, activations, sample, tape.activations, at)
 

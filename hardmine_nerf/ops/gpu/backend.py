@@ -168,6 +168,9 @@ class TritonBackend(QueuedBackend):
         )
         return cells, positions
 
+    def mark_cells(self, densities: Tensor, contracted: bool, rays: Rays, samples: Samples, weights: Tensor) -> None:
+        TorchBackend(self.device).mark_cells(densities, contracted, rays, samples, weights)
+
     def pack_occupancy(self, densities: Tensor, threshold: float) -> Occupancy:
         bits = self._empty(densities.numel() // 8, dtype=torch.uint8)
         occupancy.pack_cells[(len(bits) // _ROW_BLOCK,)](densities, threshold, bits, BLOCK=_ROW_BLOCK)

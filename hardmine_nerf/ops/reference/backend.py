@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from hardmine_nerf.ops.formulas import LAST_POSITION, THRESHOLD_ROUNDS, harmonics
+from hardmine_nerf.ops.formulas import LAST_POSITION, SEEN_WEIGHT, THRESHOLD_ROUNDS, harmonics
 from hardmine_nerf.ops.interface import (
     COARSE_CELLS,
     AdamStep,
@@ -27,7 +27,7 @@ from hardmine_nerf.ops.noise import random_bits, uniform
 from hardmine_nerf.ops.reference import pixels
 from hardmine_nerf.ops.reference.compositing import Compositing, density
 from hardmine_nerf.ops.reference.field import encode, run_mlp
-from hardmine_nerf.ops.reference.marching import Candidates, march, ranks
+from hardmine_nerf.ops.reference.marching import Candidates, march, ranks, to_unit_cube
 from hardmine_nerf.ops.shapes import checks_shapes
 
 _FIRST_WAVE = 8
@@ -150,6 +150,13 @@ class TorchBackend(Compositing):
         due = (phases % torch.where(groups >= threshold, *periods) == 0) & (groups >= 0)
         cells = due.flatten().nonzero()
         return cells[:, 0], (cells // side**axes % side + uniform(cells * 3 + axes, turn)) / side
+
+    def mark_cells(self, densities: Tensor, contracted: bool, rays: Rays, samples: Samples, weights: Tensor) -> None:
+        owners, side, flat = samples.ray_indices, len(densities), densities.view(-1)
+        points = rays.origins[owners] + samples.distances[:, None] * rays.directions[owners]
+        x, y, z = (to_unit_cube(contracted, points).nan_to_num(0) * side).long().unbind(1)
+        cells, found = (z * side + y) * side + x, density(samples.logits[:, 3])
+        flat.scatter_reduce_(0, cells, found.where((weights > SEEN_WEIGHT) & (flat[cells] >= 0), -torch.inf), "amax")
 
     def pack_occupancy(self, densities: Tensor, threshold: float) -> Occupancy:
         occupied = densities >= threshold
