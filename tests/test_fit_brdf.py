@@ -135,7 +135,14 @@ def test_the_papers_regime_keeps_its_work_constant_on_fresh_samples(path):
     assert {(members, steps.size) for members, _, steps in calls} == {(64, 64), (16, 256), (4, 1024), (1, 4096)}
     used = torch.cat([pool[first : first + steps.size, :3] for _, pool, steps in calls for first in steps.firsts[0]])
     assert len(used.unique(dim=0)) > 0.999 * len(used) == 0.999 * 50 * (64 + 256 + 1024 + 4096)
-    assert [settings.rate_at(progress) for progress in (0, 0.5, 1)] == pytest.approx([1e-3, 5.05e-4, 1e-5])
+    assert [settings.rate_share(progress) for progress in (0, 0.5, 1)] == pytest.approx([1, 0.505, 0.01])
+    assert settings.first_rate(textured=True) == 1e-3
+
+
+def test_long_fits_of_textures_take_a_lower_rate_unless_one_is_given():
+    rates = [FitSettings(max_seconds=each).first_rate(textured=True) for each in (3, 15, None, 600)]
+    assert rates == pytest.approx([7e-3, 7e-3, 3.5e-3, 3.5e-3])
+    assert FitSettings().first_rate(textured=False) == FitSettings(learning_rate=7e-3).first_rate(textured=True) == 7e-3
 
 
 @pytest.mark.parametrize("kind", [CpuMaterials, TorchMaterials])

@@ -12,10 +12,12 @@ import torch
 
 from hardmine_nerf.mining.error_map import ErrorMap
 from hardmine_nerf.ops.cpu.backend import CpuBackend
+from hardmine_nerf.ops.interface import Rays, Samples
 from hardmine_nerf.ops.reference.backend import TorchBackend
 from hardmine_nerf.radiance.occupancy import UNSEEN
 from hardmine_nerf.radiance.renderer import render
-from hardmine_nerf.radiance.settings import UNBOUNDED
+from hardmine_nerf.radiance.settings import UNBOUNDED, SceneSettings
+from hardmine_nerf.radiance.space import SceneSpace
 from hardmine_nerf.training.budget import DEFAULT_STEPS, Budget
 from hardmine_nerf.training.schedule import phase_at
 
@@ -178,3 +180,56 @@ def test_cells_beside_an_occupied_one_are_probed_as_often_unless_unseen(cpu, tab
     expected = torch.zeros_like(grid.densities, dtype=torch.bool)
     expected[:2, 19:22, 62:], expected[1, 21, 62] = True, False
     assert torch.equal(grid.densities > 0, expected)
+
+
+@pytest.mark.parametrize("backend", [CpuBackend, TorchBackend])
+def test_visible_samples_raise_their_cells_unless_those_are_unseen(cpu, backend):
+    rays = Rays(torch.tensor([[-1.0, 0.1, 0.6]]), torch.tensor([[1.0, 0, 0]]), *torch.zeros(3, 1))
+    logits = torch.tensor([5.0, 7, 9, 0.5]).log()[:, None].repeat(1, 4)
+    distances, weights = torch.tensor([0.2, 0.7, 1.2, 1.7]), torch.tensor([0.2, 0.05, 0.3, 0.4])
+    packed_info, owners = torch.tensor([[0, 4]], dtype=torch.int32), torch.zeros(4, dtype=torch.int32)
+    densities = torch.ones(4, 4, 4)
+    densities[3, 2, 2] = UNSEEN
+    expected = densities.clone()
+    expected[3, 2, 0] = 5
+    samples = Samples(packed_info, owners, logits, distances, distances, distances, 4, None)
+    backend().mark_cells(densities, False, rays, samples, weights)
+    assert torch.allclose(densities, expected)
+
+
+def test_a_firm_cell_is_not_probed_but_fades_until_it_is(cpu, table):
+    scene = bare.make_learner(table, cpu).parts.scene
+    grid, found = scene.grid, []
+    grid.threshold, grid.densities[5, 5, 5] = 10.0, 1000.0
+    for turn in range(5):
+        grid.update(cpu, scene.field_params(), (1, 1), turn, 0.3, 10.0)
+        found.append(float(grid.densities[5, 5, 5]))
+    assert found == pytest.approx([300, 90, 40, 12, 3.6])
+
+
+def test_a_long_run_adds_a_colour_layer_that_changes_no_picture_and_then_learns(cpu, table):
+    learner = bare.train(bare.make_learner(table, cpu), 60)
+    scene, rays = learner.parts.scene, bare.view_rays(table, 0)
+    before, learner.steps = render(scene, *rays).colours, 2001
+    learner.prepare(0.3)
+    assert scene.recipe.colour_layers == 1
+    learner.prepare(0.2)
+    assert scene.recipe.colour_layers == 2 and torch.allclose(render(scene, *rays).colours, before, atol=1e-5)
+    weights = scene.field.weights.detach().clone()
+    learner.step(0.9)
+    assert (scene.field.weights != weights)[-(16 + 32) * 32 : -16 * 32].float().mean() > 0.3
+
+    resumed = bare.make_learner(table, cpu)
+    for ours, theirs in zip(
+        (*resumed.parts, resumed, resumed.optimizer), (*learner.parts, learner, learner.optimizer), strict=True
+    ):
+        ours.load_state_dict(theirs.state_dict())
+    for each in (learner, resumed):
+        each.step(0.9)
+    assert bare.differing(bare.whole_state(resumed), bare.whole_state(learner)) == []
+
+
+def test_the_finest_levels_wait_for_a_long_run_unless_they_were_asked_for():
+    assert [phase_at(1, UNBOUNDED, steps).active_levels for steps in (3999, 4000, 8000, 99_000)] == [6, 7, 8, 8]
+    asked = SceneSettings(finest=4096).recipe(SceneSpace((0, 0, 0), 1, True), on_gpu=False)
+    assert phase_at(1, asked, 100).active_levels == 8

@@ -2,6 +2,8 @@
 
 import ast
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,6 +31,13 @@ def test_imports_run_one_way_and_only_studio_knows_nerfstudio():
             assert package != "hardmine_nerf" or layer == "__init__" or LAYERS.index(rest[0]) <= LAYERS.index(layer), (
                 path
             )
+
+
+def test_help_does_not_import_torch():
+    words = [sys.executable, "-X", "importtime", "-c", "from hardmine_nerf.cli.main import main; main()", "--help"]
+    shown = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert "fit-brdf" in shown.stdout and re.search(r"\| +tyro$", shown.stderr, re.MULTILINE)
+    assert not re.search(r"\| +torch$", shown.stderr, re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from hardmine_nerf.brdf.samples import open_material
-from hardmine_nerf.brdf.texture_sets import TextureChoices
+from hardmine_nerf.brdf.settings import TextureChoices
 from hardmine_nerf.settings import InputError
 
 _ROWS, _COLUMNS = np.mgrid[:32, :32] * (2 * np.pi / 32)

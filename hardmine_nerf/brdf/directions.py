@@ -1,14 +1,14 @@
 """Pairs of directions in a surface's frame, where +z is the normal, and what a network is told of them."""
 
 import math
-from typing import Literal
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from hardmine_nerf.brdf.settings import Parameterisation
+
 Vectors = Float[Tensor, "samples 3"]
-Parameterisation = Literal["stable", "rusinkiewicz", "plain"]
 
 _LEAST_COSINE = 1e-3
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,6 +114,7 @@ def fit(
     )
     history: list[Reading] = []
     taken, averaged = 0, members.values.clone()
+    settings = replace(settings, learning_rate=settings.first_rate(layout.textured))
     with torch_beside(kernels.name):
         while (progress := budget.progress) < 1:
             with budget.clock():
@@ -134,7 +136,7 @@ def fit(
                     averaged[members.numbers] = averaged[members.numbers].lerp(members.values, share)
                 budget.steps += steps.firsts.size * steps.size * len(members)
             if not members.losses.isfinite().any():
-                raise InputError(f"The fit diverged. Lower --learning-rate from {regime.learning_rate:g}")
+                raise InputError(f"The fit diverged. Lower --learning-rate from {settings.learning_rate:g}")
             last = history[-1].progress if history else 0
             if budget.progress >= min(last * _READING_GROWTH, last + 1 / _READINGS, 1):
                 history.append(Reading(budget.progress, members.numbers.tolist(), members.losses.tolist()))
@@ -156,7 +158,8 @@ def _next_steps(
     evaluations = min(_EVALUATIONS_PER_CALL * threads, budget.step_limit / 100, budget.step_limit - budget.steps)
     numbers = taken + 1 + np.arange(math.ceil(evaluations / (members * copies * size)))
     firsts = random_bits(numbers * copies + np.arange(copies)[:, None], settings.seed) % (pool - size + 1)
-    return Steps(firsts, size, settings.rate_at(budget.progress) * bias_correction(BETAS, numbers))
+    rate = settings.regime.learning_rate * settings.rate_share(budget.progress)
+    return Steps(firsts, size, rate * bias_correction(BETAS, numbers))
 
 
 def train_copies(kernels: Any, members: Members, pool: Tensor, steps: Steps) -> Tensor:

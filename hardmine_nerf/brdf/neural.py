@@ -8,8 +8,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from hardmine_nerf.brdf.directions import Parameterisation, Vectors, describe
+from hardmine_nerf.brdf.directions import Vectors, describe
 from hardmine_nerf.brdf.samples import Material, encoder_inputs
+from hardmine_nerf.brdf.settings import Parameterisation
 from hardmine_nerf.files import write_files
 from hardmine_nerf.ops.material_layout import Activation, MaterialLayout
 from hardmine_nerf.ops.reference.material import Dense, decode, run, unpack

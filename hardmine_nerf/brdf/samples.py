@@ -10,11 +10,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from hardmine_nerf.brdf.directions import Parameterisation, Vectors, describe, dot, draw_pairs, mirrored, spherical
+from hardmine_nerf.brdf.directions import Vectors, describe, dot, draw_pairs, mirrored, spherical
 from hardmine_nerf.brdf.generated import GENERATORS
 from hardmine_nerf.brdf.measured import MeasuredMaterial
+from hardmine_nerf.brdf.settings import Parameterisation, TextureChoices
 from hardmine_nerf.brdf.texture_maps import read_attributes
-from hardmine_nerf.brdf.texture_sets import TextureChoices
 from hardmine_nerf.brdf.textured import TexturedMaterial
 from hardmine_nerf.ops.material_layout import ATTRIBUTES, SAMPLE, TARGET
 from hardmine_nerf.settings import InputError

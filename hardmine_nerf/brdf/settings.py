@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from hardmine_nerf.brdf.directions import Parameterisation
-from hardmine_nerf.brdf.samples import Material
 from hardmine_nerf.ops.material_layout import Activation, MaterialLayout
-from hardmine_nerf.settings import require_positive, require_ranges
+from hardmine_nerf.settings import require, require_positive, require_ranges
+
+if TYPE_CHECKING:  # `hardmine-nerf --help` reads this file, and shouldn't wait for torch.
+    from hardmine_nerf.brdf.samples import Material
+
+Parameterisation = Literal["stable", "rusinkiewicz", "plain"]
 
 LEAST_BATCH, _MOST_BATCH = 64, 1 << 19
 _THREAD_BATCHES, _BATCH_OF_A_MINUTE, _TORCH_BATCH = (128, 1024), 512, 8192
@@ -41,7 +44,7 @@ class FitSettings:
     """Evaluations in a step: the members times the samples that they share, which are at least 64. None is 128 to
     1,024 a thread, by the run's length, or 8,192 on the torch backend."""
     learning_rate: float | None = None
-    """It falls evenly to zero over the run. None is 0.007."""
+    """It falls evenly to zero over the run. None is 0.007, and for textures down to half of that in a long run."""
     seed: int = 0
     """Of the first weights and the training samples."""
     width: int = 16
@@ -68,19 +71,49 @@ class FitSettings:
         given = {name: value for name in Regime._fields if (value := getattr(self, name, None))}
         return (_PAPER if self.paper else _TUNED)._replace(**given)
 
-    def layout(self, material: Material) -> MaterialLayout:
+    def layout(self, material: "Material") -> MaterialLayout:
         activation = Activation[self.activation.upper().replace("-", "_")]
         return MaterialLayout(material.attributes is not None, self.width, activation, self.regime.encoder)
 
     def batch_on(self, backend: str, threads: int) -> int:
         if self.batch or self.paper or backend == "torch":
             return self.batch or (_PAPER_BATCH if self.paper else _TORCH_BATCH)
-        minutes, (least, most) = 0 if self.steps else (self.max_seconds or 60) / 60, _THREAD_BATCHES
-        return threads * min(max(least * round(_BATCH_OF_A_MINUTE * minutes**0.5 / least), least), most)
+        least, most = _THREAD_BATCHES
+        return threads * min(max(least * round(_BATCH_OF_A_MINUTE * self._minutes**0.5 / least), least), most)
+
+    def first_rate(self, textured: bool) -> float:
+        if self.learning_rate or self.paper or not textured:
+            return self.regime.learning_rate
+        return self.regime.learning_rate / min(max(4 * self._minutes, 1), 4) ** 0.5
+
+    @property
+    def _minutes(self) -> float:
+        return 0 if self.steps else (self.max_seconds or 60) / 60
 
     def default_evaluations(self, textured: bool, threads: int) -> int:
         return _PAPER_STEPS * _PAPER_BATCH if self.paper else _EVALUATIONS_PER_THREAD[textured] * threads
 
-    def rate_at(self, progress: float) -> float:
+    def rate_share(self, progress: float) -> float:
         cosine, last = (1 + math.cos(math.pi * progress)) / 2, _PAPER_LAST_RATE_SHARE
-        return self.regime.learning_rate * (last + (1 - last) * cosine if self.paper else 1 - progress)
+        return last + (1 - last) * cosine if self.paper else 1 - progress
+
+
+@dataclass(frozen=True)
+class TextureChoices:
+    """For a folder of textures whose names don't say enough. A file is looked for in that folder first."""
+
+    base_color: str | None = None
+    """The image with the base colour."""
+    roughness: str | None = None
+    """The image with the roughness. Add :r, :g, :b or :a for one channel of it."""
+    smoothness: str | None = None
+    """Or the one with 1 less the roughness, also called gloss."""
+    metalness: str | None = None
+    """The image with the metalness, and perhaps its channel. none is no metal."""
+    normal: str | None = None
+    """The normal map. none is a flat surface."""
+    normal_convention: Literal["opengl", "directx"] | None = None
+    """Whether the normal map's green points up (opengl) or down (directx)."""
+
+    def __post_init__(self) -> None:
+        require(self, "", "smoothness", not (self.roughness and self.smoothness), "left out with --roughness")

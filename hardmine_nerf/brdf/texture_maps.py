@@ -9,9 +9,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from hardmine_nerf.brdf.settings import TextureChoices
 from hardmine_nerf.brdf.texture_files import read_texture, texture_size
 from hardmine_nerf.brdf.texture_names import Convention
-from hardmine_nerf.brdf.texture_sets import MapSource, TextureChoices, choose_maps, flag_of, stated_convention
+from hardmine_nerf.brdf.texture_sets import MapSource, choose_maps, flag_of, stated_convention
 from hardmine_nerf.settings import InputError
 
 _GREY = 0.02

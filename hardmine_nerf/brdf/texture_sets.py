@@ -2,13 +2,13 @@
 
 import math
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from hardmine_nerf.brdf.settings import TextureChoices
 from hardmine_nerf.brdf.texture_files import ENDINGS, LONGEST_SIDE, texture_size
 from hardmine_nerf.brdf.texture_names import Convention, Name, is_unreals, read_name
-from hardmine_nerf.settings import InputError, require
+from hardmine_nerf.settings import InputError
 
 _MAPS = {
     "base_color": ("base_color",),
@@ -19,27 +19,6 @@ _MAPS = {
 """Each map, and the roles in which an image can give it."""
 _NEEDED = ("base_color", "roughness")
 _LOSSY = {".jpg", ".jpeg", ".webp"}
-
-
-@dataclass(frozen=True)
-class TextureChoices:
-    """For a folder of textures whose names don't say enough. A file is looked for in that folder first."""
-
-    base_color: str | None = None
-    """The image with the base colour."""
-    roughness: str | None = None
-    """The image with the roughness. Add :r, :g, :b or :a for one channel of it."""
-    smoothness: str | None = None
-    """Or the one with 1 less the roughness, also called gloss."""
-    metalness: str | None = None
-    """The image with the metalness, and perhaps its channel. none is no metal."""
-    normal: str | None = None
-    """The normal map. none is a flat surface."""
-    normal_convention: Literal["opengl", "directx"] | None = None
-    """Whether the normal map's green points up (opengl) or down (directx)."""
-
-    def __post_init__(self) -> None:
-        require(self, "", "smoothness", not (self.roughness and self.smoothness), "left out with --roughness")
 
 
 class MapSource(NamedTuple):

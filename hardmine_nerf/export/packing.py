@@ -8,7 +8,7 @@ from hardmine_nerf.export.importance import row_importance
 from hardmine_nerf.export.quantising import Grading, QuantisedTable, quantise
 from hardmine_nerf.export.scene_file import MAX_ROWS, MAX_VIEWS, Header, SceneFile
 from hardmine_nerf.ops.backends import torch_beside
-from hardmine_nerf.radiance.renderer import STEP_SHARE, render
+from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.staging import Stage
 from hardmine_nerf.settings import InputError
@@ -61,7 +61,7 @@ def _header(scene: Scene, filming: Filming, stage: Stage) -> Header:
     space, layout, (rotation, centre, scale) = scene.space, scene.field.layout, filming.placement
     slope = min(float(filming.slopes.amin(1).median()), _WIDEST_SLOPE)
     position, target = stage.opening_view(_distance_shown(scene, stage.opening_camera(), slope))
-    marching = scene.marching(scene.step_size * STEP_SHARE)
+    marching = scene.marching(scene.render_step_size)
     return Header(
         name="scene",
         **{size: getattr(layout, size) for size in layout.__dataclass_fields__},

@@ -34,7 +34,7 @@ from hardmine_nerf.training.upkeep import empty_unseen_cells
 
 LOG2_TABLE_SIZE = 18
 """Half of hardmine-ngp's table, as each client holds four copies of it and has to send its changes."""
-_FULL_TEAM, _BOOST_POWER = 4, 0.75
+_FULL_TEAM, _BOOST_POWER, _DECAY = 4, 0.75, 0.5
 _MOST_READINGS, _STEPS_PER_READING = 48, 4
 """A row's importance is summed over some steps only, as reading a gradient costs a fifth of a step."""
 
@@ -104,7 +104,7 @@ class GridPlan(NamedTuple):
         mining = replace(self.mining, learning_rate=min(boost * self.mining.learning_rate, 1))
         learner = Learner(parts, table.to(backend.device), mining, seed, depths, self.losses)
         learner.optimizer.network_share /= boost**0.5
-        learner.decay, learner.alone = learner.decay / boost, False
+        learner.decay, learner.alone = _DECAY / boost, False
         return GridTrainee(learner)
 
 

@@ -13,8 +13,6 @@ from hardmine_nerf.ops.reference.marching import to_unit_cube
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.space import SceneSpace
 
-STEP_SHARE = 0.5
-"""Training averages over random offsets of its samples; a picture makes up for that with finer steps."""
 _VISIBLE = 0.05
 _TETRAHEDRON = ((1.0, 1.0, 1.0), (1.0, -1.0, -1.0), (-1.0, 1.0, -1.0), (-1.0, -1.0, 1.0))
 
@@ -37,7 +35,7 @@ def render(
 ) -> RenderOutputs:
     """Takes rays in world coordinates; directions need not be of unit length."""
     rays = scene_rays(scene.space, scene.recipe.near, origins, directions, nears, fars)
-    rendering = scene.backend.composite(scene.trace(rays, Keep.NOTHING, scene.step_size * STEP_SHARE))
+    rendering = scene.backend.composite(scene.trace(rays, Keep.NOTHING, scene.render_step_size))
     log_density = partial(scene.backend.log_density, scene.field_params())
     return finish_outputs(scene.space, rays, rendering, log_density, scene.step_size)
 

@@ -31,6 +31,10 @@ class Scene(nn.Module):
         # Training starts coarser than this.
         self.active_levels, self.step_size = self.recipe.num_levels, 2 / self.recipe.march_steps
 
+    @property
+    def render_step_size(self) -> float:
+        return self.step_size * self.recipe.render_step_share
+
     def field_params(self) -> FieldParams:
         return self.field.params(self.active_levels)
 

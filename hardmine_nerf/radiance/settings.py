@@ -30,12 +30,24 @@ class Recipe(NamedTuple):
     geometry_prior: bool = False
     lends_exposure: bool = False
     """Whether views that were not trained on are rendered at their neighbours' exposure."""
+    late_levels: int = 0
+    """So many of the finest levels wait for a long run."""
+    render_step_share: float = 0.5
+    """Training averages over random offsets of its samples; a picture makes up for that with finer steps."""
 
 
 BOUNDED = Recipe(
     8, 19, 768, 64, 2, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=8.0, lends_exposure=True
 )
-UNBOUNDED = BOUNDED._replace(finest=2048, march_steps=128, distortion=2e-3, empty_density=3.0, geometry_prior=True)
+UNBOUNDED = BOUNDED._replace(
+    finest=2048,
+    march_steps=128,
+    distortion=2e-3,
+    empty_density=3.0,
+    geometry_prior=True,
+    late_levels=2,
+    render_step_share=0.75,
+)
 """Its near limit and gradient scaling distance come from the scene's space."""
 COARSEST = 32
 # A GPU takes far more samples in its run. These follow Instant-NGP's paper, and were not tuned on one.
@@ -104,6 +116,8 @@ class SceneSettings:
         tuned = bounded
         if space is not None and space.contracted:
             tuned = unbounded._replace(near=space.clearance, damping_distance=space.viewing_distance)
+        if self.num_levels or self.finest:
+            tuned = tuned._replace(late_levels=0)  # Whoever chooses the levels means them all.
         return tuned._replace(**self.overrides())  # type: ignore[arg-type]
 
 

@@ -41,7 +41,7 @@ class EnsembleModelConfig(HardmineModelConfig):
     def recipe(self, space: SceneSpace | None, on_gpu: bool) -> Recipe:
         levels, log2_size, finest = _COMPACT[space is not None and space.contracted]
         compact = {"num_levels": levels, "log2_table_size": log2_size, "finest": finest} | self.overrides()
-        return super().recipe(space, on_gpu)._replace(**compact)  # type: ignore[arg-type]
+        return super().recipe(space, on_gpu)._replace(late_levels=0, **compact)  # type: ignore[arg-type]
 
     def rivals_of(self, recipe: Recipe) -> list[Recipe]:
         """Other ways to spend the bytes, in all that the user left open."""

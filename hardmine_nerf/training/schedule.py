@@ -8,6 +8,8 @@ DECAY = 0.3
 """The last part of a run, in which the learning rate falls."""
 _SHORT_RUN = 3000
 """Beyond this many steps, noise and the marching step limit the quality, so batches and samples a ray grow twofold."""
+_STEPS_PER_LATE_LEVEL = 4000
+"""Before that, so fine a level has more rows than rays to teach them, and only adds an eighth to the step."""
 _REHEATED_RATE_SHARE = 0.3
 """The full rate would shake a finished field by several dB."""
 
@@ -34,12 +36,13 @@ def phase_at(progress: float, recipe: Recipe, steps: int = 0, reached: float = 0
 
     maturity = min(max(steps / _SHORT_RUN, 1) ** 0.3, 2)
     first_levels = recipe.num_levels // 3 + 1
+    ramped_levels = first_levels + int((recipe.num_levels - first_levels) * ramp(0.2))
     return Phase(
         rate_share=min(_rate_share(progress, decay), max(_rate_share(reached, decay), _REHEATED_RATE_SHARE)),
         pose_rate_share=ramp(0.1) ** 2 * 0.05 ** max(0.0, (reached - 0.2) / 0.8),
         batch_share=maturity * 0.5 ** (1 - ramp(1.0)),
         step_size=2 / (maturity * recipe.march_steps) * 3 ** (1 - ramp(0.6)),
-        active_levels=first_levels + int((recipe.num_levels - first_levels) * ramp(0.2)),
+        active_levels=min(ramped_levels, recipe.num_levels - recipe.late_levels + steps // _STEPS_PER_LATE_LEVEL),
         distortion=recipe.distortion * ramp(0.5),
         empty_density=recipe.empty_density * 0.05 ** (1 - ramp(0.5)),
     )

@@ -15,6 +15,7 @@ from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
 from hardmine_nerf.radiance.renderer import RenderOutputs, render
 from hardmine_nerf.radiance.scene import Scene
+from hardmine_nerf.radiance.settings import Recipe
 from hardmine_nerf.radiance.space import SceneSpace
 from hardmine_nerf.studio.base_model import BaseModel
 from hardmine_nerf.studio.model import HardmineModelConfig, Log2HashmapSize
@@ -95,6 +96,10 @@ class FederatedModelConfig(HardmineModelConfig):
     """A level has at most 2 to this power rows."""
     learn_exposure: bool | None = False
     """Each client learns its images' exposure and white balance. They stay with it, so eval views get none."""
+
+    def recipe(self, space: SceneSpace | None, on_gpu: bool) -> Recipe:
+        """Clients that have taken different numbers of steps must still train the same levels."""
+        return super().recipe(space, on_gpu)._replace(late_levels=0)
 
 
 class FederatedModel(GlobalModel):
