@@ -43,11 +43,12 @@ def main(
     seeds: tuple[int, ...] = (42,),
     points: int = 6,
     stride: int = 1,
+    scale: float = 1.0,
     flags: str = "",
     yardstick: Path | None = None,
     release: Path | None = None,
     release_flags: str = "",
-    table: Literal["speed", "mining", "captures"] = "speed",
+    table: Literal["speed", "mining", "captures", "real", "long"] = "speed",
     pictures: Path | None = None,
     output_dir: Path = OUTPUTS,
 ) -> None:
@@ -60,20 +61,22 @@ def main(
     seeds: A run for each.
     points: Scores along each curve. All but the last are on a subset of the pixels, and before the rate has decayed.
     stride: The last score uses every stride-th row and column. With 1 it is ns-eval's PSNR.
+    scale: Of the photos, for training and for scoring.
     flags: More flags for ns-train, in one string after an equals sign: --flags='--pipeline.mining.share 0.2'.
     yardstick: Another trainer's script, for that variant. It takes a scene, --seconds, --stride and --seed, and prints
         JSON with a psnr.
     release: For that variant, a folder that `pip install --no-deps --target` filled.
     release_flags: What that release needs after --flags to load the scene, such as a parser's name and flags.
-    table: Where on the page the runs go. A table's runs are compared, so they must be of one machine.
+    table: Where on the page the runs go. A table's runs are compared, so they must be of one machine. real also
+        times a frame.
     pictures: A folder for each run's eval views, depths, and views from off the cameras' path.
     output_dir: Where the results page and its records go. docs updates the manual's.
     """
     for scene in scenes:
         if not scene.exists():
             sys.exit(f"Error: the scene {scene} does not exist.")
-    if not all(0 < each < math.inf for each in (*seconds, points, stride)):
-        sys.exit("Error: --seconds, --points and --stride must be positive.")
+    if not all(0 < each < math.inf for each in (*seconds, points, stride, scale)):
+        sys.exit("Error: --seconds, --points, --stride and --scale must be positive.")
     if "yardstick" in variants and not (yardstick and yardstick.is_file()):
         sys.exit("Error: that variant needs --yardstick, the path of its script.")
     if "release" in variants and not (release and (release / "hardmine_nerf").is_dir()):
@@ -86,12 +89,10 @@ def main(
             figures = {"psnr": json.loads(printed)["psnr"]}
         else:
             own = {"release": release_flags, "no-points": "hardmine-data --load-3D-points False"}.get(variant, "")
-            settings = (length, points, stride, seed, f"{flags} {own}", sheet)
+            settings = (length, points, stride, scale, seed, f"{flags} {own}", sheet, table == "real")
             run = partial(_run, scene, "combined" if variant == "release" else variant, *settings)
             figures = in_own_process(f"{variant} on {scene}", run, release if variant == "release" else None)
-        # That table's flags only size each scene's photos, so they don't make another variant.
-        name = variant if table == "captures" else f"{variant} {flags}".strip()
-        key = {"scene": scene.name, "variant": name, "seconds": length, "seed": seed}
+        key = {"scene": scene.name, "variant": f"{variant} {flags}".strip(), "seconds": length, "seed": seed}
         study = "compact" if variant in ("ensemble", "single") else table
         publish(output_dir, study, key, figures)
 
@@ -102,9 +103,11 @@ def _run(
     seconds: float,
     points: int,
     stride: int,
+    scale: float,
     seed: int,
     flags: str,
     sheet: Path | None,
+    times_frames: bool,
 ) -> dict[str, Any]:
     import torch
     from contact_sheet import save_contact_sheet
@@ -113,7 +116,9 @@ def _run(
 
     with tempfile.TemporaryDirectory() as scratch:
         torch.manual_seed(seed)
-        trainer = _config(scene, variant, seconds, flags, Path(scratch)).setup()
+        config = _config(scene, variant, seconds, flags, Path(scratch))
+        config.pipeline.datamanager.camera_res_scale_factor *= scale
+        trainer = config.setup()
         trainer.setup()
         pipeline, take_step = trainer.pipeline, trainer.train_iteration
         dataset = pipeline.datamanager.eval_dataset = held_back_dataset(trainer.config)
@@ -138,6 +143,7 @@ def _run(
         peak = peak_memory_mb()
         stored = {"bytes": _through_file(pipeline, Path(scratch))} if variant in ("ensemble", "single") else {}
         curve.append((spent, score_views(pipeline, dataset, stride)))
+        frames = _frame_seconds(pipeline, dataset) if times_frames else {}
         if sheet:
             save_contact_sheet(pipeline.model, dataset, sheet)
     if variant == "nerfacto":
@@ -148,7 +154,20 @@ def _run(
         samples = (pipeline.metrics if hasattr(pipeline, "metrics") else pipeline.figures).total_samples
     figures = {"psnr": curve[-1][1], "curve": curve, "stride": stride, "steps": steps, "samples": samples}
     figures["eval_views"] = f"{len(dataset)} of {int(dataset.cameras.width[0])} x {int(dataset.cameras.height[0])}"
-    return {**figures, **stored, "peak_memory_mb": peak}
+    return {**figures, **stored, **frames, "peak_memory_mb": peak}
+
+
+def _frame_seconds(pipeline: Any, dataset: Any) -> dict[str, float]:
+    """A mean over three eval views: with every output, as the viewer asks, and as ns-render does by default."""
+    seconds, views = {}, range(len(dataset))[:: max(len(dataset) // 3, 1)][:3]
+    pipeline.eval()
+    for name, pipeline.model.plain_outputs in (("frame", False), ("plain frame", True)):
+        start = time.perf_counter()
+        for view in views:
+            pipeline.model.get_outputs_for_camera(dataset.cameras[view : view + 1])
+        seconds[name] = (time.perf_counter() - start) / len(views)
+    pipeline.model.plain_outputs = False
+    return seconds
 
 
 def _through_file(pipeline: Any, scratch: Path) -> int:

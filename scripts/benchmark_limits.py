@@ -135,7 +135,7 @@ def _stages(learner: Learner, steps: int = 256) -> dict[str, list[float]]:
 def _scaling(learner: Learner, samples: int) -> dict[str, Any]:
     """Working memory is the peak of all that a fresh backend's steps allocate through numpy."""
     scene, megabytes = learner.parts.scene, {}
-    for mode in ("off", "combined"):
+    for mode in ("off", "paper", "combined"):
         learner.mode = MODES[mode](MiningSettings(mode, samples_per_step=samples), learner.rule, learner.error_map)
         for _ in range(16):  # For the number of rays to settle.
             learner.step(1.0)

@@ -67,7 +67,7 @@ def main(scene: tyro.conf.Positional[Path], steps: int = 640, output_dir: Path =
 
 
 def _rendering(learner: Learner) -> dict[str, float]:
-    """Nanoseconds for each point that goes through the density network. Rendering includes the normals."""
+    """Nanoseconds for each point that goes through the density network."""
     scene, table = learner.parts.scene, learner.views.table
     rows, columns = torch.cartesian_prod(*map(torch.arange, table.lenses[0, [4, 3]].tolist())).T
     origins, directions = pixel_rays(table, torch.zeros_like(rows), columns, rows)

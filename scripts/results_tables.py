@@ -9,6 +9,7 @@ from typing import Any
 Record = dict[str, Any]
 Rows = list[list[Any]]
 
+_MEASURED_MODES = ("combined", "paper", "off")
 _BRDF_VARIANTS = ("ensemble", "tuned single")
 
 
@@ -35,18 +36,30 @@ def _scores(records: list[Record]) -> Rows:
 
 
 def _captures(records: list[Record]) -> Rows:
-    rows: Rows = [["Scene", "Eval views", "Seconds", "0.1.0 (dB)", "Now", "Now, without its points"]]
+    titles = {"nerfacto": "nerfacto", "release": "0.1.0", "combined": "Now", "no-points": "Now, without its points"}
+    rows: Rows = [["PSNR (dB)", "Eval views", "Seconds", *titles.values(), "Peak MB"]]
     for (seconds, scene), runs in grouped(records, "seconds", "scene").items():
         scores = {variant: fmean(run["psnr"] for run in own) for (variant,), own in grouped(runs, "variant").items()}
-        before = scores.get("release")
-        cells = [
-            f"{scores[name]:.2f}" + (f" ({scores[name] - before:+.2f})" if before and name != "release" else "")
-            if name in scores
-            else ""
-            for name in ("release", "combined", "no-points")
-        ]
-        rows.append([scene, " or ".join(sorted({run["eval_views"] for run in runs})), f"{seconds:g}", *cells])
+        cells = {name: f"{score:.2f}" for name, score in scores.items()}
+        for name in {"combined", "no-points"} & set(scores) if "release" in scores else ():
+            cells[name] += f" ({scores[name] - scores['release']:+.2f})"
+        views = " or ".join(sorted({run["eval_views"] for run in runs}))
+        peak = max((run["peak_memory_mb"] for run in runs if run["variant"] == "combined"), default=0)
+        rows.append([scene, views, f"{seconds:g}", *(cells.get(name, "") for name in titles), f"{peak:,.0f}"])
     return rows
+
+
+def _real(records: list[Record]) -> Rows:
+    """Frames are compared after equal training, as a longer run marches in finer steps."""
+    header, *rows = _scores(records)
+    runs = {key: own[0] for key, own in grouped(records, "scene", "seconds", "variant").items()}
+    for (scene, seconds, variant), now in runs.items():
+        if variant == "combined" and (before := runs.get((scene, seconds, "release"))):
+            row = next(row for row in rows if row[0] == scene)
+            row[len(header) :] = (
+                f"{now[name]:.2f} s, {now[name] / before[name]:.0%} of `release`'s" for name in ("plain frame", "frame")
+            )
+    return [[*header, "A frame", "With normals and hard samples"], *rows]
 
 
 def _prior(records: list[Record]) -> Rows:
@@ -64,9 +77,9 @@ def _limits(records: list[Record]) -> Rows:
 
 def _scaling(records: list[Record]) -> Rows:
     gains = ["A step's gain from all threads", "A bare matrix product's"]
-    rows: Rows = [["Scene", "Samples a step", *gains, "MB, `combined`", "MB, `off`"]]
+    rows: Rows = [["Scene", "Samples a step", *gains, *(f"MB, `{mode}`" for mode in _MEASURED_MODES)]]
     for each in records:
-        megabytes = (f"{each['MB'][mode]:.0f}" for mode in ("combined", "off"))
+        megabytes = (f"{each['MB'][mode]:.0f}" for mode in _MEASURED_MODES)
         ratios = (f"{each[name]:.2f}" for name in ("speed-up", "product's speed-up"))
         rows.append([each["scene"], f"{each['samples']:,}", *ratios, *megabytes])
     return rows
@@ -199,7 +212,9 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "poses": _poses,
     "exports": _exports,
     "viewing": _viewing,
+    "real": _real,
     "speed": _scores,
+    "long": _scores,
     "mining": _scores,
     "prior": _prior,
     "limits": _limits,
@@ -218,13 +233,13 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
 }
 
 
-def _mining_gains(records: list[Record], longer: float) -> list[float]:
-    """`combined` less an `off` that trained `longer` times as long, for each scene and seed that has both."""
+def _mining_gains(records: list[Record], mode: str, longer: float) -> list[float]:
+    """The mode less an `off` that trained `longer` times as long, for each scene and seed that has both."""
     scores = {key: run["psnr"] for key, (run,) in grouped(records, "variant", "scene", "seed", "seconds").items()}
     pairs = (
         (psnr, scores.get(("off", scene, seed, longer * seconds)))
         for (variant, scene, seed, seconds), psnr in scores.items()
-        if variant == "combined"
+        if variant == mode
     )
     return [ours - plain for ours, plain in pairs if plain is not None]
 
@@ -232,14 +247,17 @@ def _mining_gains(records: list[Record], longer: float) -> list[float]:
 def claims(records: dict[str, list[Record]]) -> Rows:
     rows: Rows = [["Paper", "Its claim", "Measured here"]]
     for longer, claim in ((1, "+1 dB at equal time"), (2, "Twice as fast to equal PSNR")):
-        if gains := _mining_gains(records.get("mining") or records.get("speed", []), longer):
-            against = "`off`" if longer == 1 else "an `off` of twice the time"
-            spread = f"{min(gains):+.2f} to {max(gains):+.2f} in {len(gains)} pairs"
-            rows.append(["Korhonen et al.", claim, f"{fmean(gains):+.2f} dB against {against} ({spread})"])
+        against = "`off`" if longer == 1 else "an `off` of twice the time"
+        for mode, whose in (("paper", "Their rule"), ("combined", "Our variant")):
+            if gains := _mining_gains(records.get("mining") or records.get("speed", []), mode, longer):
+                spread = f"{min(gains):+.2f} to {max(gains):+.2f} in {len(gains)} pairs"
+                found = f"{whose}, `{mode}`: {fmean(gains):+.2f} dB against {against} ({spread})"
+                rows.append(["Korhonen et al.", claim, found])
     for each in records.get("scaling", []):
         if each["samples"] == 1 << 18:
-            saved = 1 - each["MB"]["combined"] / each["MB"]["off"]
-            rows.append(["Korhonen et al.", "40% less memory at 2^18 samples", f"{saved:.0%} less, on {each['scene']}"])
+            saved = {mode: 1 - each["MB"][mode] / each["MB"]["off"] for mode in ("paper", "combined")}
+            found = " and ".join(f"{share:.0%} less with `{mode}`" for mode, share in saved.items())
+            rows.append(["Korhonen et al.", "40% less memory at 2^18 samples", f"A step's buffers: {found}"])
     for figure, power, claim in (("mean", 1, "38% less loss"), ("deviation", 2, "88% less variance")):
         for study, name, against in (
             ("brdf-paper", "single", "one network, in a short run of its regime"),

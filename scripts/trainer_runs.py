@@ -65,7 +65,9 @@ def held_back_dataset(config: Any) -> Any:
 
     manager = config.pipeline.datamanager
     if not isinstance(manager, HardmineDataManagerConfig):
-        manager = HardmineDataManagerConfig(data=manager.data, dataparser=manager.dataparser)
+        manager = HardmineDataManagerConfig(
+            data=manager.data, dataparser=manager.dataparser, camera_res_scale_factor=manager.camera_res_scale_factor
+        )
     return manager.setup(test_mode="test").eval_dataset
 
 

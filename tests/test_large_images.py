@@ -8,6 +8,7 @@ import sys
 import pytest
 import torch
 from commands import NO_VIEWER, run, run_folder, train_words
+from nerfstudio.cameras.cameras import Cameras, CameraType
 from PIL import Image
 from torchmetrics.functional.image import structural_similarity_index_measure
 
@@ -40,7 +41,21 @@ def test_a_render_in_bands_is_the_whole_one(cpu, capture, tmp_path, monkeypatch)
     camera, model = pipeline.datamanager.eval_dataset.cameras[:1], pipeline.model
     whole = model.exposed(model.get_outputs_for_camera_ray_bundle(camera.generate_rays(0, keep_shape=True)), camera)
     monkeypatch.setattr(bands, "_PIXELS_PER_BAND", 7 * 40)
-    torch.testing.assert_close(model.get_outputs_for_camera(camera), whole)
+    torch.testing.assert_close(model.get_outputs_for_camera(camera), whole, atol=1e-3, rtol=1e-4)
+    model.plain_outputs = True
+    plain = {name: whole[name] for name in ("rgb", "accumulation", "depth")}
+    torch.testing.assert_close(model.get_outputs_for_camera(camera), plain, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("bend", [0.0, 0.1])
+@pytest.mark.parametrize("kind", [CameraType.PERSPECTIVE, CameraType.FISHEYE, CameraType.ORTHOPHOTO])
+def test_bare_rays_are_nerfstudios(kind, bend):
+    numbers = torch.randn(3, 4, generator=torch.Generator().manual_seed(0))
+    pose = torch.cat([torch.linalg.qr(numbers[:, :3])[0], numbers[:, 3:]], 1)
+    camera = Cameras(pose[None], 50.0, 60.0, 17.2, 9.1, 30, 20, torch.tensor([bend, 0, 0, 0, 0, 0]), kind)
+    bare, stock = (rays_of(camera, slice(3, 11), None) for rays_of in (bands.bare_rays, bands.stock_rays))
+    torch.testing.assert_close(bare.origins, stock.origins)
+    torch.testing.assert_close(torch.nn.functional.normalize(bare.directions, dim=-1), stock.directions)
 
 
 @pytest.mark.slow

@@ -145,7 +145,7 @@ def test_rendering_changes_nothing_and_gives_surfaces(cpu, table):
     assert bare.differing(before, bare.whole_state(learner)) == []
     solid = picture.opacities > 0.9
     assert solid.any() and (origins + picture.depths[:, None] * directions)[solid].abs().max() < 1.35
-    assert ((picture.normals * directions).sum(1)[solid] < 0).float().mean() > 0.75
+    assert ((picture.normals() * directions).sum(1)[solid] < 0).float().mean() > 0.75
     hardness = learner.parts.hardness.at(picture.positions)
     assert hardness[solid].mean() > 10 * hardness[picture.opacities == 0].mean()
     assert not render(learner.parts.scene, origins, directions, fars=torch.ones(len(origins))).opacities.any()

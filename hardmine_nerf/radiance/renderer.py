@@ -23,9 +23,10 @@ class RenderOutputs(NamedTuple):
     opacities: Float[Tensor, " rays"]
     depths: Float[Tensor, " rays"]
     """In world units along the ray. A ray that meets nothing is given the scene's far side."""
-    normals: Float[Tensor, "rays 3"]
+    # These add a third to a picture's time, so they are found on demand, before the field next changes.
+    normals: Callable[[], Float[Tensor, "rays 3"]]
     """Of unit length, or zero where nothing is seen."""
-    positions: Float[Tensor, "rays 3"]
+    positions: Callable[[], Float[Tensor, "rays 3"]]
     """Of the points at those depths, in the field's unit cube."""
 
 
@@ -57,15 +58,23 @@ def scene_rays(
 def finish_outputs(
     space: SceneSpace, rays: Rays, rendering: Rendering, log_density: Callable[[Tensor], Tensor], step_size: float
 ) -> RenderOutputs:
-    """Normals are differences of the density across a step: a hash grid's exact gradient is mostly noise."""
     colours, opacities, depths, _ = rendering
     seen = opacities > _VISIBLE
     depths = depths.where(seen, rays.origins.norm(dim=1) + 3**0.5)
     points = rays.origins + depths[:, None] * rays.directions
+    normals = partial(_normals, space.contracted, points, seen, log_density, step_size)
+    positions = partial(to_unit_cube, space.contracted, points)
+    return RenderOutputs(colours, opacities, depths * space.radius, normals, positions)
+
+
+@torch.no_grad()
+def _normals(
+    contracted: bool, points: Tensor, seen: Tensor, log_density: Callable[[Tensor], Tensor], step_size: float
+) -> Tensor:
+    """Differences of the density across a step: a hash grid's exact gradient is mostly noise."""
     hits, corners = seen.nonzero()[:, 0], points.new_tensor(_TETRAHEDRON)
     surface = points.index_select(0, hits)
     reach = step_size * surface.abs().amax(1).clamp(min=1)
-    probes = to_unit_cube(space.contracted, surface[:, None] + reach[:, None, None] * corners)
+    probes = to_unit_cube(contracted, surface[:, None] + reach[:, None, None] * corners)
     slopes = log_density(probes.view(-1, 3)).view(-1, len(corners)) @ corners
-    normals = torch.zeros_like(points).index_copy_(0, hits, torch.nn.functional.normalize(-slopes, dim=1))
-    return RenderOutputs(colours, opacities, depths * space.radius, normals, to_unit_cube(space.contracted, points))
+    return torch.zeros_like(points).index_copy_(0, hits, torch.nn.functional.normalize(-slopes, dim=1))

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.cameras.cameras import Cameras, CameraType
+from nerfstudio.cameras.rays import RayBundle
 from torch import Tensor
 
+from hardmine_nerf.export.filming import pinhole_rays
 from hardmine_nerf.studio.commands import running_tool
 
 LARGE_PIXELS = 1 << 22
@@ -58,17 +60,39 @@ def paint(function: Callable[..., Tensor], *images: Tensor) -> Tensor:
     return map_bands(function, *images, dtype=torch.uint8 if compact else torch.float32)
 
 
+def stock_rays(camera: Cameras, rows: slice, obb_box: Any) -> RayBundle:
+    grid = torch.meshgrid(
+        torch.arange(rows.start, rows.stop), torch.arange(int(camera.width.flatten()[0])), indexing="ij"
+    )
+    return camera.generate_rays(0, coords=torch.stack(grid, -1) + 0.5, obb_box=obb_box)
+
+
+def bare_rays(camera: Cameras, rows: slice, obb_box: Any) -> RayBundle:
+    """For a model that reads no pixel areas. Nerfstudio makes three rays a pixel to find those."""
+    lens, kind = camera.distortion_params, int(camera.camera_type.flatten()[0])
+    bent = (lens is not None and bool(lens.any())) or "terms" in (camera.metadata or {})
+    if bent or kind != CameraType.PERSPECTIVE.value or obb_box is not None:
+        return stock_rays(camera, rows, obb_box)
+    pose, intrinsics = (
+        camera.camera_to_worlds.view(-1, 3, 4)[0].cpu(),
+        camera.get_intrinsics_matrices().view(-1, 3, 3)[0],
+    )
+    rays = pinhole_rays(pose, intrinsics, int(camera.width.flatten()[0]), range(rows.start, rows.stop))
+    origins, directions = (part.unflatten(0, (rows.stop - rows.start, -1)).to(camera.device) for part in rays)
+    return RayBundle(origins, directions, pixel_area=torch.zeros_like(origins[..., :1]))
+
+
 @torch.no_grad()
-def render_in_bands(model: Any, camera: Cameras, obb_box: Any) -> dict[str, Tensor]:
+def render_in_bands(
+    model: Any, camera: Cameras, obb_box: Any, rays_of: Callable[[Cameras, slice, Any], RayBundle] = stock_rays
+) -> dict[str, Tensor]:
     """Nerfstudio would make all the rays first."""
     height, width = int(camera.height.flatten()[0]), int(camera.width.flatten()[0])
     compact = is_stored_compactly(height, width)
     _last_large_outputs.clear()  # ns-render holds the last view's outputs while it renders the next.
     outputs = _last_large_outputs if compact else {}
     for rows in bands(height, width):
-        grid = torch.meshgrid(torch.arange(rows.start, rows.stop), torch.arange(width), indexing="ij")
-        rays = camera.generate_rays(0, coords=torch.stack(grid, -1) + 0.5, obb_box=obb_box)
-        for name, band in model.get_outputs_for_camera_ray_bundle(rays).items():
+        for name, band in model.get_outputs_for_camera_ray_bundle(rays_of(camera, rows, obb_box)).items():
             if name not in outputs:
                 dtype = compact_dtype(name) if compact else band.dtype
                 outputs[name] = band.new_empty(height, *band.shape[1:], dtype=dtype)

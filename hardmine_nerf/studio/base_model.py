@@ -15,7 +15,8 @@ from torch import Tensor
 
 from hardmine_nerf.radiance.renderer import RenderOutputs
 from hardmine_nerf.settings import require_ranges
-from hardmine_nerf.studio.bands import render_in_bands
+from hardmine_nerf.studio.bands import bare_rays, render_in_bands
+from hardmine_nerf.studio.commands import renders_only
 from hardmine_nerf.studio.metrics import ImageScorer, psnr
 from hardmine_nerf.studio.pictures import eval_pictures
 
@@ -39,6 +40,8 @@ class BaseModel(Model):
         self.lock = threading.Lock()
         """Held while rendering."""
         self.scorer = ImageScorer()
+        self.plain_outputs = renders_only("rgb", "rgba", "accumulation", "depth")
+        """Whether it may leave out the others."""
 
     def render_rays(
         self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None
@@ -54,7 +57,7 @@ class BaseModel(Model):
         return {}
 
     def get_outputs_for_camera(self, camera: Cameras, obb_box: Any = None) -> dict[str, Tensor]:
-        return render_in_bands(self, camera, obb_box)
+        return render_in_bands(self, camera, obb_box, bare_rays)
 
     def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Tensor]:
         # The viewer cancels a render by raising from a trace function, which could leave the lock held or a kernel
@@ -71,14 +74,14 @@ class BaseModel(Model):
         nears, fars = (None if ends is None else ends.reshape(-1) for ends in (ray_bundle.nears, ray_bundle.fars))
         with self.lock:
             rendered = self.render_rays(origins, directions, nears, fars)
-        opacities = rendered.opacities[:, None]
-        outputs = {
-            "rgb": (rendered.colours + (1 - opacities) * self._background()).clamp(0, 1),
-            "accumulation": opacities,
-            "depth": rendered.depths[:, None],
-            "normals": (rendered.normals * 0.5 + 0.5).clamp(0, 1),
-            **self.more_outputs(rendered),
-        }
+            opacities = rendered.opacities[:, None]
+            outputs = {
+                "rgb": (rendered.colours + (1 - opacities) * self._background()).clamp(0, 1),
+                "accumulation": opacities,
+                "depth": rendered.depths[:, None],
+            }
+            if not self.plain_outputs:
+                outputs |= {"normals": (rendered.normals() * 0.5 + 0.5).clamp(0, 1), **self.more_outputs(rendered)}
         return {name: values.view(*ray_bundle.shape, values.shape[-1]) for name, values in outputs.items()}
 
     def _background(self) -> Tensor:

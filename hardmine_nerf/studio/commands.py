@@ -24,6 +24,13 @@ def running_tool() -> Tool | None:
     return None
 
 
+def renders_only(*outputs: str) -> bool:
+    """Whether this is ns-render, and asked for nothing but these. `dataset` also takes each raw, or as the truth."""
+    tool = running_tool()
+    asked = getattr(tool.flags, "rendered_output_names", None) if tool and tool.name == "render" else None
+    return asked is not None and all(name.removeprefix("raw-").removeprefix("gt-") in outputs for name in asked)
+
+
 def runs_as_command() -> bool:
     """And not within a user's program, whose signals and streams are its own."""
     return any(module.startswith(_SCRIPTS) for module, _ in _frames("entrypoint"))

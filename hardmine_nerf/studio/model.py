@@ -110,4 +110,4 @@ class HardmineModel(BaseModel):
         return render(self.scene, origins, directions, nears, fars)
 
     def more_outputs(self, rendered: RenderOutputs) -> dict[str, Tensor]:
-        return {"hard_samples": (self.hardness.at(rendered.positions) * rendered.opacities)[:, None]}
+        return {"hard_samples": (self.hardness.at(rendered.positions()) * rendered.opacities)[:, None]}
