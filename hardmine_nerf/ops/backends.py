@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import product
 from typing import Literal
 
 import torch
@@ -72,6 +73,13 @@ def torch_beside(backend: str) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+def layouts_to_check(like: FieldLayout | None) -> list[FieldLayout]:
+    """Small tables around that field's networks, which may train with one colour layer at first."""
+    like = like or parity.SMALL_LAYOUT
+    small = dataclasses.replace(parity.SMALL_LAYOUT, num_levels=like.num_levels, hidden_dim=like.hidden_dim)
+    return [dataclasses.replace(small, colour_layers=count) for count in sorted({1, like.colour_layers})]
+
+
 def _checked_gpu_backend(name: str, say: Say, device: torch.device, like: FieldLayout | None) -> Backend:
     if device.type != "cuda":
         raise RuntimeError("there is no NVIDIA GPU in use")
@@ -87,13 +95,8 @@ def _checked_gpu_backend(name: str, say: Say, device: torch.device, like: FieldL
 
         backend = TritonBackend(device, say=say)
     say(f"Checking the {name} backend. The first time, its kernels take a few minutes to compile.")
-    small = parity.SMALL_LAYOUT
-    if like is not None:
-        small = dataclasses.replace(
-            small, num_levels=like.num_levels, hidden_dim=like.hidden_dim, colour_layers=like.colour_layers
-        )
-    for contracted in (False, True):
-        parity.check_all(backend, parity.make_problem(contracted, layout=small, device=device))
+    for layout, contracted in product(layouts_to_check(like), (False, True)):
+        parity.check_all(backend, parity.make_problem(contracted, layout=layout, device=device))
     say(f"Backend: {name} on {torch.cuda.get_device_name(device)}; it agrees with plain PyTorch here.")
     return backend
 

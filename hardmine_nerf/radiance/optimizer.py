@@ -38,10 +38,10 @@ class SparseAdam(torch.optim.Optimizer):
         self.state[values]["moments"] = table_zeros(values.numel() // FEATURES, 2 * FEATURES, values.device)
 
     def follow_field(self) -> None:
-        """Takes up any parameter that the field has replaced, with fresh moments."""
+        """Takes up any parameter that the field has replaced or resized, with fresh moments."""
         params = self.param_groups[0]["params"]
         for index, values in enumerate(self._field.parameters()):
-            if values is not params[index]:
+            if values is not params[index] or self.state[values]["moments"].numel() != 2 * values.numel():
                 del self.state[params[index]]
                 params[index] = values
                 self._reset(values)

@@ -25,7 +25,7 @@ class Recipe(NamedTuple):
     damping_distance: float
     """Gradients are scaled down nearer than this to a camera."""
     empty_density: float
-    """Cells that stay below this are pruned."""
+    """Cells that stay below this are pruned. A higher one cuts soft edges off, which biases the poses' gradients."""
     # A stored recipe that lacks what follows was trained without it.
     geometry_prior: bool = False
     lends_exposure: bool = False
@@ -37,13 +37,12 @@ class Recipe(NamedTuple):
 
 
 BOUNDED = Recipe(
-    8, 19, 768, 64, 2, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=8.0, lends_exposure=True
+    8, 19, 768, 64, 2, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=3.0, lends_exposure=True
 )
 UNBOUNDED = BOUNDED._replace(
     finest=2048,
     march_steps=128,
     distortion=2e-3,
-    empty_density=3.0,
     geometry_prior=True,
     late_levels=2,
     render_step_share=0.75,

@@ -185,10 +185,11 @@ class Learner(nn.Module):
         return {"steps": self.steps, "rays": self.rays, "seed": self.seed, "reached": self.reached}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        """The scene is loaded first, and may have brought another space."""
+        """The scene is loaded first, and may have brought another space and layout."""
         self.steps, self.rays, self.seed = state["steps"], state["rays"], state["seed"]
         self.reached, self._watched_step = state.get("reached", 0.0), self.steps - 1
         self.views = TrainingViews(self.parts, *self._world)
+        self.optimizer.follow_field()
 
 
 class _MinedLoss(torch.autograd.Function):
