@@ -41,10 +41,11 @@ def test_a_render_in_bands_is_the_whole_one(cpu, capture, tmp_path, monkeypatch)
     camera, model = pipeline.datamanager.eval_dataset.cameras[:1], pipeline.model
     whole = model.exposed(model.get_outputs_for_camera_ray_bundle(camera.generate_rays(0, keep_shape=True)), camera)
     monkeypatch.setattr(bands, "_PIXELS_PER_BAND", 7 * 40)
-    torch.testing.assert_close(model.get_outputs_for_camera(camera), whole, atol=1e-3, rtol=1e-4)
+    monkeypatch.setattr("hardmine_nerf.studio.base_model.bare_rays", bands.stock_rays)  # To the last bit.
+    torch.testing.assert_close(model.get_outputs_for_camera(camera), whole)
     model.plain_outputs = True
     plain = {name: whole[name] for name in ("rgb", "accumulation", "depth")}
-    torch.testing.assert_close(model.get_outputs_for_camera(camera), plain, atol=1e-3, rtol=1e-4)
+    torch.testing.assert_close(model.get_outputs_for_camera(camera), plain)
 
 
 @pytest.mark.parametrize("bend", [0.0, 0.1])

@@ -195,7 +195,7 @@ def test_training_needs_no_kernel_that_the_start_up_check_did_not_run(table, ope
 
     launch, launched = interpreter.InterpretedFunction.run, set()
     monkeypatch.setattr(interpreter.InterpretedFunction, "run", note)
-    for layout in layouts_to_check(FieldLayout(8, 8, 4, 32, 32, 2)):
+    for layout in backends.layouts_to_check(FieldLayout(8, 8, 4, 32, 32, 2)):
         for contracted in (False, True):
             parity.check_all(TritonBackend(DEVICE), problem_of(contracted, 9, layout))
     checked = set(launched)
