@@ -1,4 +1,4 @@
-"""Times stock nerfacto against hardmine-nerfacto on the CPU, and prints the result as JSON.
+"""Times stock nerfacto against hardmine-nerfacto on the CPU.
 
 Both start from the same weights, get the same rays from our DataManager, and take their steps in turn,
 so that a change in the machine's load falls on both.
@@ -6,7 +6,6 @@ so that a change in the machine's load falls on both.
 
 import argparse
 import copy
-import json
 import os
 import statistics
 import sys
@@ -21,6 +20,7 @@ import torch
 from nerfstudio.configs.method_configs import all_methods
 from nerfstudio.engine.callbacks import TrainingCallbackLocation
 from nerfstudio.engine.optimizers import Optimizers
+from results_page import OUTPUTS, publish
 from stand_in_lpips import write_stand_in_alexnet
 
 from hardmine_nerf.studio.errors import explained
@@ -82,6 +82,7 @@ def main() -> None:
     parser.add_argument("--rays", type=int, default=4096, help="rays a batch")
     parser.add_argument("--share", type=float, help="a fixed share to mine, in place of the paper's rule")
     parser.add_argument("--chunk-proposals", action="store_true", help="add the speed-up that is not mining")
+    parser.add_argument("--output-dir", type=Path, default=OUTPUTS, help="docs updates the manual's results page")
     args = parser.parse_args()
     if args.steps < 1 or args.rays < 2 or not (args.share is None or 0 < args.share <= 1):
         parser.error("--steps must be at least 1, --rays at least 2, and --share above 0 and at most 1")
@@ -99,14 +100,15 @@ def main() -> None:
     before, after = stock.summary(), mined.summary()
     ratios = {name.removesuffix("_seconds"): after[name] / before[name] for name in before if name != "rgb_loss"}
     report = {
-        **vars(args),
+        "steps": args.steps,
+        "rays": args.rays,
         "threads": torch.get_num_threads(),
         STOCK: before,
         MINED: {**after, "last_share": mined.pipeline.model.field.miner.last_share},
         "ratio": ratios.pop("median_step"),
         "other_ratios": ratios,
     }
-    print(json.dumps(report, indent=2, default=str))
+    publish(args.output_dir, "nerfacto", {"scene": args.data.name, "share": args.share or "paper"}, report)
 
 
 if __name__ == "__main__":

@@ -94,6 +94,21 @@ def _overheads(records: list[Record]) -> Rows:
     return rows
 
 
+def _nerfacto(records: list[Record]) -> Rows:
+    rows: Rows = [
+        ["Scene", "Rule", "Samples kept at the end", "Step time against nerfacto", "Colour loss", "nerfacto's"]
+    ]
+    for each in records:
+        mined, stock = each["hardmine-nerfacto"], each["nerfacto"]
+        figures = (
+            f"{mined['last_share']:.0%}",
+            f"{each['ratio']:.2f}",
+            *(f"{run['rgb_loss']:.4f}" for run in (mined, stock)),
+        )
+        rows.append([each["scene"], each["share"], *figures])
+    return rows
+
+
 def _megabytes(record: Record, *names: str) -> list[str]:
     return [f"{record[name] / 1e6:,.1f}" if record.get(name) else "" for name in names]
 
@@ -220,6 +235,7 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "limits": _limits,
     "scaling": _scaling,
     "overheads": _overheads,
+    "nerfacto": _nerfacto,
     "federation": _federation,
     "frames": _frames,
     "low-rank": _low_rank,

@@ -9,35 +9,16 @@ import imageio_ffmpeg
 import numpy as np
 import pillow_heif
 import pytest
-import torch
 from commands import NO_VIEWER, Command, refusal, run, train_words
 from PIL import ExifTags, Image
+from room_video import FOCAL, corner_of_a_room
 
 from hardmine_nerf.captures.poses import fit_similarity
 from hardmine_nerf.posing import pairs
 from hardmine_nerf.posing.photos import Shot, list_photos, save_photos
 from hardmine_nerf.posing.video import choose_frames, save_frames
-from hardmine_nerf.radiance.staging import looking_at
 
-WIDTH, HEIGHT, FOCAL = 320, 240, 300
 HEVC = ["-c:v", "libx265", "-x265-params", "log-level=none", "-crf", 8]
-
-
-def corner_of_a_room(count):
-    """Photos of three blotchy planes, and their poses."""
-    chance = np.random.default_rng(0)
-    blots = [Image.fromarray(chance.integers(0, 256, (side, side, 3), np.uint8)) for side in (40, 130)]
-    texture = np.mean([np.asarray(each.resize((1024, 1024), Image.Resampling.BICUBIC)) for each in blots], 0)
-    y, x = np.mgrid[:HEIGHT, :WIDTH] + 0.5
-    local = np.stack([(x - WIDTH / 2) / FOCAL, (HEIGHT / 2 - y) / FOCAL, -np.ones_like(x)], -1)
-    for angle in np.linspace(0.3, 1.25, count):
-        view = [[3 * np.cos(angle), 3 * np.sin(angle), 1.5 + 0.3 * np.sin(5 * angle)], [0.3, 0.3, 0.5], [0, 0, 1]]
-        pose = looking_at(*torch.tensor(view)).numpy()
-        rays = local @ pose[:, :3].T
-        distances = np.where(rays < 0, -pose[:, 3] / np.minimum(rays, -1e-9), np.inf)
-        hits = pose[:, 3] + distances.min(-1, keepdims=True) * rays
-        u, v = ((hits @ np.array(mix) * 130).astype(int) % 1024 for mix in ((1, -1, 0), (-0.6, -0.6, 1.2)))
-        yield Image.fromarray(texture[v, u].astype(np.uint8)), pose
 
 
 def ffmpeg(*words):

@@ -195,9 +195,9 @@ def test_training_needs_no_kernel_that_the_start_up_check_did_not_run(table, ope
 
     launch, launched = interpreter.InterpretedFunction.run, set()
     monkeypatch.setattr(interpreter.InterpretedFunction, "run", note)
-    for layout in backends.layouts_to_check(FieldLayout(8, 8, 4, 32, 32, 2)):
-        for contracted in (False, True):
-            parity.check_all(TritonBackend(DEVICE), problem_of(contracted, 9, layout))
+    shallow, deep = backends.layouts_to_check(FieldLayout(8, 8, 4, 32, 32, 2))
+    for contracted, layout in ((False, shallow), (True, deep)):  # No kernel is compiled for both of these choices.
+        parity.check_all(TritonBackend(DEVICE), problem_of(contracted, 9, layout))
     checked = set(launched)
     for each in (table, bare.table_of(*bare.load(open_scene))):
         for settings in ({}, {"mode": "rays", "poses": "SE3", "exposure": True}):
