@@ -2,7 +2,6 @@
 
 import json
 import math
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -20,8 +19,6 @@ from hardmine_nerf.training.learner import Learner
 from hardmine_nerf.training.parts import Parts
 
 SMALL = SceneSettings(log2_table_size=12, finest=96, width=32, march_steps=48)
-FIXED = replace(SMALL, colour_layers=2)
-"""As in an ensemble and a federation, whose networks keep their shape."""
 
 
 @cache
@@ -37,8 +34,8 @@ def table_of(poses, lens, images):
     return build_pixel_table(poses, [lens] * len(poses), map(Photo, images))
 
 
-def make_learner(table, backend, *, field=SMALL, seed=1, poses="off", exposure=False, **mining):
-    parts = Parts.around(Scene(field, fit_space(table), backend, seed), len(table.poses), poses, exposure)
+def make_learner(table, backend, *, seed=1, poses="off", exposure=False, **mining):
+    parts = Parts.around(Scene(SMALL, fit_space(table), backend, seed), len(table.poses), poses, exposure)
     return Learner(parts, table.to(backend.device), MiningSettings(**{"samples_per_step": 4000, **mining}), seed)
 
 

@@ -56,8 +56,7 @@ def test_training_through_the_rounding_beats_rounding_afterwards(cpu, object_sce
 
 def test_one_member_is_hardmine_ngp(cpu, table):
     fields = [
-        bare.train(each, 60).parts.scene.field
-        for each in (ensemble(table, cpu, 1), bare.make_learner(table, cpu, field=bare.FIXED))
+        bare.train(each, 60).parts.scene.field for each in (ensemble(table, cpu, 1), bare.make_learner(table, cpu))
     ]
     assert bare.differing(*(field.state_dict() for field in fields)) == []
 

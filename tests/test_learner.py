@@ -146,7 +146,7 @@ def test_rendering_changes_nothing_and_gives_surfaces(cpu, table):
     solid = picture.opacities > 0.9
     assert solid.any() and (origins + picture.depths[:, None] * directions)[solid].abs().max() < 1.35
     assert ((picture.normals() * directions).sum(1)[solid] < 0).float().mean() > 0.75
-    hardness = learner.parts.hardness.at(picture.positions)
+    hardness = learner.parts.hardness.at(picture.positions())
     assert hardness[solid].mean() > 10 * hardness[picture.opacities == 0].mean()
     assert not render(learner.parts.scene, origins, directions, fars=torch.ones(len(origins))).opacities.any()
 
@@ -205,28 +205,6 @@ def test_a_firm_cell_is_not_probed_but_fades_until_it_is(cpu, table):
         grid.update(cpu, scene.field_params(), (1, 1), turn, 0.3, 10.0)
         found.append(float(grid.densities[5, 5, 5]))
     assert found == pytest.approx([300, 90, 40, 12, 3.6])
-
-
-def test_a_long_run_adds_a_colour_layer_that_changes_no_picture_and_then_learns(cpu, table):
-    learner = bare.train(bare.make_learner(table, cpu), 60)
-    scene, rays = learner.parts.scene, bare.view_rays(table, 0)
-    before, learner.steps = render(scene, *rays).colours, 2001
-    learner.prepare(0.3)
-    assert scene.recipe.colour_layers == 1
-    learner.prepare(0.2)
-    assert scene.recipe.colour_layers == 2 and torch.allclose(render(scene, *rays).colours, before, atol=1e-5)
-    weights = scene.field.weights.detach().clone()
-    learner.step(0.9)
-    assert (scene.field.weights != weights)[-(16 + 32) * 32 : -16 * 32].float().mean() > 0.3
-
-    resumed = bare.make_learner(table, cpu)
-    for ours, theirs in zip(
-        (*resumed.parts, resumed, resumed.optimizer), (*learner.parts, learner, learner.optimizer), strict=True
-    ):
-        ours.load_state_dict(theirs.state_dict())
-    for each in (learner, resumed):
-        each.step(0.9)
-    assert bare.differing(bare.whole_state(resumed), bare.whole_state(learner)) == []
 
 
 def test_the_finest_levels_wait_for_a_long_run_unless_they_were_asked_for():

@@ -51,7 +51,7 @@ def table(object_scene):
 
 
 def learner_with(table, backend, **weights):
-    learner = bare.make_learner(table, backend, field=bare.FIXED, samples_per_step=1500)
+    learner = bare.make_learner(table, backend, samples_per_step=1500)
     learner.losses = MoreLosses(**weights)
     return learner
 

@@ -195,18 +195,14 @@ def test_training_needs_no_kernel_that_the_start_up_check_did_not_run(table, ope
 
     launch, launched = interpreter.InterpretedFunction.run, set()
     monkeypatch.setattr(interpreter.InterpretedFunction, "run", note)
-    shallow, deep = backends.layouts_to_check(FieldLayout(8, 8, 4, 32, 32, 2))
-    for contracted, layout in ((False, shallow), (True, deep)):  # No kernel is compiled for both of these choices.
-        parity.check_all(TritonBackend(DEVICE), problem_of(contracted, 9, layout))
+    for contracted in (False, True):
+        parity.check_all(TritonBackend(DEVICE), problem_of(contracted, 9, FieldLayout(8, 8, 4, 32, 32, 2)))
     checked = set(launched)
     for each in (table, bare.table_of(*bare.load(open_scene))):
         for settings in ({}, {"mode": "rays", "poses": "SE3", "exposure": True}):
             learner = bare.make_learner(each, TritonBackend(DEVICE), **settings)
             learner.rays = 8
             learner.step(0)
-    learner.steps, learner.rays = 2001, 8
-    learner.step(0)
-    assert learner.parts.scene.recipe.colour_layers == 2
     assert launched == checked
 
 

@@ -94,9 +94,6 @@ class EnsembleLearner(Learner):
     def can_replay(self) -> bool:
         return len(self.members) == 1
 
-    def _fit_colour_network(self, progress: float) -> None:
-        """Members keep their recipes' shapes, which were tuned for the file's size."""
-
     def _wanted_samples(self) -> float:
         return super()._wanted_samples() / len(self.members)
 

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import product
 from typing import Literal
 
 import torch
@@ -73,13 +72,6 @@ def torch_beside(backend: str) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def layouts_to_check(like: FieldLayout | None) -> list[FieldLayout]:
-    """Small tables around that field's networks, which may train with one colour layer at first."""
-    like = like or parity.SMALL_LAYOUT
-    small = dataclasses.replace(parity.SMALL_LAYOUT, num_levels=like.num_levels, hidden_dim=like.hidden_dim)
-    return [dataclasses.replace(small, colour_layers=count) for count in sorted({1, like.colour_layers})]
-
-
 def _checked_gpu_backend(name: str, say: Say, device: torch.device, like: FieldLayout | None) -> Backend:
     if device.type != "cuda":
         raise RuntimeError("there is no NVIDIA GPU in use")
@@ -95,8 +87,13 @@ def _checked_gpu_backend(name: str, say: Say, device: torch.device, like: FieldL
 
         backend = TritonBackend(device, say=say)
     say(f"Checking the {name} backend. The first time, its kernels take a few minutes to compile.")
-    for layout, contracted in product(layouts_to_check(like), (False, True)):
-        parity.check_all(backend, parity.make_problem(contracted, layout=layout, device=device))
+    small = parity.SMALL_LAYOUT
+    if like is not None:
+        small = dataclasses.replace(
+            small, num_levels=like.num_levels, hidden_dim=like.hidden_dim, colour_layers=like.colour_layers
+        )
+    for contracted in (False, True):
+        parity.check_all(backend, parity.make_problem(contracted, layout=small, device=device))
     say(f"Backend: {name} on {torch.cuda.get_device_name(device)}; it agrees with plain PyTorch here.")
     return backend
 

@@ -2,13 +2,12 @@
 
 import copy
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from hardmine_nerf.ops.interface import FieldParams, RowGradient
-from hardmine_nerf.ops.layout import FEATURES, MLP_OUTPUTS, FieldLayout
+from hardmine_nerf.ops.layout import FEATURES, FieldLayout
 from hardmine_nerf.ops.memory import table_zeros
 
 _DENSITY_GAIN = 4.0
@@ -40,15 +39,6 @@ class HashField(nn.Module):
         self.table.data = table_zeros(layout.table_rows, FEATURES, self.table.device)
         for name, size in self.dense_sizes().items():
             self.get_parameter(name).data = self.table.new_zeros(size)
-
-    def set_colour_layers(self, count: int) -> None:
-        """New layers come last and are the identity, which after a ReLU changes no output."""
-        width, last = self.layout.hidden_dim, MLP_OUTPUTS * self.layout.hidden_dim
-        weights, added = self.weights.detach(), count - self.layout.colour_layers
-        kept = weights[: len(weights) - last + min(added, 0) * width**2]
-        identities = torch.eye(width, device=weights.device).flatten().repeat(max(added, 0))
-        self.layout = replace(self.layout, colour_layers=count)
-        self.weights = nn.Parameter(torch.cat([kept, identities, weights[-last:]]))
 
     def params(self, active_levels: int) -> FieldParams:
         return FieldParams(self.layout, self.table, self.weights, active_levels)

@@ -31,20 +31,11 @@ class SparseAdam(torch.optim.Optimizer):
     def __init__(self, field: HashField, backend: Backend, lr: float) -> None:
         super().__init__(list(field.parameters()), {"lr": lr, "steps": 0})
         self._field, self.backend, self.network_share = field, backend, NETWORK_RATE_SHARE
-        for values in field.parameters():
-            self._reset(values)
+        self._reset()
 
-    def _reset(self, values: torch.Tensor) -> None:
-        self.state[values]["moments"] = table_zeros(values.numel() // FEATURES, 2 * FEATURES, values.device)
-
-    def follow_field(self) -> None:
-        """Takes up any parameter that the field has replaced or resized, with fresh moments."""
-        params = self.param_groups[0]["params"]
-        for index, values in enumerate(self._field.parameters()):
-            if values is not params[index] or self.state[values]["moments"].numel() != 2 * values.numel():
-                del self.state[params[index]]
-                params[index] = values
-                self._reset(values)
+    def _reset(self) -> None:
+        for values in self.param_groups[0]["params"]:
+            self.state[values]["moments"] = table_zeros(values.numel() // FEATURES, 2 * FEATURES, values.device)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self._field.table_gradient = None
@@ -68,8 +59,7 @@ class SparseAdam(torch.optim.Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Copies the moments, so that they lie in huge pages."""
-        self.follow_field()
+        self._reset()
         for index, values in enumerate(self.param_groups[0]["params"]):
-            self._reset(values)
             self.state[values]["moments"].copy_(state_dict["state"][index]["moments"])
         self.param_groups[0]["steps"] = state_dict["param_groups"][0]["steps"]

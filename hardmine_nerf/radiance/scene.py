@@ -38,10 +38,6 @@ class Scene(nn.Module):
     def field_params(self) -> FieldParams:
         return self.field.params(self.active_levels)
 
-    def set_colour_layers(self, count: int) -> None:
-        self.recipe = self.recipe._replace(colour_layers=count)
-        self.field.set_colour_layers(count)
-
     def with_values(self, table: Tensor, dense_values: Tensor, grid: OccupancyGrid) -> "Scene":
         """The same scene around other parameters, which are not copied."""
         other = copy.copy(self)

@@ -71,7 +71,7 @@ class SceneSettings:
     width: int | None = None
     """Neurons in a hidden layer: a multiple of 16."""
     colour_layers: int | None = None
-    """Hidden layers of the colour network. hardmine-ngp starts with one, and a long run adds a second."""
+    """Hidden layers of the colour network."""
     march_steps: int | None = None
     """Samples across the scene's cube, at the end of a short run. A long one goes on to twice as many."""
     near: float | None = None

@@ -18,7 +18,7 @@ from hardmine_nerf.training import losses as _losses  # noqa: F401  Importing th
 from hardmine_nerf.training.hardness import STEPS_PER_RECORD
 from hardmine_nerf.training.parts import Parts
 from hardmine_nerf.training.ray_count import FIRST_RAYS, next_ray_count
-from hardmine_nerf.training.schedule import DECAY, colour_layers_at, phase_at
+from hardmine_nerf.training.schedule import DECAY, phase_at
 from hardmine_nerf.training.scoring import LossInputs, Scored, score
 from hardmine_nerf.training.settings import LossSettings
 from hardmine_nerf.training.upkeep import TrainingViews, empty_unseen_cells, update_occupancy
@@ -80,7 +80,6 @@ class Learner(nn.Module):
 
     def prepare(self, progress: float) -> None:
         self.follow_schedule(progress)
-        self._fit_colour_network(progress)
         if self.steps == 0:
             empty_unseen_cells(self.parts.scene, self.views, self.alone)
         update_occupancy(self.parts.scene, self.steps, self.phase)
@@ -160,13 +159,6 @@ class Learner(nn.Module):
     def can_replay(self) -> bool:
         return True
 
-    def _fit_colour_network(self, progress: float) -> None:
-        scene = self.parts.scene
-        layers = scene.settings.colour_layers or colour_layers_at(self.steps, progress, scene.recipe.colour_layers)
-        if layers != scene.recipe.colour_layers:
-            scene.set_colour_layers(layers)
-            self.optimizer.follow_field()
-
     def _trace(self, rays: Rays) -> Samples:
         return self.parts.scene.trace(rays, self.mode.keep, self.parts.scene.step_size)
 
@@ -185,11 +177,10 @@ class Learner(nn.Module):
         return {"steps": self.steps, "rays": self.rays, "seed": self.seed, "reached": self.reached}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        """The scene is loaded first, and may have brought another space and layout."""
+        """The scene is loaded first, and may have brought another space."""
         self.steps, self.rays, self.seed = state["steps"], state["rays"], state["seed"]
         self.reached, self._watched_step = state.get("reached", 0.0), self.steps - 1
         self.views = TrainingViews(self.parts, *self._world)
-        self.optimizer.follow_field()
 
 
 class _MinedLoss(torch.autograd.Function):

@@ -52,16 +52,6 @@ def _rate_share(progress: float, decay: float) -> float:
     return 0.02 + 0.98 * min(1.0, max(0.0, (1 - progress) / decay))
 
 
-_DEEPENING_STEP, _DEEPENING_PROGRESS = 2000, 0.25
-
-
-def colour_layers_at(steps: int, progress: float, present: int) -> int:
-    """A second layer makes a step a seventh longer, which only a run of 8,000 steps or more earns back."""
-    if steps == 0:
-        return 1
-    return max(present, 2) if steps >= _DEEPENING_STEP and progress <= _DEEPENING_PROGRESS else present
-
-
 class GridUpdate(NamedTuple):
     resolution: int
     periods: tuple[int, int]
