@@ -36,7 +36,7 @@ def _scores(records: list[Record]) -> Rows:
 
 
 def _captures(records: list[Record]) -> Rows:
-    titles = {"nerfacto": "nerfacto", "release": "0.1.0", "combined": "Now", "no-points": "Now, without its points"}
+    titles = {"nerfacto": "nerfacto", "release": "0.1.0", "combined": "0.2.0", "no-points": "0.2.0, no points"}
     rows: Rows = [["PSNR (dB)", "Eval views", "Seconds", *titles.values(), "Peak MB"]]
     for (seconds, scene), runs in grouped(records, "seconds", "scene").items():
         scores = {variant: fmean(run["psnr"] for run in own) for (variant,), own in grouped(runs, "variant").items()}

@@ -13,6 +13,7 @@ from materials import write_textures
 from released_archives import archive_of, make_relative, pack
 from released_variants import SUFFIX, write_variants
 
+from hardmine_nerf import load_scene
 from hardmine_nerf.brdf.neural import load_brdf
 from hardmine_nerf.demo.scene import write_scene
 
@@ -49,6 +50,22 @@ def reflectance_of(folder):
     return load_brdf(folder / "material.safetensors")(wi, wo, uv)[0].tolist()
 
 
+def frame_of(path):
+    """The opening view's colours and depths."""
+    scene = load_scene(path)
+    frame = scene.render(*scene.opening_view(12, 12), 12, 12)
+    return [*frame.colour.ravel().tolist(), *(frame.depth * frame.opacity).ravel().tolist()]
+
+
+def write_scene_files(folder):
+    frames = {}
+    for method in ("hardmine-ngp", "ensemble-nerf"):
+        config, name = f"outputs/scene/{method}/run/config.yml", f"{method}.nerf"
+        run("hardmine-nerf", "export", "--load-config", config, "--output", name, cwd=folder)
+        frames[name] = frame_of(folder / name)
+    return frames
+
+
 def write_methods(folder, target):
     write_scene(folder / "scene", size=24, train_views=12, test_views=2)
     stored = {"runs": {}}
@@ -61,8 +78,9 @@ def write_methods(folder, target):
         "hardmine-nerf", "fit-brdf", write_textures(folder / "textures"), "--steps", 500, "--output-dir", folder / "fit"
     )
     (folder / "fit/weights.safetensors").rename(folder / "material.safetensors")
-    (folder / "stored.json").write_text(json.dumps({**stored, "reflectance": reflectance_of(folder)}))
-    kept = ("scene/**/*.*", "outputs/**/config.yml", "outputs/**/*.ckpt", "material.safetensors", "stored.json")
+    stored.update(reflectance=reflectance_of(folder), frames=write_scene_files(folder))
+    (folder / "stored.json").write_text(json.dumps(stored))
+    kept = ("scene/**/*.*", "outputs/**/config.yml", "outputs/**/*.ckpt", "*.safetensors", "*.nerf", "stored.json")
     pack(folder, kept, target)
 
 

@@ -6,7 +6,7 @@ import pytest
 import released_variants as variants
 from commands import checkpoint_of, run
 from released_archives import ARCHIVES, archive_of, unpack
-from released_runs import METHODS, psnr_of, reflectance_of
+from released_runs import METHODS, frame_of, psnr_of, reflectance_of
 
 OF_VARIANTS = sorted(ARCHIVES.glob(f"*{variants.SUFFIX}.tar.xz"))
 OF_METHODS = sorted(set(ARCHIVES.glob("*.tar.xz")) - set(OF_VARIANTS))
@@ -70,6 +70,14 @@ def test_a_stored_variant_keeps_its_splits_score_and_box_and_resumes(record, fla
     if record["taken"] < record["length"]:
         assert "found no state of its own" not in said  # A finished run's clients have discarded theirs.
         assert variants.psnr_of(tmp_path, record) > record["final_psnr"] - 1
+
+
+def test_a_stored_scene_file_gives_the_same_frame(cpu, release):
+    folder, stored = release
+    if "frames" not in stored:
+        pytest.skip("that release had no scene files")
+    for name, frame in stored["frames"].items():
+        assert frame_of(folder / name) == pytest.approx(frame, abs=0.01)
 
 
 def test_a_stored_material_gives_the_same_values(release):
