@@ -198,6 +198,8 @@ def _config(scene: Path, variant: str, seconds: float, flags: str, scratch: Path
         os.environ["TORCH_HOME"] = str(scratch)
         config = copy.deepcopy(all_methods["nerfacto"])
         parser = suited_parser(config.pipeline.datamanager.dataparser, scene)
+        if hasattr(parser, "colmap_path"):  # Or it would ask to write smaller photos.
+            parser.downscale_factor = 1
         # Its parallel loader would take a core from a CPU run.
         config.pipeline.datamanager = VanillaDataManagerConfig(
             data=scene, dataparser=parser, train_num_rays_per_batch=4096
