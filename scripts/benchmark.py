@@ -48,7 +48,7 @@ def main(
     yardstick: Path | None = None,
     release: Path | None = None,
     release_flags: str = "",
-    table: Literal["speed", "mining", "captures", "real", "long"] = "speed",
+    table: Literal["speed", "mining", "captures", "stock", "real", "long"] = "speed",
     pictures: Path | None = None,
     output_dir: Path = OUTPUTS,
 ) -> None:
@@ -67,7 +67,7 @@ def main(
         JSON with a psnr.
     release: For that variant, a folder that `pip install --no-deps --target` filled.
     release_flags: What that release needs after --flags to load the scene, such as a parser's name and flags.
-    table: Where on the page the runs go. A table's runs are compared, so they must be of one machine. real also
+    table: Where on the page the runs go. A table's runs are compared, so they must be of one machine. long also
         times a frame.
     pictures: A folder for each run's eval views, depths, and views from off the cameras' path.
     output_dir: Where the results page and its records go. docs updates the manual's.
@@ -89,7 +89,7 @@ def main(
             figures = {"psnr": json.loads(printed)["psnr"]}
         else:
             own = {"release": release_flags, "no-points": "hardmine-data --load-3D-points False"}.get(variant, "")
-            settings = (length, points, stride, scale, seed, f"{flags} {own}", sheet, table == "real")
+            settings = (length, points, stride, scale, seed, f"{flags} {own}", sheet, table == "long")
             run = partial(_run, scene, "combined" if variant == "release" else variant, *settings)
             figures = in_own_process(f"{variant} on {scene}", run, release if variant == "release" else None)
         key = {"scene": scene.name, "variant": f"{variant} {flags}".strip(), "seconds": length, "seed": seed}

@@ -36,7 +36,7 @@ def _scores(records: list[Record]) -> Rows:
 
 
 def _captures(records: list[Record]) -> Rows:
-    titles = {"nerfacto": "nerfacto", "release": "0.1.0", "combined": "0.2.0", "no-points": "0.2.0, no points"}
+    titles = {"release": "0.1.0", "combined": "0.2.0", "no-points": "0.2.0, no points"}
     rows: Rows = [["PSNR (dB)", "Eval views", "Seconds", *titles.values(), "Peak MB"]]
     for (seconds, scene), runs in grouped(records, "seconds", "scene").items():
         scores = {variant: fmean(run["psnr"] for run in own) for (variant,), own in grouped(runs, "variant").items()}
@@ -49,17 +49,18 @@ def _captures(records: list[Record]) -> Rows:
     return rows
 
 
-def _real(records: list[Record]) -> Rows:
+def _long(records: list[Record]) -> Rows:
     """Frames are compared after equal training, as a longer run marches in finer steps."""
     header, *rows = _scores(records)
+    frames = {}
     runs = {key: own[0] for key, own in grouped(records, "scene", "seconds", "variant").items()}
     for (scene, seconds, variant), now in runs.items():
         if variant == "combined" and (before := runs.get((scene, seconds, "release"))):
-            row = next(row for row in rows if row[0] == scene)
-            row[len(header) :] = (
+            frames[scene] = [
                 f"{now[name]:.2f} s, {now[name] / before[name]:.0%} of `release`'s" for name in ("plain frame", "frame")
-            )
-    return [[*header, "A frame", "With normals and hard samples"], *rows]
+            ]
+    header += ["A frame", "With normals and hard samples"]
+    return [header, *([*row, *frames.get(row[0], ["", ""])] for row in rows)]
 
 
 def _prior(records: list[Record]) -> Rows:
@@ -227,9 +228,10 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "poses": _poses,
     "exports": _exports,
     "viewing": _viewing,
-    "real": _real,
+    "stock": _scores,
+    "real": _scores,
     "speed": _scores,
-    "long": _scores,
+    "long": _long,
     "mining": _scores,
     "prior": _prior,
     "limits": _limits,
