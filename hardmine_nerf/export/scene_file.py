@@ -87,7 +87,7 @@ class SceneFile(NamedTuple):
 
 def _packed(values: np.ndarray, bits: int) -> np.ndarray:
     """The first lies in the lowest bits."""
-    return np.bitwise_or.reduce(values.reshape(-1, 8 // bits).T << np.arange(0, 8, bits, np.uint8)[:, None])
+    return np.bitwise_or.reduce(values.reshape(-1, 8 // bits).T << np.arange(0, 8, bits, dtype=np.uint8)[:, None])
 
 
 def _unpacked(packed: np.ndarray, bits: int) -> np.ndarray:
@@ -144,7 +144,7 @@ def _parse(arrays: dict[str, np.ndarray]) -> SceneFile:
         if not holds:
             raise ValueError(requirement)
     grades = _unpacked(take("grades", np.uint8, layout.table_rows // 4), 2)
-    pairs = np.count_nonzero(grades) * FEATURES // 2
+    pairs = int(np.count_nonzero(grades)) * FEATURES // 2
     low, high = (_unpacked(take(name, np.uint8, pairs), 4) for name in ("low_nibbles", "high_nibbles"))
     folded = low | high << 4
     multiples = ((folded >> 1).view(np.int8) ^ -(folded & 1).view(np.int8)).reshape(-1, FEATURES)

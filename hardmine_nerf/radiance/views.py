@@ -51,7 +51,7 @@ def build_pixel_table(poses: Float[Tensor, "views 3 4"], lenses: list[Lens], pho
     used = 0
     for view, (lens, photo) in enumerate(zip(lenses, photos, strict=True)):
         mask = _cut(np.ones((lens.height, lens.width), bool) if photo.usable is None else photo.usable)
-        (kept,) = mask.any(1).nonzero()
+        kept = np.flatnonzero(mask.any(1))
         part, across = slice(used, used + len(kept)), -(-lens.width // PATCH)
         pixels[part].view(np.uint32)[..., 0] = _cut(np.ascontiguousarray(photo.rgba).view(np.uint32)[..., 0])[kept]
         usable[part] = np.packbits(mask[kept], axis=1, bitorder="little")
