@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from hardmine_nerf.radiance.staging import looking_at
+from hardmine_nerf.geometry.staging import looking_at
 
 WIDTH, HEIGHT, FOCAL = 320, 240, 300
 

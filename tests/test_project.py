@@ -11,8 +11,8 @@ from results_page import MANUAL, filled_page, publish, read_records
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    *("settings", "interrupts", "files", "checkpoints", "ops", "radiance", "captures", "mining", "training"),
-    *("ensemble", "brdf", "federated", "posing", "export", "studio", "demo", "cli"),
+    *("settings", "interrupts", "files", "migration", "checkpoints", "ops", "geometry", "radiance", "captures"),
+    *("mining", "training", "splats", "ensemble", "brdf", "federated", "posing", "export", "studio", "demo", "cli"),
 ]
 PAGES = [ROOT / "README.md", *sorted(MANUAL.glob("*.md"))]
 
@@ -52,7 +52,7 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_results_page_is_made_of_its_records():
     page = (MANUAL / "results.md").read_text("utf8")
-    assert filled_page(page, read_records(MANUAL)) == page, "run scripts/results_page.py"
+    assert filled_page(page, read_records(MANUAL)) == page, "run scripts/benchmarks/results_page.py"
 
 
 def test_a_record_replaces_its_like_and_leaves_the_prose(tmp_path):

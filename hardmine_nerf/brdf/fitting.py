@@ -12,7 +12,7 @@ from torch import Tensor
 from hardmine_nerf.brdf.samples import Material, draw_samples
 from hardmine_nerf.brdf.settings import LEAST_BATCH, FitSettings
 from hardmine_nerf.ensemble.members import Members, Schedule, memory_share
-from hardmine_nerf.ops.backends import torch_beside
+from hardmine_nerf.ops.backends import limited_torch_threads
 from hardmine_nerf.ops.formulas import bias_correction
 from hardmine_nerf.ops.material_layout import BETAS, MaterialLayout, Steps
 from hardmine_nerf.ops.noise import random_bits
@@ -115,7 +115,7 @@ def fit(
     history: list[Reading] = []
     taken, averaged = 0, members.values.clone()
     settings = replace(settings, learning_rate=settings.first_rate(layout.textured))
-    with torch_beside(kernels.name):
+    with limited_torch_threads(kernels.name):
         while (progress := budget.progress) < 1:
             with budget.clock():
                 # A thread teaches more as a rival to the end than as a part of one network's batch.

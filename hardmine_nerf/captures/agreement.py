@@ -6,8 +6,8 @@ import numpy as np
 
 from hardmine_nerf.captures.cameras import OFF_CENTRE_MODELS, Camera
 from hardmine_nerf.captures.images import read_image
-from hardmine_nerf.captures.poses import strays
 from hardmine_nerf.captures.record import Frame, SparsePoints, poses_of
+from hardmine_nerf.geometry.poses import strays
 
 Rows = TypeVar("Rows", np.ndarray, list[Frame])
 

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 
 from hardmine_nerf.captures.images import Size
-from hardmine_nerf.radiance.views import Lens, lattice_pixels
+from hardmine_nerf.geometry.pixel_table import Lens, lattice_pixels
 from hardmine_nerf.settings import InputError
 
 OPENCV_TERMS = ("k1", "k2", "k3", "k4", "p1", "p2")

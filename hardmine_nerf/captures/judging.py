@@ -9,7 +9,6 @@ import numpy as np
 
 from hardmine_nerf.captures.agreement import disagreeing_frames, parallax_degrees
 from hardmine_nerf.captures.paths import Finder, folded
-from hardmine_nerf.captures.poses import strays
 from hardmine_nerf.captures.record import (
     MIN_VIEWS,
     Capture,
@@ -20,6 +19,7 @@ from hardmine_nerf.captures.record import (
     too_few_views,
     with_flags,
 )
+from hardmine_nerf.geometry.poses import strays
 from hardmine_nerf.settings import InputError
 
 _LEAST_PARALLAX = 2.0

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hardmine_nerf.captures.poses import MAX_COORDINATE
 from hardmine_nerf.captures.record import SparsePoints
+from hardmine_nerf.geometry.poses import MAX_COORDINATE
 from hardmine_nerf.settings import InputError
 
 MAX_POINT_BYTES = 2_000_000_000

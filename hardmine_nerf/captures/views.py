@@ -13,13 +13,13 @@ from hardmine_nerf.captures.cameras import OFF_CENTRE_MODELS, Camera
 from hardmine_nerf.captures.downscaling import nearest_copy
 from hardmine_nerf.captures.images import Size, checked_size, read_image, read_mask
 from hardmine_nerf.captures.judging import missing_photos, vetted_points
-from hardmine_nerf.captures.poses import Similarity
 from hardmine_nerf.captures.reader import read_capture
 from hardmine_nerf.captures.record import MIN_VIEWS, Capture, Frame, SparsePoints, poses_of, too_few_views
 from hardmine_nerf.captures.splits import SplitRule, split_frames
+from hardmine_nerf.geometry.pixel_table import Lens, Photo, build_pixel_table
+from hardmine_nerf.geometry.points import PointCloud, SeenPoints
+from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.ops.interface import PixelTable
-from hardmine_nerf.radiance.points import PointCloud, SeenPoints
-from hardmine_nerf.radiance.views import Lens, Photo, build_pixel_table
 from hardmine_nerf.settings import InputError
 
 MaskMeaning = Literal["ignore", "empty"]

@@ -35,8 +35,8 @@ def doctor(
     from hardmine_nerf.ops.backends import choose_backend
     from hardmine_nerf.ops.gpu_needs import triton_lacks
     from hardmine_nerf.settings import InputError
-    from hardmine_nerf.studio.ffmpeg import ensure_ffmpeg
-    from hardmine_nerf.studio.lpips import LazyLpips
+    from hardmine_nerf.studio.eval.lpips import LazyLpips
+    from hardmine_nerf.studio.patches.ffmpeg import ensure_ffmpeg
 
     print(f"Python {sys.version.split()[0]}, torch {torch.__version__}.")
     lacks = triton_lacks()
@@ -50,7 +50,7 @@ def doctor(
     lpips = LazyLpips()
     print("LPIPS weights: found." if lpips.is_available() else lpips.missing_because)
     if capture is not None:
-        from hardmine_nerf.studio.inspection import describe_capture
+        from hardmine_nerf.studio.data.inspection import describe_capture
 
         folders = {"colmap_path": colmap_path, "images_path": images_path, "masks_path": masks_path}
         try:

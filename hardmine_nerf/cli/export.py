@@ -33,8 +33,8 @@ def export(
         capture_coordinates: Leave the mesh where the capture's poses have it, and not level with y up.
     """
     from hardmine_nerf.cli.trained_runs import open_trained_run
-    from hardmine_nerf.export.packing import pack
-    from hardmine_nerf.export.rounding import ENSEMBLE_BYTES
+    from hardmine_nerf.export.compression.packing import pack
+    from hardmine_nerf.export.compression.quantised_training import ENSEMBLE_BYTES
     from hardmine_nerf.export.scene_file import read_scene_file
 
     flags, ending = (
@@ -57,7 +57,7 @@ def export(
         run = open_trained_run(load_config)
         usual = ENSEMBLE_BYTES / 1e6 if run.method == "ensemble-nerf" else _MEGABYTES
         megabytes = megabytes or (usual if ending in (".html", ".nerf") else _UNSHIPPED_MEGABYTES)
-        file = pack(run.scene, run.filming, round(megabytes * 1e6), run.grading)
+        file = pack(run.scene, run.training_cameras, round(megabytes * 1e6), run.grading)
         name = run.name if name is None else name
     if name is not None:
         file = file._replace(
@@ -65,15 +65,15 @@ def export(
         )
 
     if ending == ".mp4":
-        from hardmine_nerf.export.video import write_video
+        from hardmine_nerf.export.formats.video import write_video
 
         write_video(file, output, seconds, height)
     elif ending == ".glb":
-        from hardmine_nerf.export.mesh import mesh_bytes
+        from hardmine_nerf.export.formats.mesh import mesh_bytes
 
         write_files(output.parent, {output.name: mesh_bytes(file, crop, capture_coordinates)})
     else:
-        from hardmine_nerf.export.web_page import page_bytes
+        from hardmine_nerf.export.formats.web_page import page_bytes
 
         write_files(output.parent, {output.name: page_bytes(file) if ending == ".html" else file.to_bytes()})
     print(f"Wrote {output} ({output.stat().st_size / 1e6:.2f} MB).")

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hardmine_nerf import checkpoints
-from hardmine_nerf.export.filming import Filming
-from hardmine_nerf.export.quantising import Grading
+from hardmine_nerf.export.compression.quantising import Grading
 from hardmine_nerf.federated.grid import renderable, values_of
+from hardmine_nerf.geometry.space import SceneSpace
+from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.ops.backends import choose_backend
 from hardmine_nerf.radiance.scene import Scene
-from hardmine_nerf.radiance.settings import Recipe, SceneSettings, field_layout
-from hardmine_nerf.radiance.space import SceneSpace
+from hardmine_nerf.radiance.settings import Preset, SceneSettings, field_layout
 from hardmine_nerf.settings import InputError
 
 _SCENE, _ROUNDING = "_model.scene.", "learner.rounding."
@@ -20,7 +20,7 @@ class TrainedRun(NamedTuple):
     method: str
     name: str
     scene: Scene
-    filming: Filming
+    training_cameras: TrainingCameras
     grading: Grading | None
     """The one that its table was trained through."""
 
@@ -32,17 +32,17 @@ def open_trained_run(config: Path) -> TrainedRun:
     if "filming" not in state:
         if b"hardmine_nerf.studio" not in config.read_bytes():
             raise InputError(f"--load-config {config} is neither the config.yml of one of our runs nor a .nerf file")
-        from hardmine_nerf.studio.filming import open_run
+        from hardmine_nerf.studio.data.training_cameras import open_run
 
-        checkpoint, filming = open_run(config)
-        state = {**checkpoints.load(checkpoint), "filming": filming}
+        checkpoint, training_cameras = open_run(config)
+        state = {**checkpoints.load(checkpoint), "filming": training_cameras}
     model = state["pipeline"]
     own = {key.removeprefix(_SCENE): value for key, value in model.items() if key.startswith(_SCENE)}
     if not own:
         raise InputError(f"{config} is a run of {state['method']}, which has no hash grid. Use ns-render or ns-export")
-    recipe = Recipe(**own["_extra_state"]["recipe"])
-    backend = choose_backend("auto", like=field_layout(recipe))
-    scene = Scene(SceneSettings.fixed_to(recipe), SceneSpace(**own["_extra_state"]["space"]), backend, 0)
+    preset = Preset(**own["_extra_state"]["recipe"])
+    backend = choose_backend("auto", like=field_layout(preset))
+    scene = Scene(SceneSettings.fixed_to(preset), SceneSpace(**own["_extra_state"]["space"]), backend, 0)
     scene.load_state_dict(own)
     scene.to(backend.device)
     if "federation" in state:
@@ -53,4 +53,4 @@ def open_trained_run(config: Path) -> TrainedRun:
     name = state.get("experiment") or config.resolve().parent.parent.parent.name
     grades = model.get(f"{_ROUNDING}grades", ())
     grading = Grading(grades, model[f"{_ROUNDING}steps"]) if len(grades) else None
-    return TrainedRun(state["method"], name, scene, Filming.from_record(state["filming"]), grading)
+    return TrainedRun(state["method"], name, scene, TrainingCameras.from_record(state["filming"]), grading)

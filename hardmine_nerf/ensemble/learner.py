@@ -9,13 +9,13 @@ from torch.nn.utils import parameters_to_vector
 from torch.nn.utils.rnn import pad_sequence
 
 from hardmine_nerf.ensemble.members import Members, Schedule
+from hardmine_nerf.geometry.depth_maps import PatchDepths
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.interface import Batch, Keep, PixelTable, Rays, Samples
 from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.ops.noise import random_bits
-from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.field import HashField
-from hardmine_nerf.radiance.settings import Recipe, field_layout
+from hardmine_nerf.radiance.settings import Preset, field_layout
 from hardmine_nerf.training.learner import Learner
 from hardmine_nerf.training.parts import Parts
 from hardmine_nerf.training.schedule import phase_at
@@ -35,7 +35,7 @@ class EnsembleLearner(Learner):
     """The scene's field is always a view of the leading member, so that whatever renders it sees that one.
 
     The leader also keeps the occupancy grid and the error map, and says where each ray ends. Members take the
-    `recipes` in turn, and the last one left trains through the `rounding`.
+    `presets` in turn, and the last one left trains through the `rounding`.
     """
 
     def __init__(
@@ -47,14 +47,14 @@ class EnsembleLearner(Learner):
         schedule: Schedule,
         depths: PatchDepths | None = None,
         losses: LossSettings | None = None,
-        recipes: Sequence[Recipe] = (),
+        presets: Sequence[Preset] = (),
         rounding: Rounding | None = None,
     ) -> None:
         super().__init__(parts, table, settings, seed, depths, losses)
         seeds = (seed, *(random_bits(member, seed) for member in range(1, schedule.members)))
-        self._recipes, self.rounding = list(recipes)[: schedule.members] or [parts.scene.recipe], rounding
+        self._presets, self.rounding = list(presets)[: schedule.members] or [parts.scene.preset], rounding
         fields = (
-            HashField(field_layout(self._recipe(number)), torch.Generator().manual_seed(each))
+            HashField(field_layout(self._preset(number)), torch.Generator().manual_seed(each))
             for number, each in enumerate(seeds)
         )
         values = pad_sequence([parameters_to_vector(field.parameters()).detach() for field in fields], True)
@@ -125,14 +125,14 @@ class EnsembleLearner(Learner):
         with self.rounding.lifted() if self.rounding else nullcontext():
             super()._descend()
 
-    def _recipe(self, number: int) -> Recipe:
-        return self._recipes[number % len(self._recipes)]
+    def _preset(self, number: int) -> Preset:
+        return self._presets[number % len(self._presets)]
 
     def _seat(self, member: int) -> None:
         scene, field = self.parts.scene, self.parts.scene.field
-        if len(self._recipes) > 1 and (recipe := self._recipe(int(self.members.numbers[member]))) != scene.recipe:
-            scene.recipe, field.layout = recipe, field_layout(recipe)
-            scene.active_levels = phase_at(self.reached, recipe).active_levels
+        if len(self._presets) > 1 and (preset := self._preset(int(self.members.numbers[member]))) != scene.preset:
+            scene.preset, field.layout = preset, field_layout(preset)
+            scene.active_levels = phase_at(self.reached, preset).active_levels
         sizes = [field.layout.table_rows * FEATURES, *field.dense_sizes().values()]
         values = self.members.values[member, : sum(sizes)].split(sizes)
         moments = self.members.moments[member, : 2 * sum(sizes)].split([2 * size for size in sizes])
@@ -141,11 +141,11 @@ class EnsembleLearner(Learner):
             self.optimizer.state[part]["moments"] = own_moments.view(-1, 2 * FEATURES)
 
     def get_extra_state(self) -> dict[str, Any]:
-        recipes = [each._asdict() for each in self._recipes]
-        return {**super().get_extra_state(), "leader": self._leader, "recipes": recipes}
+        presets = [each._asdict() for each in self._presets]
+        return {**super().get_extra_state(), "leader": self._leader, "presets": presets}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         super().set_extra_state(state)
         self._leader = state["leader"]
-        overrides, saved = self.parts.scene.settings.overrides(), state.get("recipes", ())
-        self._recipes = [Recipe(**each | overrides) for each in saved] or [self.parts.scene.recipe]
+        overrides, saved = self.parts.scene.settings.overrides(), state.get("presets", ())
+        self._presets = [Preset(**each | overrides) for each in saved] or [self.parts.scene.preset]

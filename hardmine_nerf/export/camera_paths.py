@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from hardmine_nerf.radiance.staging import Poses, Stage, level_axes, looking_at
+from hardmine_nerf.geometry.staging import Poses, Stage, level_axes, looking_at
 
 _WIDEST_GAP = math.radians(50)
 """Cameras that leave no wider gap went all the way round."""

@@ -7,15 +7,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from hardmine_nerf.export.filming import pinhole_rays
 from hardmine_nerf.export.scene_file import SceneFile
-from hardmine_nerf.ops.backends import choose_backend, torch_beside
+from hardmine_nerf.geometry.space import SceneSpace
+from hardmine_nerf.geometry.training_cameras import pinhole_rays
+from hardmine_nerf.ops.backends import choose_backend, limited_torch_threads
 from hardmine_nerf.ops.interface import FieldParams, Keep, Marching
 from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.ops.memory import table_zeros
 from hardmine_nerf.radiance.renderer import scene_rays
 from hardmine_nerf.radiance.scene import MIN_TRANSMITTANCE
-from hardmine_nerf.radiance.space import SceneSpace
 
 _RAYS_PER_CHUNK = 1 << 15
 
@@ -45,7 +45,7 @@ class FrameRenderer:
     def render(self, pose: Tensor, intrinsics: np.ndarray, width: int, height: int) -> Frame:
         header, backend, bands = self.header, self._backend, []
         unit, rows = SceneSpace((0, 0, 0), 1, header.contracted), max(_RAYS_PER_CHUNK // width, 1)
-        with torch_beside(backend.name):
+        with limited_torch_threads(backend.name):
             for top in range(0, height, rows):
                 band = pinhole_rays(pose, torch.from_numpy(intrinsics), width, range(height)[top : top + rows])
                 origins, directions = (part.to(backend.device) for part in band)

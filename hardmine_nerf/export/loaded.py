@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from hardmine_nerf.captures.poses import Similarity, rigid_pose
 from hardmine_nerf.export.frames import Frame, FrameRenderer
 from hardmine_nerf.export.scene_file import read_scene_file
-from hardmine_nerf.radiance.staging import looking_at
+from hardmine_nerf.geometry.poses import Similarity, rigid_pose
+from hardmine_nerf.geometry.staging import looking_at
 from hardmine_nerf.settings import InputError
 
 _MOST_PIXELS = 1 << 28

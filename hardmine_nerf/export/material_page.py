@@ -4,7 +4,7 @@ import base64
 import json
 
 from hardmine_nerf.brdf.engine import EngineFiles
-from hardmine_nerf.export.web_page import filled_page, page_source
+from hardmine_nerf.export.formats.web_page import filled_page, page_source
 
 _SLIDERS = """<form>
 <label>Light: around <input type="range" name="around" min="-180" max="180" value="-35"></label>

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from torch import Tensor
 
-from hardmine_nerf.export.quantising import GRADES, QuantisedTable
+from hardmine_nerf.export.compression.quantising import GRADES, QuantisedTable
 from hardmine_nerf.ops.layout import FEATURES, FieldLayout
 from hardmine_nerf.settings import InputError
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from hardmine_nerf.federated.messages import Update, Values
+from hardmine_nerf.federated.wire.messages import Update, Values
 
 
 class Average:

@@ -11,20 +11,20 @@ from torch import Tensor
 
 from hardmine_nerf import checkpoints
 from hardmine_nerf.captures.likeness import find_alike, photo_hash
-from hardmine_nerf.federated import codec, messages
-from hardmine_nerf.federated.anchor_rays import Anchor
-from hardmine_nerf.federated.messages import Kind, Values
+from hardmine_nerf.federated.alignment.anchor_rays import Anchor
+from hardmine_nerf.federated.alignment.probes import Probe, Prober
+from hardmine_nerf.federated.alignment.tiles import Matches
 from hardmine_nerf.federated.plan import Order, Plan, Reply, Trainee
-from hardmine_nerf.federated.probes import Probe, Prober
 from hardmine_nerf.federated.sources import ClientDataManager, OwnFolder, Source
-from hardmine_nerf.federated.tiles import Matches
-from hardmine_nerf.ops.backends import choose_backend, torch_beside
+from hardmine_nerf.federated.wire import codec, messages
+from hardmine_nerf.federated.wire.messages import Kind, Values
+from hardmine_nerf.geometry.cameras import axes_spread
+from hardmine_nerf.geometry.space import Point, SceneSpace, SpaceKind, fit_space
+from hardmine_nerf.geometry.visibility import carve, seen_cells
+from hardmine_nerf.ops.backends import choose_backend, limited_torch_threads
 from hardmine_nerf.ops.interface import Backend
-from hardmine_nerf.radiance.cameras import axes_spread
 from hardmine_nerf.radiance.fingerprint import Fingerprint
 from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
-from hardmine_nerf.radiance.space import Point, SceneSpace, SpaceKind, fit_space
-from hardmine_nerf.radiance.visibility import carve, seen_cells
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.training.depth_prior import DepthPrior
 
@@ -72,7 +72,7 @@ class Client:
         backend = self.backend
         if backend.name == "torch":  # As for the published method's MLPs. The probe would take minutes on it.
             backend = choose_backend("auto", lambda _: None, backend.device)
-        with torch_beside(backend.name):
+        with limited_torch_threads(backend.name):
             return Prober(self.data.pixel_table, self.data.depths(kind), self.survey(kind).space, backend)
 
     def probe(self, kind: SpaceKind) -> Probe:

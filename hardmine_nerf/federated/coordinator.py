@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hardmine_nerf.federated import codec, messages
 from hardmine_nerf.federated.averaging import Average
-from hardmine_nerf.federated.messages import BadMessage, Kind, Values
-from hardmine_nerf.federated.plan import Earlier, Order, Plan, Reply
+from hardmine_nerf.federated.plan import Order, Plan, Reply, ResumeState
 from hardmine_nerf.federated.settings import FederationSettings
-from hardmine_nerf.federated.traffic import Traffic, allowance
-from hardmine_nerf.federated.transport import Fault, Transport
+from hardmine_nerf.federated.transport.base import Fault, Transport
+from hardmine_nerf.federated.wire import codec, messages
+from hardmine_nerf.federated.wire.messages import BadMessage, Kind, Values
+from hardmine_nerf.federated.wire.traffic import Traffic, allowance
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.settings import InputError
 
@@ -91,7 +91,7 @@ class Coordinator:
         steps: int,
         start: float,
         end: float,
-        earlier: Earlier | None = None,
+        earlier: ResumeState | None = None,
         rounds_left: int | None = None,
     ) -> None:
         """`start` and `end` are the run's progress. A round in which no client delivers changes nothing."""

@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hardmine_nerf.federated import messages
-from hardmine_nerf.federated.anchors import FrameCorrections
-from hardmine_nerf.federated.messages import Shape, Values
-from hardmine_nerf.federated.plan import Earlier
+from hardmine_nerf.federated.alignment.anchors import FrameCorrections
+from hardmine_nerf.federated.plan import ResumeState
 from hardmine_nerf.federated.settings import CodecSettings
+from hardmine_nerf.federated.wire import messages
+from hardmine_nerf.federated.wire.messages import Shape, Values
+from hardmine_nerf.geometry.depth_maps import PatchDepths
+from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.interface import Backend, PixelTable
 from hardmine_nerf.ops.layout import FEATURES, FieldLayout
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.radiance.corrections import PoseMode
-from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.field import HashField
 from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION, OccupancyGrid
 from hardmine_nerf.radiance.scene import Scene
-from hardmine_nerf.radiance.settings import Recipe, SceneSettings, field_layout
-from hardmine_nerf.radiance.space import SceneSpace
+from hardmine_nerf.radiance.settings import Preset, SceneSettings, field_layout
 from hardmine_nerf.training.budget import Budget
 from hardmine_nerf.training.learner import Learner, Step
 from hardmine_nerf.training.loop import train
@@ -49,7 +49,7 @@ def values_of(field: HashField) -> Values:
 
 def renderable(scene: Scene, values: Values, allowed: Tensor, progress: float, steps: int = 0) -> Scene:
     """A scene like the given one around averaged values. No client's occupancy grid fits those, so one is rebuilt."""
-    device, phase = scene.backend.device, phase_at(progress, scene.recipe, steps)
+    device, phase = scene.backend.device, phase_at(progress, scene.preset, steps)
     scene = scene.with_values(values.table.to(device), values.weights.to(device), OccupancyGrid().to(device))
     scene.step_size, scene.active_levels = phase.step_size, phase.active_levels
     scene.grid.rebuild(scene.backend, scene.field_params(), allowed, phase.empty_density)
@@ -59,7 +59,7 @@ def renderable(scene: Scene, values: Values, allowed: Tensor, progress: float, s
 class GridPlan(NamedTuple):
     space: SceneSpace
     allowed_cells: bytes
-    recipe: Recipe
+    preset: Preset
     """In full, so that a client with a GPU trains the same field as one without."""
     mining: MiningSettings
     pose_mode: PoseMode
@@ -74,7 +74,7 @@ class GridPlan(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        return shape_of(field_layout(self.recipe))
+        return shape_of(field_layout(self.preset))
 
     @property
     def message_bytes(self) -> int:
@@ -86,12 +86,12 @@ class GridPlan(NamedTuple):
 
     def first_values(self) -> Values:
         """Everyone makes these from the seed, so they need no download."""
-        return values_of(HashField(field_layout(self.recipe), torch.Generator().manual_seed(self.seed)))
+        return values_of(HashField(field_layout(self.preset), torch.Generator().manual_seed(self.seed)))
 
     def trainee(
         self, table: PixelTable, backend: Backend, client: int, depths: PatchDepths | None = None
     ) -> "GridTrainee":
-        scene = Scene(SceneSettings.fixed_to(self.recipe), self.space, backend, self.seed)
+        scene = Scene(SceneSettings.fixed_to(self.preset), self.space, backend, self.seed)
         scene.grid.restrict_to(messages.read_cells(self.allowed_cells, *(FIRST_RESOLUTION,) * 3))
         parts = Parts.around(scene, len(table.poses), self.pose_mode, self.exposure)
         if self.refines_frames and client > 0:
@@ -119,7 +119,7 @@ class GridTrainee:
     def values(self) -> Values:
         return values_of(self.learner.parts.scene.field)
 
-    def train(self, steps: int, start: float, end: float, earlier: Earlier | None = None) -> Tensor:
+    def train(self, steps: int, start: float, end: float, earlier: ResumeState | None = None) -> Tensor:
         """A row's importance is its summed squared gradient, the diagonal of the empirical Fisher matrix."""
         if earlier is not None:
             self._go_on_from(earlier)
@@ -147,7 +147,7 @@ class GridTrainee:
                 scene.backend, scene.field_params(), (1, 1), learner.steps, 1, learner.phase.empty_density
             )
 
-    def _go_on_from(self, earlier: Earlier) -> None:
+    def _go_on_from(self, earlier: ResumeState) -> None:
         """A finished run's clients have discarded their states, and would treat its field as a young one."""
         learner, scene = self.learner, self.learner.parts.scene
         learner.reached = max(learner.reached, earlier.reached)

@@ -4,7 +4,7 @@ import torch
 
 from hardmine_nerf.captures.views import View
 from hardmine_nerf.federated.settings import DEFAULT_CLIENTS, Partition
-from hardmine_nerf.radiance.cameras import find_focus
+from hardmine_nerf.geometry.cameras import find_focus
 from hardmine_nerf.settings import InputError
 
 

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
-from hardmine_nerf.federated.messages import Shape, Values
 from hardmine_nerf.federated.settings import CodecSettings
+from hardmine_nerf.federated.wire.messages import Shape, Values
+from hardmine_nerf.geometry.depth_maps import PatchDepths
+from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.ops.interface import Backend, PixelTable
-from hardmine_nerf.radiance.depth_maps import PatchDepths
-from hardmine_nerf.radiance.space import SceneSpace
 
 
-class Earlier(NamedTuple):
+class ResumeState(NamedTuple):
     """How far a run had come before it was extended."""
 
     reached: float
@@ -29,7 +29,7 @@ class Trainee(Protocol):
     def values(self) -> Values:
         """The live parameters, to read and to write."""
 
-    def train(self, steps: int, start: float, end: float, earlier: Earlier | None = None) -> Tensor | None:
+    def train(self, steps: int, start: float, end: float, earlier: ResumeState | None = None) -> Tensor | None:
         """Takes the run from progress `start` to `end`. May return how much the loss depends on each table row."""
 
     def state_dict(self) -> dict[str, Any]: ...
@@ -72,7 +72,7 @@ class Order(NamedTuple):
     steps: int
     start: float
     end: float
-    earlier: Earlier | None = None
+    earlier: ResumeState | None = None
     most_bytes: float = math.inf
     """Of its upload."""
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from hardmine_nerf.captures.downscaling import automatic_factor
 from hardmine_nerf.captures.judging import vetted_points
 from hardmine_nerf.captures.likeness import find_alike, photo_hash
-from hardmine_nerf.captures.poses import Similarity
 from hardmine_nerf.captures.reader import read_capture
 from hardmine_nerf.captures.views import MaskMeaning, View, load_views, points_of, read_split, views_of
-from hardmine_nerf.federated.anchor_rays import Anchor
+from hardmine_nerf.federated.alignment.anchor_rays import Anchor
+from hardmine_nerf.geometry.depth_maps import PatchDepths, estimate_depths
+from hardmine_nerf.geometry.poses import Similarity
+from hardmine_nerf.geometry.space import SpaceKind, is_unbounded
 from hardmine_nerf.ops.interface import PixelTable
-from hardmine_nerf.radiance.depth_maps import PatchDepths, estimate_depths
-from hardmine_nerf.radiance.space import SpaceKind, is_unbounded
 from hardmine_nerf.settings import InputError
 
 

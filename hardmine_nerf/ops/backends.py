@@ -62,7 +62,7 @@ def choose_backend(
 
 
 @contextmanager
-def torch_beside(backend: str) -> Iterator[None]:
+def limited_torch_threads(backend: str) -> Iterator[None]:
     """Keeps torch to one thread beside the CPU kernels: after each operation, its idle threads spin on their cores."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1 if backend in _ON_CPU_KERNELS else threads)
@@ -102,8 +102,8 @@ def _checked_cpu_backend(name: str, say: Say, trains: bool) -> Backend:
     from numba.core import event
 
     from hardmine_nerf.ops.cpu.backend import CpuBackend
-    from hardmine_nerf.ops.cpu.jit import cache_folder
-    from hardmine_nerf.ops.cpu.threads import default_threads
+    from hardmine_nerf.ops.cpu.runtime.jit import cache_folder
+    from hardmine_nerf.ops.cpu.runtime.threads import default_threads
     from hardmine_nerf.ops.rehearsal import RehearsalBackend
 
     class Announcer(event.Listener):

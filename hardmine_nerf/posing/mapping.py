@@ -9,7 +9,7 @@ import PIL.Image  # noqa: F401  Before pycolmap, or writing a PNG can abort the 
 import pycolmap
 from rich.progress import Progress, track
 
-from hardmine_nerf.ops.cpu.threads import default_threads
+from hardmine_nerf.ops.cpu.runtime.threads import default_threads
 from hardmine_nerf.posing.photos import Shot
 
 _FEATURES, _FEATURE_SIDE = 2048, 1000

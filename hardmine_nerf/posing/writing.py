@@ -9,8 +9,8 @@ import torch
 import trimesh
 
 from hardmine_nerf.files import write_files
+from hardmine_nerf.geometry.staging import level_axes, upward
 from hardmine_nerf.posing.photos import Shot
-from hardmine_nerf.radiance.staging import level_axes, upward
 
 TRANSFORMS, POINTS, MODEL = "transforms.json", "sparse_pc.ply", "colmap"
 

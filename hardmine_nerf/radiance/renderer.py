@@ -8,10 +8,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.ops.interface import Keep, Rays, Rendering
 from hardmine_nerf.ops.reference.marching import to_unit_cube
 from hardmine_nerf.radiance.scene import Scene
-from hardmine_nerf.radiance.space import SceneSpace
 
 _VISIBLE = 0.05
 _TETRAHEDRON = ((1.0, 1.0, 1.0), (1.0, -1.0, -1.0), (-1.0, 1.0, -1.0), (-1.0, -1.0, 1.0))
@@ -35,7 +35,7 @@ def render(
     scene: Scene, origins: Tensor, directions: Tensor, nears: Tensor | None = None, fars: Tensor | None = None
 ) -> RenderOutputs:
     """Takes rays in world coordinates; directions need not be of unit length."""
-    rays = scene_rays(scene.space, scene.recipe.near, origins, directions, nears, fars)
+    rays = scene_rays(scene.space, scene.preset.near, origins, directions, nears, fars)
     rendering = scene.backend.composite(scene.trace(rays, Keep.NOTHING, scene.render_step_size))
     log_density = partial(scene.backend.log_density, scene.field_params())
     return finish_outputs(scene.space, rays, rendering, log_density, scene.step_size)

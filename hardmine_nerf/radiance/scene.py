@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.ops.interface import Backend, FieldParams, Keep, Marching, Rays, Samples
 from hardmine_nerf.radiance.field import HashField
 from hardmine_nerf.radiance.occupancy import OccupancyGrid
-from hardmine_nerf.radiance.settings import Recipe, SceneSettings, field_layout
-from hardmine_nerf.radiance.space import SceneSpace
+from hardmine_nerf.radiance.settings import Preset, SceneSettings, field_layout
 from hardmine_nerf.settings import InputError
 
 MIN_TRANSMITTANCE = 1e-2
@@ -20,20 +20,20 @@ _LAYOUT_SETTINGS = ("num_levels", "log2_table_size", "finest", "width", "colour_
 
 
 class Scene(nn.Module):
-    """A checkpoint brings its own space and recipe, so that it outlives a change of defaults."""
+    """A checkpoint brings its own space and preset, so that it outlives a change of defaults."""
 
     def __init__(self, settings: SceneSettings, space: SceneSpace, backend: Backend, seed: int) -> None:
         super().__init__()
         self.settings, self.space, self.backend = settings, space, backend
-        self.recipe = settings.recipe(space, backend.device.type == "cuda")
-        self.field = HashField(field_layout(self.recipe), torch.Generator().manual_seed(seed))
+        self.preset = settings.preset(space, backend.device.type == "cuda")
+        self.field = HashField(field_layout(self.preset), torch.Generator().manual_seed(seed))
         self.grid = OccupancyGrid()
         # Training starts coarser than this.
-        self.active_levels, self.step_size = self.recipe.num_levels, 2 / self.recipe.march_steps
+        self.active_levels, self.step_size = self.preset.num_levels, 2 / self.preset.march_steps
 
     @property
     def render_step_size(self) -> float:
-        return self.step_size * self.recipe.render_step_share
+        return self.step_size * self.preset.render_step_share
 
     def field_params(self) -> FieldParams:
         return self.field.params(self.active_levels)
@@ -55,19 +55,19 @@ class Scene(nn.Module):
         return self.backend.trace(self.field_params(), self.grid.packed(self.backend), marching, rays, keep)
 
     def get_extra_state(self) -> dict[str, Any]:
-        state = {"space": self.space._asdict(), "recipe": self.recipe._asdict()}
+        state = {"space": self.space._asdict(), "recipe": self.preset._asdict()}
         return {**state, "active_levels": self.active_levels, "step": self.step_size}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         """Torch calls this before it loads the field."""
-        saved, overrides = Recipe(**state["recipe"]), self.settings.overrides()
+        saved, overrides = Preset(**state["recipe"]), self.settings.overrides()
         for name in _LAYOUT_SETTINGS:
             if overrides.get(name, getattr(saved, name)) != getattr(saved, name):
                 flag = f"--pipeline.model.{name.replace('_', '-')}"
                 raise InputError(
                     f"The checkpoint was trained with {flag} {getattr(saved, name)}, not {overrides[name]}"
                 )
-        self.space, self.recipe = SceneSpace(**state["space"]), saved._replace(**overrides)  # type: ignore[arg-type]
+        self.space, self.preset = SceneSpace(**state["space"]), saved._replace(**overrides)  # type: ignore[arg-type]
         self.active_levels, self.step_size = state["active_levels"], state["step"]
-        if field_layout(self.recipe) != self.field.layout:
-            self.field.resize(field_layout(self.recipe))
+        if field_layout(self.preset) != self.field.layout:
+            self.field.resize(field_layout(self.preset))

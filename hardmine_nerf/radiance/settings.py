@@ -1,17 +1,17 @@
-"""What a user can set about the field, and the recipes that fill in the rest."""
+"""What a user can set about the field, and the presets that fill in the rest."""
 
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
+from hardmine_nerf.geometry.space import SceneSpace, SpaceKind
 from hardmine_nerf.ops.backends import BackendName
 from hardmine_nerf.ops.layout import FieldLayout
-from hardmine_nerf.radiance.space import SceneSpace, SpaceKind
 from hardmine_nerf.settings import require, require_ranges
 
 _FLAG = "pipeline.model."
 
 
-class Recipe(NamedTuple):
+class Preset(NamedTuple):
     """Tuned for a kind of scene. Lengths are in scene radii, and densities per scene radius."""
 
     num_levels: int
@@ -26,7 +26,7 @@ class Recipe(NamedTuple):
     """Gradients are scaled down nearer than this to a camera."""
     empty_density: float
     """Cells that stay below this are pruned. A higher one cuts soft edges off, which biases the poses' gradients."""
-    # A stored recipe that lacks what follows was trained without it.
+    # A stored preset that lacks what follows was trained without it.
     geometry_prior: bool = False
     lends_exposure: bool = False
     """Whether views that were not trained on are rendered at their neighbours' exposure."""
@@ -36,7 +36,7 @@ class Recipe(NamedTuple):
     """Training averages over random offsets of its samples; a picture makes up for that with finer steps."""
 
 
-BOUNDED = Recipe(
+BOUNDED = Preset(
     8, 19, 768, 64, 2, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=3.0, lends_exposure=True
 )
 UNBOUNDED = BOUNDED._replace(
@@ -97,19 +97,19 @@ class SceneSettings:
         require(self, _FLAG, "width", (self.width or 0) % 16 == 0, "a multiple of 16")
 
     @staticmethod
-    def fixed_to(recipe: Recipe) -> "SceneSettings":
-        """Settings that give this recipe on any device."""
+    def fixed_to(preset: Preset) -> "SceneSettings":
+        """Settings that give this preset on any device."""
         return SceneSettings(
-            **{name: value for name, value in recipe._asdict().items() if hasattr(SceneSettings, name)}
+            **{name: value for name, value in preset._asdict().items() if hasattr(SceneSettings, name)}
         )
 
     def overrides(self) -> dict[str, float]:
         chosen = {
-            field.name: getattr(self, field.name) for field in fields(SceneSettings) if field.name in Recipe._fields
+            field.name: getattr(self, field.name) for field in fields(SceneSettings) if field.name in Preset._fields
         }
         return {name: value for name, value in chosen.items() if value is not None}
 
-    def recipe(self, space: SceneSpace | None, on_gpu: bool) -> Recipe:
+    def preset(self, space: SceneSpace | None, on_gpu: bool) -> Preset:
         """Without a space, that of a bounded scene."""
         bounded, unbounded = (_GPU_BOUNDED, _GPU_UNBOUNDED) if on_gpu else (BOUNDED, UNBOUNDED)
         tuned = bounded
@@ -120,7 +120,7 @@ class SceneSettings:
         return tuned._replace(**self.overrides())  # type: ignore[arg-type]
 
 
-def field_layout(recipe: Recipe) -> FieldLayout:
+def field_layout(preset: Preset) -> FieldLayout:
     return FieldLayout(
-        recipe.num_levels, recipe.log2_table_size, COARSEST, recipe.finest, recipe.width, recipe.colour_layers
+        preset.num_levels, preset.log2_table_size, COARSEST, preset.finest, preset.width, preset.colour_layers
     )

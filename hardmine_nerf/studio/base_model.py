@@ -15,10 +15,10 @@ from torch import Tensor
 
 from hardmine_nerf.radiance.renderer import RenderOutputs
 from hardmine_nerf.settings import require_ranges
-from hardmine_nerf.studio.bands import bare_rays, render_in_bands
-from hardmine_nerf.studio.commands import renders_only
-from hardmine_nerf.studio.metrics import ImageScorer, psnr
-from hardmine_nerf.studio.pictures import eval_pictures
+from hardmine_nerf.studio.eval.bands import bare_rays, render_in_bands
+from hardmine_nerf.studio.eval.metrics import ImageScorer, psnr
+from hardmine_nerf.studio.eval.pictures import eval_pictures
+from hardmine_nerf.studio.patches.commands import renders_only
 
 
 @dataclass

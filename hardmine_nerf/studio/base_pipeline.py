@@ -21,9 +21,9 @@ from hardmine_nerf.radiance.fingerprint import Fingerprint
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
 from hardmine_nerf.studio.errors import explained, quiet_known_warnings, say
-from hardmine_nerf.studio.ffmpeg import ensure_ffmpeg
-from hardmine_nerf.studio.opening_view import OpeningView
-from hardmine_nerf.studio.render_paths import prepare_render_path
+from hardmine_nerf.studio.eval.opening_view import OpeningView
+from hardmine_nerf.studio.eval.render_paths import prepare_render_path
+from hardmine_nerf.studio.patches.ffmpeg import ensure_ffmpeg
 
 _EMPTY_BATCHES = 32
 

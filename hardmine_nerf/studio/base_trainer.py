@@ -16,12 +16,12 @@ from hardmine_nerf.files import require_writable, unwritable
 from hardmine_nerf.interrupts import Interrupted
 from hardmine_nerf.ops.gpu_needs import unused_gpu
 from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio.data.training_cameras import training_cameras_of
 from hardmine_nerf.studio.errors import explained, quiet_known_warnings, say
-from hardmine_nerf.studio.filming import filming_of
-from hardmine_nerf.studio.logs import expendable_event_writers, expendable_output
-from hardmine_nerf.studio.resuming import parser_record
-from hardmine_nerf.studio.run_folder import claimed
-from hardmine_nerf.studio.tool_outputs import whole
+from hardmine_nerf.studio.patches.tool_outputs import whole
+from hardmine_nerf.studio.runs.logs import expendable_event_writers, expendable_output
+from hardmine_nerf.studio.runs.resuming import parser_record
+from hardmine_nerf.studio.runs.run_folder import claimed
 
 if TYPE_CHECKING:
     from hardmine_nerf.studio.run_config import BaseRunConfig
@@ -107,7 +107,7 @@ class BaseTrainer(Trainer):
             "dataparser": parser_record(self.config.pipeline.datamanager.dataparser),
             "capture": self.pipeline.capture_record,
             "experiment": self.config.experiment_name,
-            "filming": filming_of(self.pipeline.datamanager).record(),
+            "filming": training_cameras_of(self.pipeline.datamanager).record(),
             "pipeline": self.pipeline.state_dict(),
             **self.training_state_dict(),
         }

@@ -15,21 +15,21 @@ from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIndicesEvalDataloader
 
 from hardmine_nerf.captures.judging import missing_photos
-from hardmine_nerf.captures.poses import Similarity
 from hardmine_nerf.captures.record import MIN_VIEWS, too_few_views, with_flags
 from hardmine_nerf.captures.views import MaskMeaning
+from hardmine_nerf.geometry.pixel_table import build_pixel_table, table_bytes
+from hardmine_nerf.geometry.points import SeenPoints
+from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.ops.interface import PixelTable
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.ops.reference.pixels import draw_rays
-from hardmine_nerf.radiance.points import SeenPoints
-from hardmine_nerf.radiance.views import build_pixel_table, table_bytes
 from hardmine_nerf.settings import InputError, require_ranges
+from hardmine_nerf.studio.data.dataset import CaptureDataset, UnopenedDataset
+from hardmine_nerf.studio.data.geometry import OwnGeometry, StockGeometry
+from hardmine_nerf.studio.data.parsing import AnyParserConfig, parsing
+from hardmine_nerf.studio.data.stored_cameras import StoredCameras
 from hardmine_nerf.studio.dataparser import CaptureDataParser, CaptureDataParserConfig
-from hardmine_nerf.studio.dataset import CaptureDataset, UnopenedDataset
 from hardmine_nerf.studio.errors import say
-from hardmine_nerf.studio.geometry import OwnGeometry, StockGeometry
-from hardmine_nerf.studio.parsing import AnyParserConfig, parsing
-from hardmine_nerf.studio.stored_cameras import StoredCameras
 
 _SPARE_BYTES = 1 << 30
 """For the field, its optimizer, and a checkpoint on its way to disk."""

@@ -13,14 +13,14 @@ from nerfstudio.data.scene_box import SceneBox
 
 from hardmine_nerf.captures.downscaling import automatic_factor
 from hardmine_nerf.captures.judging import check_trainable, frames_in, judge, vetted_points
-from hardmine_nerf.captures.poses import Similarity
 from hardmine_nerf.captures.reader import Folders, read_capture
 from hardmine_nerf.captures.record import Capture, Frame, SparsePoints, poses_of, some
 from hardmine_nerf.captures.splits import EvalMode, SplitRule, split_frames
 from hardmine_nerf.captures.views import PhotoFile
+from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.settings import require, require_positive, require_ranges, require_share
-from hardmine_nerf.studio.cameras import nerfstudio_cameras
-from hardmine_nerf.studio.placement import Centring, Orientation, as_its_maker_placed_it, place
+from hardmine_nerf.studio.data.cameras import nerfstudio_cameras
+from hardmine_nerf.studio.data.placement import Centring, Orientation, as_its_maker_placed_it, place
 
 
 # The fields that it shares with Nerfstudio's parsers have their names, which programs and ns-render set.

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from hardmine_nerf.ensemble.learner import EnsembleLearner
 from hardmine_nerf.ensemble.members import Schedule
-from hardmine_nerf.export.rounding import ENSEMBLE_BYTES, TableRounding
+from hardmine_nerf.export.compression.quantised_training import ENSEMBLE_BYTES, TableQuantiser
+from hardmine_nerf.geometry.depth_maps import PatchDepths
+from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.ops.interface import PixelTable
-from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.renderer import RenderOutputs, render
-from hardmine_nerf.radiance.settings import Recipe, field_layout
-from hardmine_nerf.radiance.space import SceneSpace
+from hardmine_nerf.radiance.settings import Preset, field_layout
 from hardmine_nerf.settings import InputError, require_ranges
-from hardmine_nerf.studio.filming import filming_of
+from hardmine_nerf.studio.data.training_cameras import training_cameras_of
 from hardmine_nerf.studio.model import HardmineModel, HardmineModelConfig
 from hardmine_nerf.studio.pipeline import HardminePipeline, HardminePipelineConfig
 from hardmine_nerf.studio.run_config import HardmineTrainerConfig
@@ -32,27 +32,27 @@ class EnsembleModelConfig(HardmineModelConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (size := 2 * field_layout(self.recipe(None, on_gpu=False)).num_mlp_params) > ENSEMBLE_BYTES:
+        if (size := 2 * field_layout(self.preset(None, on_gpu=False)).num_mlp_params) > ENSEMBLE_BYTES:
             raise InputError(
                 f"These networks have {size / 1000:.0f} KB, and ensemble-nerf's file has at most 256. Lower "
                 "--pipeline.model.width or colour-layers, or train hardmine-ngp"
             )
 
-    def recipe(self, space: SceneSpace | None, on_gpu: bool) -> Recipe:
+    def preset(self, space: SceneSpace | None, on_gpu: bool) -> Preset:
         levels, log2_size, finest = _COMPACT[space is not None and space.contracted]
         compact = {"num_levels": levels, "log2_table_size": log2_size, "finest": finest} | self.overrides()
-        return super().recipe(space, on_gpu)._replace(late_levels=0, **compact)  # type: ignore[arg-type]
+        return super().preset(space, on_gpu)._replace(late_levels=0, **compact)  # type: ignore[arg-type]
 
-    def rivals_of(self, recipe: Recipe) -> list[Recipe]:
+    def rivals_of(self, preset: Preset) -> list[Preset]:
         """Other ways to spend the bytes, in all that the user left open."""
-        levels, log2_size, finest = recipe[:3]
+        levels, log2_size, finest = preset[:3]
         changes: list[dict[str, Any]] = [
             {},
             {"finest": 2 * finest, "num_levels": levels + 1},
             {"finest": 2 * finest // 3, "width": 48},
             {"num_levels": 4, "log2_table_size": log2_size + 1},
         ]
-        return [recipe._replace(**change | self.overrides()) for change in changes]  # type: ignore[arg-type]
+        return [preset._replace(**change | self.overrides()) for change in changes]  # type: ignore[arg-type]
 
 
 class EnsembleModel(HardmineModel):
@@ -85,9 +85,9 @@ class EnsemblePipeline(HardminePipeline):
 
     def make_learner(self, table: PixelTable, depths: PatchDepths | None, seed: int) -> EnsembleLearner:
         config, parts = self.config, self.model.parts
-        schedule, recipes = Schedule(config.members, config.contest), config.model.rivals_of(parts.scene.recipe)
-        rounding = TableRounding(parts.scene, filming_of(self.datamanager))
-        return EnsembleLearner(parts, table, config.mining, seed, schedule, depths, config.losses, recipes, rounding)
+        schedule, presets = Schedule(config.members, config.contest), config.model.rivals_of(parts.scene.preset)
+        rounding = TableQuantiser(parts.scene, training_cameras_of(self.datamanager))
+        return EnsembleLearner(parts, table, config.mining, seed, schedule, depths, config.losses, presets, rounding)
 
 
 @dataclass

@@ -9,16 +9,16 @@ from nerfstudio.cameras.camera_optimizers import CameraOptimizer, CameraOptimize
 from nerfstudio.cameras.cameras import Cameras
 from torch import Tensor
 
+from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.radiance.corrections import PoseMode
 from hardmine_nerf.radiance.renderer import RenderOutputs, render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
-from hardmine_nerf.radiance.space import SceneSpace
-from hardmine_nerf.studio.bands import bands
 from hardmine_nerf.studio.base_model import BaseModel, BaseModelConfig
-from hardmine_nerf.studio.dataset import CaptureDataset
-from hardmine_nerf.studio.exposures import ViewExposures
+from hardmine_nerf.studio.data.dataset import CaptureDataset
+from hardmine_nerf.studio.eval.bands import bands
+from hardmine_nerf.studio.eval.exposures import ViewExposures
 from hardmine_nerf.training.parts import Parts
 
 # Each flag also has the name that it has in Nerfstudio's own models.
@@ -82,8 +82,8 @@ class HardmineModel(BaseModel):
         self.to(self.device)
 
     def show_exposures(self, trained: CaptureDataset, held_back: CaptureDataset) -> None:
-        """Follows the scene's recipe, so it is called again once a checkpoint has brought its own."""
-        asked, lends = self.config.learn_exposure, self.scene.recipe.lends_exposure
+        """Follows the scene's preset, so it is called again once a checkpoint has brought its own."""
+        asked, lends = self.config.learn_exposure, self.scene.preset.lends_exposure
         self.corrections.exposure = lends and self.scene.space.contracted if asked is None else asked
         self.exposures = ViewExposures(self.corrections, trained, held_back) if lends else None
 

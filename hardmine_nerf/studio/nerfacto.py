@@ -17,10 +17,10 @@ from torch import Tensor, nn
 
 from hardmine_nerf.mining.wrapper import SampleMiner, Tensors, gradient_norm, in_chunks
 from hardmine_nerf.settings import require, require_share
-from hardmine_nerf.studio.bands import render_in_bands
 from hardmine_nerf.studio.datamanager import run_seed
-from hardmine_nerf.studio.metrics import ImageScorer
-from hardmine_nerf.studio.pictures import eval_pictures
+from hardmine_nerf.studio.eval.bands import render_in_bands
+from hardmine_nerf.studio.eval.metrics import ImageScorer
+from hardmine_nerf.studio.eval.pictures import eval_pictures
 
 _FIELD_CHUNK = 4096
 _PROPOSAL_CHUNK = 16384

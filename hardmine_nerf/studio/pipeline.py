@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from hardmine_nerf import checkpoints
+from hardmine_nerf.geometry.depth_maps import PatchDepths
+from hardmine_nerf.geometry.space import SceneSpace, describe_space, fit_to_poses, locate_scene
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import choose_backend
 from hardmine_nerf.ops.interface import Backend, PixelTable
-from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.settings import SceneSettings, field_layout
-from hardmine_nerf.radiance.space import SceneSpace, describe_space, fit_to_poses, locate_scene
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.base_pipeline import BasePipeline, BasePipelineConfig
 from hardmine_nerf.studio.datamanager import run_seed
@@ -35,7 +35,7 @@ class HardminePipelineConfig(BasePipelineConfig):
 
 def backend_for(settings: SceneSettings, device: str | torch.device, trains: bool) -> Backend:
     """A run that named a GPU backend still opens on a machine without one."""
-    like = field_layout(settings.recipe(None, on_gpu=True))
+    like = field_layout(settings.preset(None, on_gpu=True))
     try:
         return choose_backend(settings.backend, say, device, like)
     except InputError:

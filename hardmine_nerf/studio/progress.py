@@ -9,7 +9,7 @@ import psutil
 from nerfstudio.utils import writer
 from nerfstudio.viewer.viewer_elements import ViewerElement
 
-from hardmine_nerf.studio.metrics import psnr
+from hardmine_nerf.studio.eval.metrics import psnr
 from hardmine_nerf.training.budget import Budget
 from hardmine_nerf.training.learner import Step
 

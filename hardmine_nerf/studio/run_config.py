@@ -14,15 +14,15 @@ from hardmine_nerf import checkpoints
 from hardmine_nerf.files import write_files
 from hardmine_nerf.interrupts import exit_on_interrupt
 from hardmine_nerf.settings import InputError, require, require_positive, require_ranges
-from hardmine_nerf.studio.commands import config_being_read, running_tool, runs_as_command
+from hardmine_nerf.studio.data.parsing import suited_parser
+from hardmine_nerf.studio.data.stored_cameras import StoredCamerasConfig
 from hardmine_nerf.studio.errors import explained, say
-from hardmine_nerf.studio.parsing import suited_parser
+from hardmine_nerf.studio.patches.commands import config_being_read, running_tool, runs_as_command
+from hardmine_nerf.studio.patches.tool_outputs import guard_outputs
 from hardmine_nerf.studio.pipeline import HardminePipelineConfig
 from hardmine_nerf.studio.progress import ProgressLine
-from hardmine_nerf.studio.resuming import resumed_parser
-from hardmine_nerf.studio.run_folder import moved_along, read_paths_of_other_systems
-from hardmine_nerf.studio.stored_cameras import StoredCamerasConfig
-from hardmine_nerf.studio.tool_outputs import guard_outputs
+from hardmine_nerf.studio.runs.resuming import resumed_parser
+from hardmine_nerf.studio.runs.run_folder import moved_along, read_paths_of_other_systems
 from hardmine_nerf.studio.trainer import HardmineTrainer
 
 read_paths_of_other_systems()
@@ -187,9 +187,9 @@ class BaseRunConfig(TrainerConfig):
                         f"Keep config.yml beside its {self.relative_model_dir} folder"
                     )
                 self.load_step = checkpoints.find_step(folder, self.load_step)
-                filming = checkpoints.load(checkpoints.path_of(folder, self.load_step)).get("filming")
-            if filming and tool and type(tool.flags).__name__ in ("RunViewer", "RenderCameraPath"):
-                self.pipeline.stand_in_capture = StoredCamerasConfig(filming=filming)
+                training_cameras = checkpoints.load(checkpoints.path_of(folder, self.load_step)).get("filming")
+            if training_cameras and tool and type(tool.flags).__name__ in ("RunViewer", "RenderCameraPath"):
+                self.pipeline.stand_in_capture = StoredCamerasConfig(training_cameras=training_cameras)
         return folder
 
 

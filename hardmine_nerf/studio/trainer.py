@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 from nerfstudio.utils import writer
 
-from hardmine_nerf.ops.backends import torch_beside
+from hardmine_nerf.ops.backends import limited_torch_threads
 from hardmine_nerf.studio.base_trainer import ENDLESS, BaseTrainer
-from hardmine_nerf.studio.dataset import Thumbnails
+from hardmine_nerf.studio.data.dataset import Thumbnails
 from hardmine_nerf.studio.errors import say
 from hardmine_nerf.studio.pipeline import HardminePipeline
 from hardmine_nerf.training.budget import DEFAULT_GPU_STEPS, DEFAULT_STEPS, Budget
@@ -43,7 +43,7 @@ class HardmineTrainer(BaseTrainer):
         self.pipeline.budget = saved
 
     def train(self) -> None:
-        with torch_beside(self.pipeline.model.scene.backend.name):
+        with limited_torch_threads(self.pipeline.model.scene.backend.name):
             super().train()
 
     def _init_viewer_state(self) -> None:
@@ -63,7 +63,7 @@ class HardmineTrainer(BaseTrainer):
         pipeline, budget = self.pipeline, self.pipeline.budget
         assert pipeline.learner is not None
         if step >= budget.steps:
-            take_steps(pipeline.learner, budget, self._watched_step, most=self._steps_until_due(step))
+            take_steps(pipeline.learner, budget, self._eager_step, most=self._steps_until_due(step))
             pipeline.mining.show(self._outcome[2])
             # The stock loggers take the time left from this.
             writer.GLOBAL_BUFFER["max_iter"] = round(budget.steps / budget.progress)
@@ -71,7 +71,7 @@ class HardmineTrainer(BaseTrainer):
         self.stop_training = self.stop_training or (budget.progress == 1 and step + 1 >= budget.steps)
         return self._outcome
 
-    def _watched_step(self) -> None:
+    def _eager_step(self) -> None:
         """The stock step would skip the table's optimizer, as the table has no dense gradient."""
         assert self.pipeline.learner is not None
         _, losses, metrics = self.pipeline.get_train_loss_dict(self.pipeline.budget.steps)

@@ -6,9 +6,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from hardmine_nerf.geometry.cameras import circles_a_subject, find_focus
+from hardmine_nerf.geometry.depth_maps import PatchDepths
 from hardmine_nerf.ops.interface import PixelTable, Samples
-from hardmine_nerf.radiance.cameras import circles_a_subject, find_focus
-from hardmine_nerf.radiance.depth_maps import PatchDepths
 
 _MARGIN, _WIDENING = 0.03, 0.04
 """In ln(distance): where a point fell, and more for each unit of a patch's gap."""

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from hardmine_nerf.geometry.depth_maps import PatchDepths
 from hardmine_nerf.mining.error_map import ErrorMap
 from hardmine_nerf.mining.modes import MODES
 from hardmine_nerf.mining.rules import PaperRule
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.interface import Batch, PixelTable, Rays, RowGradient, Samples, Selection
 from hardmine_nerf.ops.noise import random_bits
-from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.optimizer import SparseAdam
 from hardmine_nerf.training import losses as _losses  # noqa: F401  Importing them registers them.
 from hardmine_nerf.training.hardness import STEPS_PER_RECORD
@@ -59,8 +59,8 @@ class Learner(nn.Module):
         self.decay = DECAY
         self.alone = True
         """False if others train the same field, on other views."""
-        self.phase = phase_at(0, parts.scene.recipe)
-        self._watched_step, self._watched_samples = -1, 0
+        self.phase = phase_at(0, parts.scene.preset)
+        self._eager_step, self._eager_samples = -1, 0
 
     def step(self, progress: float | None) -> Step:
         """With None it is a replay: the host does none of its own work, and reads nothing from the device."""
@@ -88,7 +88,7 @@ class Learner(nn.Module):
 
     def follow_schedule(self, progress: float) -> None:
         scene, self.reached = self.parts.scene, max(self.reached, progress)
-        self.phase = phase_at(progress, scene.recipe, self.steps, self.reached, self.decay)
+        self.phase = phase_at(progress, scene.preset, self.steps, self.reached, self.decay)
         scene.step_size, scene.active_levels = self.phase.step_size, self.phase.active_levels
 
     def keep_up(self) -> None:
@@ -99,7 +99,7 @@ class Learner(nn.Module):
     def draw(self) -> Batch:
         scene, seed = self.parts.scene, self._seed(_DRAWING)
         batch = scene.backend.draw_rays(
-            self.views.table, self.mode.patch_weights(), self._drawn_rays, float(scene.recipe.near), seed
+            self.views.table, self.mode.patch_weights(), self._drawn_rays, float(scene.preset.near), seed
         )
         return self.parts.corrections.with_gains(batch)
 
@@ -114,8 +114,8 @@ class Learner(nn.Module):
     def watch(self, scored: Scored) -> bool:
         """All that the host reads of a batch. False if it has nothing sound to teach."""
         batch, samples, scores, loss, _ = scored
-        steps, self._watched_step = max(self.steps - self._watched_step, 1), self.steps
-        count = self._watched_samples = samples.total()
+        steps, self._eager_step = max(self.steps - self._eager_step, 1), self.steps
+        count = self._eager_samples = samples.total()
         self.fit_ray_count(1)
         if not (math.isfinite(loss) and self.rule.observe(scores.norms[:count], steps)):
             return False
@@ -125,14 +125,14 @@ class Learner(nn.Module):
 
     def fit_ray_count(self, steps: int) -> None:
         """For the next watched step. Replays draw as many rays as the last one, which the capacities were fitted to."""
-        self.rays = next_ray_count(self._drawn_rays, self._watched_samples, self._wanted_samples(), steps)
+        self.rays = next_ray_count(self._drawn_rays, self._eager_samples, self._wanted_samples(), steps)
 
     def select(self, scored: Scored) -> Selection:
         batch, samples, scores, *_ = scored
         scene = self.parts.scene
         self.mode.record(batch, samples, scores)
         scene.backend.mark_cells(scene.grid.densities, scene.space.contracted, batch.rays, samples, scores.weights)
-        return self.mode.select(scene.backend, samples, scores, self._watched_samples, self._seed(_SELECTING))
+        return self.mode.select(scene.backend, samples, scores, self._eager_samples, self._seed(_SELECTING))
 
     def learn(self, scored: Scored, selection: Selection) -> Tensor:
         """The gradient pass. Returns the MLPs' gradient, and leaves the others with their owners."""
@@ -179,7 +179,7 @@ class Learner(nn.Module):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         """The scene is loaded first, and may have brought another space."""
         self.steps, self.rays, self.seed = state["steps"], state["rays"], state["seed"]
-        self.reached, self._watched_step = state.get("reached", 0.0), self.steps - 1
+        self.reached, self._eager_step = state.get("reached", 0.0), self.steps - 1
         self.views = TrainingViews(self.parts, *self._world)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from hardmine_nerf.ops.backends import torch_beside
+from hardmine_nerf.ops.backends import limited_torch_threads
 from hardmine_nerf.ops.queued import QueuedBackend
 from hardmine_nerf.training.budget import Budget
 from hardmine_nerf.training.learner import Learner, Step
@@ -23,25 +23,25 @@ def train(
 ) -> None:
     """Spends the share `until` of the budget, the whole of which covers `span` of the run's schedule."""
 
-    def watched_step() -> None:
+    def eager_step() -> None:
         observe(learner.step(span[0] + (span[1] - span[0]) * budget.progress))
 
-    with torch_beside(learner.parts.scene.backend.name):
+    with limited_torch_threads(learner.parts.scene.backend.name):
         while budget.progress < until:
-            take_steps(learner, budget, watched_step, observe)
+            take_steps(learner, budget, eager_step, observe)
 
 
 def take_steps(
     learner: Learner,
     budget: Budget,
-    watched_step: Callable[[], None],
+    eager_step: Callable[[], None],
     observe: Observer = lambda _: None,
     most: float = math.inf,
 ) -> None:
     """One step that the host watches. A queued backend then replays it, until the occupancy grid is next due."""
     with budget.clock():
         first = learner.steps
-        watched_step()
+        eager_step()
         times = int(min(-learner.steps % GRID_INTERVAL, most - 1, budget.step_limit - budget.steps - 1))
         backend = learner.parts.scene.backend
         if isinstance(backend, QueuedBackend) and learner.can_replay and learner.steps > YOUNG_STEPS and times > 0:

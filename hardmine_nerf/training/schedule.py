@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hardmine_nerf.radiance.settings import Recipe
+from hardmine_nerf.radiance.settings import Preset
 
 DECAY = 0.3
 """The last part of a run, in which the learning rate falls."""
@@ -24,7 +24,7 @@ class Phase(NamedTuple):
     empty_density: float
 
 
-def phase_at(progress: float, recipe: Recipe, steps: int = 0, reached: float = 0.0, decay: float = DECAY) -> Phase:
+def phase_at(progress: float, preset: Preset, steps: int = 0, reached: float = 0.0, decay: float = DECAY) -> Phase:
     """Coarse and cheap first. Pruning and distortion come late, as they would fix a young field's mistakes for good.
 
     An extended run has `reached` more than its progress. Only its learning rate goes back, and not all the way.
@@ -35,16 +35,16 @@ def phase_at(progress: float, recipe: Recipe, steps: int = 0, reached: float = 0
         return min(reached / end, 1.0)
 
     maturity = min(max(steps / _SHORT_RUN, 1) ** 0.3, 2)
-    first_levels = recipe.num_levels // 3 + 1
-    ramped_levels = first_levels + int((recipe.num_levels - first_levels) * ramp(0.2))
+    first_levels = preset.num_levels // 3 + 1
+    ramped_levels = first_levels + int((preset.num_levels - first_levels) * ramp(0.2))
     return Phase(
         rate_share=min(_rate_share(progress, decay), max(_rate_share(reached, decay), _REHEATED_RATE_SHARE)),
         pose_rate_share=ramp(0.1) ** 2 * 0.05 ** max(0.0, (reached - 0.2) / 0.8),
         batch_share=maturity * 0.5 ** (1 - ramp(1.0)),
-        step_size=2 / (maturity * recipe.march_steps) * 3 ** (1 - ramp(0.6)),
-        active_levels=min(ramped_levels, recipe.num_levels - recipe.late_levels + steps // _STEPS_PER_LATE_LEVEL),
-        distortion=recipe.distortion * ramp(0.5),
-        empty_density=recipe.empty_density * 0.05 ** (1 - ramp(0.5)),
+        step_size=2 / (maturity * preset.march_steps) * 3 ** (1 - ramp(0.6)),
+        active_levels=min(ramped_levels, preset.num_levels - preset.late_levels + steps // _STEPS_PER_LATE_LEVEL),
+        distortion=preset.distortion * ramp(0.5),
+        empty_density=preset.empty_density * 0.05 ** (1 - ramp(0.5)),
     )
 
 

@@ -86,7 +86,7 @@ def score(inputs: LossInputs, settings: LossSettings, distortion: float) -> Scor
     costs = [each.per_sample for each in linear.values()]
     if (grad_weights := inputs.gradient_of("weights")) is not None:
         costs.append(grad_weights * rays)
-    scaling_distance = float(scene.recipe.damping_distance)
+    scaling_distance = float(scene.preset.damping_distance)
     regularisers = Regularisers(distortion, scaling_distance, sum(costs[1:], costs[0]) if costs else None)
     scores = scene.backend.score(samples, batch.targets, scene.step_size, regularisers)
     if (grad_logits := inputs.gradient_of("logits")) is not None:
@@ -94,7 +94,7 @@ def score(inputs: LossInputs, settings: LossSettings, distortion: float) -> Scor
         scores = scores._replace(gradients=gradients, norms=gradients.norm(dim=1))
     for name, each in linear.items():
         values[name] = scores.weights.dot(each.per_sample).add_(each.per_ray.dot(loss_weights), alpha=each.share) / rays
-    if scene.recipe.distortion:
+    if scene.preset.distortion:
         values["distortion_loss"] = scores.distortions.mean() * distortion
     return Scored(batch, samples, scores, scores.losses.mean(), values)
 

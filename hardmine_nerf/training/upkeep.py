@@ -1,10 +1,10 @@
 """The work between steps. It falls due by true steps, however a backend takes them."""
 
+from hardmine_nerf.geometry.depth_maps import PatchDepths
+from hardmine_nerf.geometry.visibility import carve, seen_cells
 from hardmine_nerf.ops.interface import PixelTable
 from hardmine_nerf.radiance.corrections import STEPS_PER_UPDATE
-from hardmine_nerf.radiance.depth_maps import PatchDepths
 from hardmine_nerf.radiance.scene import Scene
-from hardmine_nerf.radiance.visibility import carve, seen_cells
 from hardmine_nerf.training.depth_prior import DepthPrior
 from hardmine_nerf.training.parts import Parts
 from hardmine_nerf.training.schedule import YOUNG_STEPS, Phase, grid_update_at
@@ -17,7 +17,7 @@ class TrainingViews:
         self._parts, scene = parts, parts.scene
         self.table = scene.space.table_to_scene(table)
         self.given_poses, self._poses_stale = self.table.poses.clone(), True
-        self.depth_prior = DepthPrior.of(table, depths, scene.space.radius) if scene.recipe.geometry_prior else None
+        self.depth_prior = DepthPrior.of(table, depths, scene.space.radius) if scene.preset.geometry_prior else None
 
     def correct(self, steps: int, phase: Phase) -> None:
         """Updates poses and exposures in place, where a recorded step will find them."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hardmine_nerf.ops.cpu.jit import kernel
-from hardmine_nerf.ops.cpu.simd import absolute, claim, load4, prefetch, read, sqrt, store, where
+from hardmine_nerf.ops.cpu.runtime.jit import kernel
+from hardmine_nerf.ops.cpu.runtime.simd import absolute, claim, load4, prefetch, read, sqrt, store, where
 from hardmine_nerf.ops.interface import AdamStep, RowGradient
 
 _ROWS_PER_CLAIM = 4096

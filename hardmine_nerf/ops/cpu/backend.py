@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hardmine_nerf.ops.cpu import adam, backprop, compositing, encoding, occupancy, pixels, selection, threads, tracing
+from hardmine_nerf.ops.cpu import adam, backprop, compositing, encoding, occupancy, pixels, selection, tracing
 from hardmine_nerf.ops.cpu.field import log_density, prepare
 from hardmine_nerf.ops.cpu.marching import CURSOR_ROWS, LINE_ROWS
 from hardmine_nerf.ops.cpu.network import TILE
-from hardmine_nerf.ops.cpu.workspace import Workspace, as_array
+from hardmine_nerf.ops.cpu.runtime import threads
+from hardmine_nerf.ops.cpu.runtime.workspace import Workspace, as_array
 from hardmine_nerf.ops.interface import (
     COARSE_CELLS,
     AdamStep,

@@ -3,9 +3,9 @@
 import numpy as np
 
 from hardmine_nerf.ops.cpu.field import Field, feed_colour
-from hardmine_nerf.ops.cpu.jit import kernel, routine
 from hardmine_nerf.ops.cpu.network import TILE, backward, forward, outputs_at, restore_sample
-from hardmine_nerf.ops.cpu.simd import claim, fill16, load4, load16, prefetch, store, with_lane
+from hardmine_nerf.ops.cpu.runtime.jit import kernel, routine
+from hardmine_nerf.ops.cpu.runtime.simd import claim, fill16, load4, load16, prefetch, store, with_lane
 from hardmine_nerf.ops.cpu.tracing import POSITION, RECORD, Tape
 from hardmine_nerf.ops.interface import Selection
 from hardmine_nerf.ops.layout import FEATURES, MLP_OUTPUTS

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hardmine_nerf.ops.cpu.jit import inline, kernel
-from hardmine_nerf.ops.cpu.simd import absolute, claim, fill4, lane, load4, store, with_lane
-from hardmine_nerf.ops.cpu.vector_math import Vec, exp, maximum, minimum, sum3, sum4
+from hardmine_nerf.ops.cpu.runtime.jit import inline, kernel
+from hardmine_nerf.ops.cpu.runtime.simd import absolute, claim, fill4, lane, load4, store, with_lane
+from hardmine_nerf.ops.cpu.runtime.vector_math import Vec, exp, maximum, minimum, sum3, sum4
 from hardmine_nerf.ops.formulas import HUBER_DELTA, MAX_LOG_DENSITY
 from hardmine_nerf.ops.interface import Regularisers, Rendering, Samples, Scores, Targets
 

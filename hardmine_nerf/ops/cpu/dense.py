@@ -6,10 +6,10 @@ Activations, their slopes and their gradients share that layout.
 
 import numpy as np
 
-from hardmine_nerf.ops.cpu.jit import inline, routine
 from hardmine_nerf.ops.cpu.network import BLOCK_ROWS, TILE, product
-from hardmine_nerf.ops.cpu.simd import absolute, fill16, load16, store, where
-from hardmine_nerf.ops.cpu.vector_math import Vec, maximum, minimum
+from hardmine_nerf.ops.cpu.runtime.jit import inline, routine
+from hardmine_nerf.ops.cpu.runtime.simd import absolute, fill16, load16, store, where
+from hardmine_nerf.ops.cpu.runtime.vector_math import Vec, maximum, minimum
 from hardmine_nerf.ops.material_layout import LEAK, SMOOTHING, Activation
 
 INPUTS, OUTPUTS, ACTIVATION, HAS_BIAS, MATRIX, SOURCE, TARGET = range(7)

@@ -2,10 +2,21 @@
 
 import numpy as np
 
-from hardmine_nerf.ops.cpu.jit import inline, kernel, routine
 from hardmine_nerf.ops.cpu.network import TILE
-from hardmine_nerf.ops.cpu.simd import claim, fill4, load4, load8, prefetch, read, store, to_float, truncate, where
-from hardmine_nerf.ops.cpu.vector_math import sum4
+from hardmine_nerf.ops.cpu.runtime.jit import inline, kernel, routine
+from hardmine_nerf.ops.cpu.runtime.simd import (
+    claim,
+    fill4,
+    load4,
+    load8,
+    prefetch,
+    read,
+    store,
+    to_float,
+    truncate,
+    where,
+)
+from hardmine_nerf.ops.cpu.runtime.vector_math import sum4
 from hardmine_nerf.ops.layout import FEATURES, HASH_PRIMES, FieldLayout
 
 CORNERS = 8 * TILE

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hardmine_nerf.ops.cpu.encoding import CORNERS, encode, level_records
-from hardmine_nerf.ops.cpu.jit import inline, kernel
 from hardmine_nerf.ops.cpu.network import TILE, activations_size, forward, outputs_at, transpose_weights
-from hardmine_nerf.ops.cpu.simd import claim, load16, store
-from hardmine_nerf.ops.cpu.workspace import Workspace, as_array
+from hardmine_nerf.ops.cpu.runtime.jit import inline, kernel
+from hardmine_nerf.ops.cpu.runtime.simd import claim, load16, store
+from hardmine_nerf.ops.cpu.runtime.workspace import Workspace, as_array
 from hardmine_nerf.ops.formulas import LAST_POSITION
 from hardmine_nerf.ops.interface import FieldParams
 from hardmine_nerf.ops.layout import HARMONICS, MLP_OUTPUTS, Mlp

@@ -5,10 +5,10 @@ A vector's lanes are the four directions. The decoder reads each frame's t, b an
 
 import numpy as np
 
-from hardmine_nerf.ops.cpu.jit import inline, routine
 from hardmine_nerf.ops.cpu.network import TILE
-from hardmine_nerf.ops.cpu.simd import fill16, load4, load8, store
-from hardmine_nerf.ops.cpu.vector_math import Vec, sum4
+from hardmine_nerf.ops.cpu.runtime.jit import inline, routine
+from hardmine_nerf.ops.cpu.runtime.simd import fill16, load4, load8, store
+from hardmine_nerf.ops.cpu.runtime.vector_math import Vec, sum4
 from hardmine_nerf.ops.material_layout import FRAMES, SAMPLE
 
 Triple = tuple[np.float32, np.float32, np.float32]

@@ -5,9 +5,9 @@ A tile's rays each hold a slot: a column of `lines` (float32) and of `cursors` (
 
 import numpy as np
 
-from hardmine_nerf.ops.cpu.jit import inline, routine
 from hardmine_nerf.ops.cpu.network import TILE
-from hardmine_nerf.ops.cpu.simd import (
+from hardmine_nerf.ops.cpu.runtime.jit import inline, routine
+from hardmine_nerf.ops.cpu.runtime.simd import (
     absolute,
     fill8,
     gather_bytes,
@@ -19,7 +19,7 @@ from hardmine_nerf.ops.cpu.simd import (
     truncate,
     where,
 )
-from hardmine_nerf.ops.cpu.vector_math import LANE_NUMBERS, Vec, maximum, minimum
+from hardmine_nerf.ops.cpu.runtime.vector_math import LANE_NUMBERS, Vec, maximum, minimum
 from hardmine_nerf.ops.formulas import LAST_POSITION, LAST_SPACING
 from hardmine_nerf.ops.interface import COARSE_CELLS, Marching, Occupancy, Rays
 

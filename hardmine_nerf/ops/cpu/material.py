@@ -5,10 +5,11 @@ import torch
 from torch import Tensor
 
 from hardmine_nerf.ops import material_layout as columns
-from hardmine_nerf.ops.cpu import dense, frames, threads
-from hardmine_nerf.ops.cpu.jit import kernel, routine
+from hardmine_nerf.ops.cpu import dense, frames
 from hardmine_nerf.ops.cpu.network import TILE
-from hardmine_nerf.ops.cpu.simd import (
+from hardmine_nerf.ops.cpu.runtime import threads
+from hardmine_nerf.ops.cpu.runtime.jit import kernel, routine
+from hardmine_nerf.ops.cpu.runtime.simd import (
     absolute,
     claim,
     fill4,
@@ -21,8 +22,8 @@ from hardmine_nerf.ops.cpu.simd import (
     where,
     with_lane,
 )
-from hardmine_nerf.ops.cpu.vector_math import exp, maximum, minimum, sum3
-from hardmine_nerf.ops.cpu.workspace import Workspace, as_array
+from hardmine_nerf.ops.cpu.runtime.vector_math import exp, maximum, minimum, sum3
+from hardmine_nerf.ops.cpu.runtime.workspace import Workspace, as_array
 from hardmine_nerf.ops.material_layout import BETAS, EPSILON, SAMPLE, SPIKE, SPIKE_FLOOR, MaterialLayout, Steps
 
 _BETA1, _BETA2 = BETAS

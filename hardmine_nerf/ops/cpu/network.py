@@ -6,8 +6,8 @@ then a [TILE, 16] block of outputs. Their gradients use the same layout.
 
 import numpy as np
 
-from hardmine_nerf.ops.cpu.jit import inline, kernel, routine, target_features
-from hardmine_nerf.ops.cpu.simd import block_product, fill8, load8, load16, store, sum_lanes, where
+from hardmine_nerf.ops.cpu.runtime.jit import inline, kernel, routine, target_features
+from hardmine_nerf.ops.cpu.runtime.simd import block_product, fill8, load8, load16, store, sum_lanes, where
 from hardmine_nerf.ops.layout import MLP_OUTPUTS, Mlp
 
 TILE = 64

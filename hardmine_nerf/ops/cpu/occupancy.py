@@ -2,10 +2,20 @@
 
 import numpy as np
 
-from hardmine_nerf.ops.cpu.jit import kernel
 from hardmine_nerf.ops.cpu.marching import to_unit_cube
-from hardmine_nerf.ops.cpu.simd import fill4, fill8, lane, load8, lowest_bit, mask_bits, prefetch, read, truncate
-from hardmine_nerf.ops.cpu.vector_math import exp, minimum
+from hardmine_nerf.ops.cpu.runtime.jit import kernel
+from hardmine_nerf.ops.cpu.runtime.simd import (
+    fill4,
+    fill8,
+    lane,
+    load8,
+    lowest_bit,
+    mask_bits,
+    prefetch,
+    read,
+    truncate,
+)
+from hardmine_nerf.ops.cpu.runtime.vector_math import exp, minimum
 from hardmine_nerf.ops.formulas import MAX_LOG_DENSITY, SEEN_WEIGHT
 from hardmine_nerf.ops.interface import COARSE_CELLS, Rays, Samples
 from hardmine_nerf.ops.noise import random_bits, uniform

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hardmine_nerf.ops.cpu.jit import inline, kernel
-from hardmine_nerf.ops.cpu.simd import claim, lane, load8, prefetch, read
+from hardmine_nerf.ops.cpu.runtime.jit import inline, kernel
+from hardmine_nerf.ops.cpu.runtime.simd import claim, lane, load8, prefetch, read
 from hardmine_nerf.ops.formulas import stratum_mark
 from hardmine_nerf.ops.interface import PATCH, Batch, PixelTable
 from hardmine_nerf.ops.noise import random_bits, uniform

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hardmine_nerf.ops.cpu.jit import kernel, routine
-from hardmine_nerf.ops.cpu.simd import fill8, lane, load8, where
+from hardmine_nerf.ops.cpu.runtime.jit import kernel, routine
+from hardmine_nerf.ops.cpu.runtime.simd import fill8, lane, load8, where
 from hardmine_nerf.ops.formulas import THRESHOLD_ROUNDS
 from hardmine_nerf.ops.interface import Selection
 from hardmine_nerf.ops.noise import uniform

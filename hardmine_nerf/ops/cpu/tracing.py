@@ -10,10 +10,10 @@ import numpy as np
 
 from hardmine_nerf.ops.cpu import marching as m
 from hardmine_nerf.ops.cpu.field import Field, evaluate_density, feed_colour
-from hardmine_nerf.ops.cpu.jit import inline, kernel, routine
 from hardmine_nerf.ops.cpu.network import TILE, forward, outputs_at, save_sample, three_outputs
-from hardmine_nerf.ops.cpu.simd import claim, load4, load8, store
-from hardmine_nerf.ops.cpu.vector_math import exp, minimum
+from hardmine_nerf.ops.cpu.runtime.jit import inline, kernel, routine
+from hardmine_nerf.ops.cpu.runtime.simd import claim, load4, load8, store
+from hardmine_nerf.ops.cpu.runtime.vector_math import exp, minimum
 from hardmine_nerf.ops.formulas import MAX_LOG_DENSITY, harmonics
 from hardmine_nerf.ops.interface import Marching, Occupancy, Rays
 from hardmine_nerf.ops.layout import HARMONICS, MLP_OUTPUTS

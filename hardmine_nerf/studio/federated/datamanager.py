@@ -10,12 +10,12 @@ from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserConfig, DataparserOutputs
 from nerfstudio.data.scene_box import SceneBox
 
-from hardmine_nerf.captures.poses import Similarity
-from hardmine_nerf.radiance.points import SeenPoints
-from hardmine_nerf.radiance.space import SceneSpace
+from hardmine_nerf.geometry.points import SeenPoints
+from hardmine_nerf.geometry.poses import Similarity
+from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio.data.dataset import CaptureDataset, UnopenedDataset
 from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
-from hardmine_nerf.studio.dataset import CaptureDataset, UnopenedDataset
 
 _STAND_INS, _SIDE = 24, 256
 

@@ -10,26 +10,28 @@ import numpy as np
 import torch
 
 from hardmine_nerf import checkpoints
-from hardmine_nerf.captures.poses import Similarity
 from hardmine_nerf.captures.views import View
-from hardmine_nerf.federated import frame_check, partition
-from hardmine_nerf.federated.agreement import Agreement, agree
+from hardmine_nerf.federated import partition
+from hardmine_nerf.federated.alignment import frame_check
+from hardmine_nerf.federated.alignment.agreement import Agreement, agree
 from hardmine_nerf.federated.coordinator import Coordinator, as_bytes, as_tensor
-from hardmine_nerf.federated.plan import Earlier, Plan
-from hardmine_nerf.federated.ray_transport import RayTransport
+from hardmine_nerf.federated.plan import Plan, ResumeState
 from hardmine_nerf.federated.schedule import progress_at, rounds_to_extend
 from hardmine_nerf.federated.settings import FederationSettings
 from hardmine_nerf.federated.sources import OwnFolder, Source
-from hardmine_nerf.federated.traffic import Traffic
-from hardmine_nerf.federated.transport import Fault, LocalTransport, Transport
+from hardmine_nerf.federated.transport.base import Fault, LocalTransport, Transport
+from hardmine_nerf.federated.transport.ray_transport import RayTransport
+from hardmine_nerf.federated.wire.traffic import Traffic
+from hardmine_nerf.geometry.pixel_table import table_bytes
+from hardmine_nerf.geometry.poses import Similarity
+from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.ops.backends import BackendName, choose_backend
 from hardmine_nerf.radiance.fingerprint import Fingerprint
-from hardmine_nerf.radiance.space import SceneSpace
-from hardmine_nerf.radiance.views import table_bytes
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.base_pipeline import BasePipeline, BasePipelineConfig
 from hardmine_nerf.studio.datamanager import available_memory, run_seed
 from hardmine_nerf.studio.errors import say
+from hardmine_nerf.studio.eval.metrics import psnr
 from hardmine_nerf.studio.federated import own_captures
 from hardmine_nerf.studio.federated.datamanager import (
     CoordinatorDataManager,
@@ -37,7 +39,6 @@ from hardmine_nerf.studio.federated.datamanager import (
     NoCaptureConfig,
 )
 from hardmine_nerf.studio.federated.model import GlobalModel
-from hardmine_nerf.studio.metrics import psnr
 from hardmine_nerf.training.budget import Budget
 
 _FIRST_TIMED_STEPS = 8
@@ -46,21 +47,21 @@ _COPIES_PER_CLIENT = 4.3
 
 
 @dataclass
-class FederationPipelineConfig(FederationSettings, BasePipelineConfig):
+class BaseFederatedPipelineConfig(FederationSettings, BasePipelineConfig):
     datamanager: CoordinatorDataManagerConfig = field(default_factory=CoordinatorDataManagerConfig)
 
 
-class FederationPipeline(BasePipeline):
+class BaseFederatedPipeline(BasePipeline):
     """With `test_mode` "val" it can `connect` and train. Otherwise it only holds the global model."""
 
-    config: FederationPipelineConfig
+    config: BaseFederatedPipelineConfig
     datamanager: CoordinatorDataManager
     model: GlobalModel
     warms_up = True
     capture_record = None
     """Each client has its own, in the federation's state."""
 
-    def __init__(self, config: FederationPipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
+    def __init__(self, config: BaseFederatedPipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
         super().__init__(config, device, **kwargs)
         self.model.background = self.datamanager.train_dataset.background()
         self.budget, self.seed = Budget(), run_seed()
@@ -161,7 +162,7 @@ class FederationPipeline(BasePipeline):
             pace = budget.steps / budget.seconds if budget.steps else None
             steps = round((end * budget.max_seconds - budget.seconds) * pace) if pace else _FIRST_TIMED_STEPS
         before, steps, played = self._mean_bytes(), max(steps, 1), coordinator.round
-        earlier = Earlier(self.model.reached, budget.steps) if self.model.reached > start else None
+        earlier = ResumeState(self.model.reached, budget.steps) if self.model.reached > start else None
         with budget.clock():
             coordinator.play_round(clients, steps, start, end, earlier, self.rounds - played)
         budget.steps += steps * (coordinator.round - played)

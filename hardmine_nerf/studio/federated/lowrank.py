@@ -11,24 +11,24 @@ import tyro
 from torch import Tensor
 
 from hardmine_nerf.captures.views import View, load_views, read_views
-from hardmine_nerf.federated import messages
 from hardmine_nerf.federated.coordinator import as_bytes, as_tensor
-from hardmine_nerf.federated.initial_model import train_initial_model
-from hardmine_nerf.federated.lowrank import LowRankPlan, MlpTrainee, flat_shape, flat_values
-from hardmine_nerf.federated.messages import Shape, Values
-from hardmine_nerf.federated.mlp_field import MlpField, MlpSizes
+from hardmine_nerf.federated.lowrank.initial_model import train_initial_model
+from hardmine_nerf.federated.lowrank.mlp_field import MlpField, MlpSizes
+from hardmine_nerf.federated.lowrank.trainee import LowRankPlan, MlpTrainee, flat_shape, flat_values
 from hardmine_nerf.federated.settings import DEFAULT_CLIENTS, FLAG
+from hardmine_nerf.federated.wire import messages
+from hardmine_nerf.federated.wire.messages import Shape, Values
+from hardmine_nerf.geometry.space import SceneSpace, SpaceKind
 from hardmine_nerf.ops.backends import BackendName
 from hardmine_nerf.ops.interface import Rendering
 from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
 from hardmine_nerf.radiance.renderer import RenderOutputs, finish_outputs, scene_rays
-from hardmine_nerf.radiance.space import SceneSpace, SpaceKind
 from hardmine_nerf.settings import InputError, require, require_ranges, require_share
 from hardmine_nerf.studio.base_model import BaseModelConfig
 from hardmine_nerf.studio.datamanager import run_seed
 from hardmine_nerf.studio.errors import say
 from hardmine_nerf.studio.federated.datamanager import NoCaptureConfig
-from hardmine_nerf.studio.federated.federation import FederationPipeline, FederationPipelineConfig
+from hardmine_nerf.studio.federated.federation import BaseFederatedPipeline, BaseFederatedPipelineConfig
 from hardmine_nerf.studio.federated.model import GlobalModel
 
 _NORMAL_STEP = 0.02
@@ -116,7 +116,7 @@ class LowRankModel(GlobalModel):
 
 
 @dataclass
-class LowRankPipelineConfig(FederationPipelineConfig):
+class LowRankPipelineConfig(BaseFederatedPipelineConfig):
     """The clients and the field. The paper takes 20,000 initial steps, 1,000 local steps and 1,024 rays."""
 
     _target: type = field(default_factory=lambda: LowRankPipeline)
@@ -145,7 +145,7 @@ class LowRankPipelineConfig(FederationPipelineConfig):
         require_share(self, FLAG, "kept_share")
 
 
-class LowRankPipeline(FederationPipeline):
+class LowRankPipeline(BaseFederatedPipeline):
     config: LowRankPipelineConfig
     model: LowRankModel
     warms_up = False

@@ -7,16 +7,16 @@ import torch
 from nerfstudio.viewer.viewer_elements import ViewerDropdown
 from torch import Tensor
 
-from hardmine_nerf.federated import messages
 from hardmine_nerf.federated.coordinator import Coordinator, as_bytes, as_tensor
 from hardmine_nerf.federated.grid import LOG2_TABLE_SIZE, renderable, shape_of, values_of
-from hardmine_nerf.federated.messages import Shape, Values
+from hardmine_nerf.federated.wire import messages
+from hardmine_nerf.federated.wire.messages import Shape, Values
+from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
 from hardmine_nerf.radiance.renderer import RenderOutputs, render
 from hardmine_nerf.radiance.scene import Scene
-from hardmine_nerf.radiance.settings import Recipe
-from hardmine_nerf.radiance.space import SceneSpace
+from hardmine_nerf.radiance.settings import Preset
 from hardmine_nerf.studio.base_model import BaseModel
 from hardmine_nerf.studio.model import HardmineModelConfig, Log2HashmapSize
 
@@ -97,9 +97,9 @@ class FederatedModelConfig(HardmineModelConfig):
     learn_exposure: bool | None = False
     """Each client learns its images' exposure and white balance. They stay with it, so eval views get none."""
 
-    def recipe(self, space: SceneSpace | None, on_gpu: bool) -> Recipe:
+    def preset(self, space: SceneSpace | None, on_gpu: bool) -> Preset:
         """Clients that have taken different numbers of steps must still train the same levels."""
-        return super().recipe(space, on_gpu)._replace(late_levels=0)
+        return super().preset(space, on_gpu)._replace(late_levels=0)
 
 
 class FederatedModel(GlobalModel):

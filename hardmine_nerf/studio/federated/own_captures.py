@@ -5,13 +5,13 @@ from pathlib import Path
 import pillow_heif
 
 from hardmine_nerf.captures.likeness import HASH_BYTES, photo_hash
-from hardmine_nerf.captures.poses import Similarity
 from hardmine_nerf.captures.record import some
-from hardmine_nerf.federated.agreement import ask_all
-from hardmine_nerf.federated.anchors import FEWEST_ANCHORS, MOST_ANCHORS, place_client
+from hardmine_nerf.federated.alignment.agreement import ask_all
+from hardmine_nerf.federated.alignment.anchors import FEWEST_ANCHORS, MOST_ANCHORS, place_client
 from hardmine_nerf.federated.sources import OwnFolder
-from hardmine_nerf.federated.traffic import Traffic
-from hardmine_nerf.federated.transport import Transport
+from hardmine_nerf.federated.transport.base import Transport
+from hardmine_nerf.federated.wire.traffic import Traffic
+from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.posing.photos import list_photos
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.errors import say

@@ -6,22 +6,22 @@ from typing import Any
 
 import torch
 
-from hardmine_nerf.federated import frame_check
+from hardmine_nerf.federated.alignment import frame_check
 from hardmine_nerf.federated.grid import GridPlan
 from hardmine_nerf.federated.settings import FLAG, CodecSettings, FederationSettings
-from hardmine_nerf.federated.traffic import least_traffic
+from hardmine_nerf.federated.wire.traffic import least_traffic
+from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import BackendName
-from hardmine_nerf.radiance.space import SceneSpace
 from hardmine_nerf.settings import require
-from hardmine_nerf.studio.federated.federation import FederationPipeline, FederationPipelineConfig
+from hardmine_nerf.studio.federated.federation import BaseFederatedPipeline, BaseFederatedPipelineConfig
 from hardmine_nerf.studio.federated.model import FederatedModel, FederatedModelConfig
 from hardmine_nerf.studio.pipeline import backend_for
 from hardmine_nerf.training.settings import LossSettings
 
 
 @dataclass
-class FederatedPipelineConfig(CodecSettings, FederationPipelineConfig):
+class FederatedPipelineConfig(CodecSettings, BaseFederatedPipelineConfig):
     """The clients, what they send, and the field."""
 
     _target: type = field(default_factory=lambda: FederatedPipeline)
@@ -34,7 +34,7 @@ class FederatedPipelineConfig(CodecSettings, FederationPipelineConfig):
         CodecSettings.__post_init__(self)
 
 
-class FederatedPipeline(FederationPipeline):
+class FederatedPipeline(BaseFederatedPipeline):
     config: FederatedPipelineConfig
     model: FederatedModel
 
@@ -61,4 +61,4 @@ class FederatedPipeline(FederationPipeline):
         codec = CodecSettings(config.codec, config.share_sent, config.traffic_mb)
         training = config.mining, *corrections, codec, self.seed, config.losses
         team = max(config.client_share * len(self.agreement.views), 1)
-        return GridPlan(space, cells, self.model.scene.recipe, *training, bool(self._placements), team)
+        return GridPlan(space, cells, self.model.scene.preset, *training, bool(self._placements), team)

@@ -15,17 +15,21 @@ from nerfstudio.data.dataparsers.instant_ngp_dataparser import InstantNGPDataPar
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from nerfstudio.utils import writer
 
-from hardmine_nerf.federated.transport import LocalTransport
+from hardmine_nerf.federated.transport.base import LocalTransport
 from hardmine_nerf.ops.queued import QueuedBackend
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.base_trainer import ENDLESS, BaseTrainer
 from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
 from hardmine_nerf.studio.errors import explained, say
+from hardmine_nerf.studio.eval.metrics import psnr
 from hardmine_nerf.studio.federated.datamanager import NoCaptureConfig
-from hardmine_nerf.studio.federated.federation import FederationPipeline, FederationPipelineConfig, node_and_folder
+from hardmine_nerf.studio.federated.federation import (
+    BaseFederatedPipeline,
+    BaseFederatedPipelineConfig,
+    node_and_folder,
+)
 from hardmine_nerf.studio.federated.lowrank import LowRankPipelineConfig
 from hardmine_nerf.studio.federated.pipeline import FederatedPipelineConfig
-from hardmine_nerf.studio.metrics import psnr
 from hardmine_nerf.studio.run_config import TimedRunConfig, line_logging
 
 _AS_WRITTEN = {"orientation_method": "none", "center_method": "none", "auto_scale_poses": False}
@@ -39,8 +43,8 @@ _FRAME_KEEPING = {
 
 
 class FederatedTrainer(BaseTrainer):
-    config: "FederationRunConfig"
-    pipeline: FederationPipeline
+    config: "BaseFederatedRunConfig"
+    pipeline: BaseFederatedPipeline
 
     @cached_property
     def runs_folder(self) -> Path:
@@ -160,9 +164,9 @@ def _describe(round: int, rounds: int, metrics: dict[str, float]) -> str:
 
 
 @dataclass
-class FederationRunConfig(TimedRunConfig):
+class BaseFederatedRunConfig(TimedRunConfig):
     _target: type = field(default_factory=lambda: FederatedTrainer)
-    pipeline: FederationPipelineConfig = field(default_factory=FederationPipelineConfig)
+    pipeline: BaseFederatedPipelineConfig = field(default_factory=BaseFederatedPipelineConfig)
     logging: LoggingConfig = field(default_factory=lambda: line_logging(1))
     max_num_iterations: tyro.conf.Suppress[int | None] = None
     steps_per_save: int = 1
@@ -208,14 +212,14 @@ class FederationRunConfig(TimedRunConfig):
 
 
 @dataclass
-class FederatedTrainerConfig(FederationRunConfig):
+class FederatedTrainerConfig(BaseFederatedRunConfig):
     """Clients train one hash-grid field without pooling their photos."""
 
     pipeline: FederatedPipelineConfig = field(default_factory=FederatedPipelineConfig)
 
 
 @dataclass
-class LowRankTrainerConfig(FederationRunConfig):
+class LowRankTrainerConfig(BaseFederatedRunConfig):
     """Holden et al.'s federated NeRF: an MLP whose frozen low-rank factors shrink what clients send."""
 
     pipeline: LowRankPipelineConfig = field(default_factory=LowRankPipelineConfig)

@@ -1,0 +1,1 @@
+"""transforms.json and its relatives."""

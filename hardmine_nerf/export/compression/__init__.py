@@ -1,0 +1,1 @@
+"""Quantises a field's table to fit a file."""

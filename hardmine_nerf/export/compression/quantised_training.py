@@ -1,0 +1,112 @@
+"""Trains a field through the rounding of its scene file, so that the file loses nothing."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float, UInt8
+from torch import Tensor, nn
+
+from hardmine_nerf.export.compression.packing import file_around, pack
+from hardmine_nerf.export.compression.quantising import GRADES, MOST_MULTIPLE, Grading
+from hardmine_nerf.geometry.training_cameras import TrainingCameras
+from hardmine_nerf.ops.layout import FEATURES
+from hardmine_nerf.radiance.scene import Scene
+from hardmine_nerf.settings import InputError
+
+ENSEMBLE_BYTES = 256_000
+_START, _STEPS_PER_WEIGHING, _FEWEST_WEIGHINGS = 0.6, 256, 40
+_SPARE_SHARE = 0.01
+"""For what changes after the last weighing, and for the scene's name."""
+_GRID_SHARE = 0.15
+"""An occupancy grid that takes more of the file, as a cluttered capture's does, is made coarser."""
+_MOST_CHANGE = 0.1
+
+
+class TableQuantiser(nn.Module):
+    """The field holds the rounded table. Its gradients go straight through to an exact copy."""
+
+    grades: UInt8[Tensor, " rows"]
+    steps: Float[Tensor, "levels 3"]
+    exact: Float[Tensor, "rows 4"]
+    """All three are empty until rounding starts."""
+
+    def __init__(self, scene: Scene, training_cameras: TrainingCameras, most_bytes: int = ENSEMBLE_BYTES) -> None:
+        super().__init__()
+        self._packing = scene, training_cameras, round((1 - _SPARE_SHARE) * most_bytes)
+        self.register_buffer("grades", torch.zeros(0, dtype=torch.uint8))
+        self.register_buffer("steps", torch.zeros(0, GRADES - 1))
+        self.register_buffer("exact", torch.zeros(0, FEATURES))
+        self._spread: tuple[Tensor, Tensor] | None = None
+        self._weighed = -1
+
+    @property
+    def grading(self) -> Grading | None:
+        return Grading(self.grades, self.steps) if len(self.grades) else None
+
+    def follow(self, progress: float, steps: int) -> None:
+        """Rows are graded once. After that only the steps move, to keep the file at its size."""
+        weighing = steps // _STEPS_PER_WEIGHING + int(progress * _FEWEST_WEIGHINGS)
+        if progress < _START or weighing == self._weighed:
+            return
+        (scene, training_cameras, most_bytes), self._weighed = self._packing, weighing
+        table = scene.field.table.detach()
+        if self.grading:
+            rounded = self.grading.applied_to(scene.field.layout, table)
+            excess = len(file_around(scene, training_cameras, rounded).to_bytes()) - most_bytes
+            # Doubling a step saves about a bit of each value.
+            change = 8 * math.log(2) * excess / max(rounded.multiples.numel(), 1)
+            self.steps *= math.exp(min(max(change, -_MOST_CHANGE), _MOST_CHANGE))
+        else:
+            occupied = scene.grid.densities.cpu() >= scene.grid.threshold
+            if len(zlib.compress(np.packbits(occupied.numpy()).tobytes())) > _GRID_SHARE * most_bytes:
+                scene.grid.coarsen()
+            try:
+                graded = pack(scene, training_cameras, most_bytes).table
+            except InputError:  # The run is worth finishing. Its export will name the cause.
+                return
+            self.grades, self.steps, self.exact = graded.grades.to(table.device), graded.steps.to(table), table.clone()
+        self._spread = None
+        self._round()
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        """Inside, the field has the exact table."""
+        if len(self.exact) == 0:
+            yield
+            return
+        table = self._packing[0].field.table
+        rounded, table.data = table.data, self.exact
+        try:
+            yield
+        finally:
+            table.data = rounded
+        self._round()
+
+    def _round(self) -> None:
+        field = self._packing[0].field
+        if self._spread is None:  # Torch is several times slower with a step for each row than for each value.
+            steps = Grading(self.grades, self.steps).of_rows(field.layout).expand_as(self.exact).contiguous()
+            self._spread = steps, steps.reciprocal().nan_to_num_(posinf=0)
+        steps, inverses = self._spread
+        multiples = torch.mul(self.exact, inverses, out=field.table.detach()).round_()
+        multiples.clamp_(-MOST_MULTIPLE, MOST_MULTIPLE).mul_(steps)
+
+    def get_extra_state(self) -> int:
+        return self._weighed
+
+    def set_extra_state(self, state: int) -> None:
+        self._weighed = state
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        """A checkpoint of format 1 has none of this."""
+        for name, own in self.state_dict().items():
+            saved = state_dict.setdefault(prefix + name, own)
+            if name in self._buffers:
+                self._buffers[name] = own.new_empty(saved.shape)
+        self._spread = None
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

@@ -1,0 +1,1 @@
+"""One file for each format that `hardmine-nerf export` writes."""

@@ -1,0 +1,1 @@
+"""Brings the clients into one frame and one scene space."""

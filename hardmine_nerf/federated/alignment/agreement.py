@@ -1,0 +1,71 @@
+"""Finds one scene space and one outline for all clients, from summaries that hold no pose or pixel."""
+
+import math
+import statistics
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from hardmine_nerf.federated.transport.base import Fault, Transport
+from hardmine_nerf.federated.wire import messages
+from hardmine_nerf.geometry.space import SceneSpace, SpaceKind
+from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
+from hardmine_nerf.settings import InputError
+
+_LEAST_CERTAINTY = 1e-3
+_ONE_FRAME = "If their poses are not in one frame, give --pipeline.anchors"
+
+
+class Agreement(NamedTuple):
+    space: SceneSpace
+    allowed_cells: bytes
+    """Those that some client sees, and that none sees to be empty."""
+    views: list[int]
+    file_bytes: list[int]
+    sent_bytes: list[int]
+
+    def allowed(self) -> Bool[Tensor, "z y x"]:
+        return messages.read_cells(self.allowed_cells, *(FIRST_RESOLUTION,) * 3)
+
+
+def ask_all(transport: Transport, deadline: float, method: str, *arguments: Any) -> list[Any]:
+    return ask_each(transport, deadline, method, [arguments] * transport.size)
+
+
+def ask_each(transport: Transport, deadline: float, method: str, arguments: list[tuple]) -> list[Any]:
+    """Every client has to answer, so that a wrong folder or a bad image stops the run before it trains."""
+    answers = transport.ask(method, dict(enumerate(arguments)), max(deadline, 600))
+    for client, answer in answers.items():
+        if isinstance(answer, Fault):
+            raise InputError(f"Client {client} can't start: {answer.cause}")
+    return [answers[client] for client in range(transport.size)]
+
+
+def agree(transport: Transport, kind: SpaceKind, deadline: float, with_prior: bool = False) -> Agreement:
+    surveys = ask_all(transport, deadline, "survey", kind)
+    views = [survey.views for survey in surveys]
+    contracted = 2 * sum(survey.views * survey.space.contracted for survey in surveys) >= sum(views)
+    # Weighted so, the clients' centres combine to the point nearest to all their optical axes.
+    weights = torch.stack([each.views * (each.certainty + _LEAST_CERTAINTY * torch.eye(3)) for each in surveys])
+    centres = torch.tensor([survey.space.centre for survey in surveys], dtype=torch.float64)
+    x, y, z = torch.linalg.solve(weights.sum(0), (weights @ centres[..., None]).sum(0))[:, 0].tolist()
+    spaces = ask_all(transport, deadline, "space_around", "unbounded" if contracted else "bounded", (x, y, z))
+    radius = (statistics.median if contracted else max)([each.radius for each in spaces])
+    if not (math.isfinite(x + y + z) and 0 < radius < math.inf):
+        raise InputError(f"The clients' cameras give no scene box. {_ONE_FRAME}")
+    viewing_distance = statistics.median(each.viewing_distance * each.radius for each in spaces)
+    clearance = min(each.clearance * each.radius for each in spaces)
+    space = SceneSpace((x, y, z), radius, contracted, viewing_distance / radius, clearance / radius)
+
+    outlines = ask_all(transport, deadline, "outline", space, with_prior)
+    try:
+        grids = [messages.read_cells(outline, 2, *(FIRST_RESOLUTION,) * 3) for outline in outlines]
+    except messages.BadMessage as error:
+        raise InputError(f"A client's outline of the scene {error}. Do all run the same release?") from error
+    seen, empty = torch.stack(grids).any(0)
+    if not (seen & ~empty).any():
+        raise InputError(f"The clients' silhouettes have nothing in common. {_ONE_FRAME}")
+    file_bytes = [survey.file_bytes for survey in surveys]
+    return Agreement(space, messages.write_cells(seen & ~empty), views, file_bytes, list(map(len, outlines)))

@@ -1,0 +1,1 @@
+"""The published federated NeRF of Holden et al., on low-rank MLPs."""

@@ -1,0 +1,1 @@
+"""The messages between coordinator and clients, and their sizes."""

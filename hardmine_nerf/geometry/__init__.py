@@ -1,0 +1,1 @@
+"""Cameras, points, depth maps, the table of training pixels, and where the scene stands."""

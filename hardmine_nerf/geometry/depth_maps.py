@@ -1,0 +1,142 @@
+"""A rough depth for each patch of the training images, spread out from sparse points.
+
+Points are binned by their direction from the camera, not by pixel, so that no lens has to be inverted.
+"""
+
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate, max_pool2d
+
+from hardmine_nerf.geometry.pixel_table import patches_of
+from hardmine_nerf.geometry.points import PointCloud, SeenPoints
+from hardmine_nerf.geometry.stereo import find_points
+from hardmine_nerf.ops.interface import PATCH, PixelTable
+from hardmine_nerf.ops.reference.pixels import pixel_rays
+
+_MOST_CELLS = 48
+"""Along a view's longer side."""
+_MOST_POINTS = 30_000
+"""Projected into a view, besides those of its own tracks. More would only fall into the same cells."""
+_HIDDEN = 0.8
+"""A point is behind the tracked surface if its inverse distance is below this share of that one's."""
+_TRUSTED_GAP = 2.5
+
+Grid = Float[Tensor, "1 1 down across"]
+
+
+class PatchDepths(NamedTuple):
+    distances: Float[Tensor, " patches"]
+    """Along the ray, in the poses' units. NaN throughout a view that sees no point."""
+    farthest: Float[Tensor, " patches"]
+    """The greatest of the distances around each patch. At an outline, that of the far side."""
+    gaps: Float[Tensor, " patches"]
+    """0 where a point fell. It grows by one as the distance to the nearest point doubles."""
+    points: int
+    triangulated: bool = False
+    """Whether the points were found here, and did not come with the capture."""
+
+
+def estimate_depths(table: PixelTable, points: list[SeenPoints] | None) -> PatchDepths | None:
+    """From the capture's points or, if it has none in view, from some triangulated here. None if neither serves."""
+    if points and (depths := patch_depths(table, points)):
+        return depths
+    if (points := find_points(table.to("cpu"))) and (depths := patch_depths(table, points)):
+        return depths._replace(triangulated=True)
+    return None
+
+
+def patch_depths(table: PixelTable, points: list[SeenPoints]) -> PatchDepths | None:
+    """None unless most of the patches get a depth."""
+    # The pixels may stay on a GPU.
+    table = table._replace(**{name: getattr(table, name).cpu() for name in ("corners", "poses", "lenses", "lattice")})
+    cloud = points[0].cloud
+    sample = cloud.positions[_sample(cloud)]
+    distances, farthest, gaps = torch.full((3, len(table.corners)), torch.nan)
+    for view, (pose, seen) in enumerate(zip(table.poses, points, strict=True)):
+        own = patches_of(table, view)
+        if own.start == own.stop:
+            continue
+        angles = _angles(patch_rays(table, own)[1] @ pose[:, :3])
+        bins = _Bins.around(angles, min(_MOST_CELLS, int(table.lenses[view, 3:].max()) / PATCH))
+        nearest = bins.nearest((sample - pose[:, 3]) @ pose[:, :3])
+        if seen.indices is not None and len(seen.indices):
+            tracked = bins.nearest((cloud.positions[seen.indices] - pose[:, 3]) @ pose[:, :3])
+            surface, gap = _fill(tracked, (tracked > 0).float())
+            nearest = tracked.maximum(nearest * ((nearest > _HIDDEN * surface) | (gap > _TRUSTED_GAP)))
+        if nearest.any():
+            cells, (inverse, gap) = bins.cells(angles), _fill(nearest, (nearest > 0).float())
+            filled = 1 / inverse
+            # Filling smears a near surface over the cells beside it, so those look farther afield.
+            around = max_pool2d(filled, 3, 1, 1).where(gap == 0, max_pool2d(filled, 7, 1, 3))
+            distances[own], farthest[own], gaps[own] = (each.flatten()[cells] for each in (filled, around, gap))
+    return (
+        PatchDepths(distances, farthest, gaps, len(cloud.positions))
+        if 2 * distances.isfinite().sum() > len(distances)
+        else None
+    )
+
+
+def patch_rays(table: PixelTable, patches: slice) -> tuple[Tensor, Tensor]:
+    """Through the patches' middles."""
+    views, corners = table.corners[patches, 0].long(), table.corners[patches, 1:]
+    ends = (corners + PATCH).minimum(table.lenses[views, 3:])
+    return pixel_rays(table, views, *((corners + ends - 1) / 2).T)
+
+
+def _sample(cloud: PointCloud) -> Int[Tensor, " kept"]:
+    """Without the points that two photos alone placed, or placed badly, unless that is most of them."""
+    sound = torch.ones(len(cloud.positions), dtype=torch.bool)
+    if cloud.track_lengths is not None:
+        sound &= cloud.track_lengths > 2
+    if cloud.errors is not None:
+        sound &= cloud.errors <= 3 * cloud.errors.median()
+    kept = sound.nonzero()[:, 0] if 2 * sound.sum() > len(sound) else torch.arange(len(sound))
+    return kept[torch.randperm(len(kept), generator=torch.Generator().manual_seed(0))[:_MOST_POINTS]]
+
+
+def _angles(local: Float[Tensor, "points 3"]) -> Float[Tensor, "2 points"]:
+    """Camera-space directions in the azimuthal equidistant projection, which holds a whole panorama too."""
+    x, y, z = local.T.contiguous()
+    sideways = (x * x + y * y).sqrt().clamp(min=1e-12)
+    return torch.stack([x, y]) * (torch.atan2(sideways, -z) / sideways)
+
+
+class _Bins(NamedTuple):
+    low: Float[Tensor, "2 1"]
+    size: float
+    across: int
+    down: int
+
+    @staticmethod
+    def around(angles: Float[Tensor, "2 patches"], cells: float) -> "_Bins":
+        """With a rim, as points just out of view say much about its edge."""
+        low, high = angles.aminmax(dim=1, keepdim=True)
+        size = float((high - low).max()) / max(cells, 1) or 0.3
+        across, down = ((high - low)[:, 0] / size + 4).long().tolist()
+        return _Bins(low - 1.5 * size, size, across, down)
+
+    def cells(self, angles: Float[Tensor, "2 points"]) -> Int[Tensor, " points"]:
+        """All that is outside gets one more cell after the last."""
+        x, y = ((angles - self.low) / self.size).floor()
+        inside = (x >= 0) & (x < self.across) & (y >= 0) & (y < self.down)
+        return (y * self.across + x).where(inside, self.across * self.down).long()
+
+    def nearest(self, local: Float[Tensor, "points 3"]) -> Grid:
+        """The inverse distance of each cell's nearest point, or 0."""
+        inverse = local.norm(dim=1).reciprocal().nan_to_num(0, 0)
+        grid = inverse.new_zeros(self.across * self.down + 1)
+        return grid.scatter_reduce_(0, self.cells(_angles(local)), inverse, "amax")[:-1].view(1, 1, self.down, -1)
+
+
+def _fill(values: Grid, known: Grid) -> tuple[Grid, Grid]:
+    """Pull-push interpolation, and how many levels up each cell's value came from."""
+    down, across = values.shape[2:]
+    if down == across == 1:
+        return values, torch.zeros_like(values)
+    sums, counts = (avg_pool2d(each, 2, ceil_mode=True, divisor_override=1) for each in (values * known, known))
+    coarse = torch.cat(_fill(sums / counts.clamp(min=1), counts.clamp(max=1)))
+    filled, gaps = interpolate(coarse, scale_factor=2, mode="bilinear")[..., :down, :across].split(1)
+    return values.where(known > 0, filled), (gaps + 1) * (1 - known)

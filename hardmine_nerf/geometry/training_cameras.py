@@ -1,0 +1,39 @@
+"""What a checkpoint notes of its capture, so that the scene can be shown without it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from hardmine_nerf.geometry.poses import Similarity
+
+
+class TrainingCameras(NamedTuple):
+    poses: Float[Tensor, "views 3 4"]
+    """Of the training views, in the field's world."""
+    slopes: Float[Tensor, "views 2"]
+    """Half of each photo's width and height, over its focal length."""
+    background: Float[Tensor, "3"]
+    placement: Similarity
+    """From the capture's own coordinates to the field's world."""
+
+    def record(self) -> dict[str, Any]:
+        rotation, centre, scale = self.placement
+        placement = [np.asarray(rotation).tolist(), np.asarray(centre).tolist(), float(scale)]
+        return {**self._asdict(), "placement": placement}
+
+    @staticmethod
+    def from_record(record: dict[str, Any]) -> "TrainingCameras":
+        rotation, centre, scale = record["placement"]
+        placement = Similarity(np.array(rotation, float), np.array(centre, float), scale)
+        return TrainingCameras(record["poses"], record["slopes"], record["background"], placement)
+
+
+def pinhole_rays(pose: Tensor, intrinsics: Tensor, width: int, rows: range) -> tuple[Tensor, Tensor]:
+    """Through the pixels' centres, row after row. A direction's length along the optical axis is 1."""
+    y, x = torch.meshgrid(torch.arange(rows.start, rows.stop) + 0.5, torch.arange(width) + 0.5, indexing="ij")
+    (fx, _, cx), (_, fy, cy) = intrinsics[:2].tolist()
+    local = torch.stack([(x - cx) / fx, (cy - y) / fy, -torch.ones_like(x)], -1).view(-1, 3)
+    return pose[:, 3].float().expand_as(local), local @ pose[:, :3].float().T

@@ -1,0 +1,1 @@
+"""The differentiable splat rasteriser: CPU kernels and their plain-torch twin."""

@@ -1,0 +1,1 @@
+"""Gaussian splats: seeded from a trained field, and refined against its photos."""

@@ -1,0 +1,1 @@
+"""A capture as Nerfstudio's datasets and cameras, whichever parser read it."""

@@ -1,0 +1,117 @@
+"""Gives a dataset its points and a run its warnings, whichever parser made the cameras."""
+
+import os
+from functools import cached_property
+from itertools import zip_longest
+from pathlib import Path
+
+import numpy as np
+from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataparserOutputs
+from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
+
+from hardmine_nerf.captures.judging import judge, vetted_points
+from hardmine_nerf.captures.paths import as_posix
+from hardmine_nerf.captures.reader import Folders, read_capture
+from hardmine_nerf.captures.record import PARSER, Capture, Frame, SparsePoints, poses_of, some
+from hardmine_nerf.captures.views import seen_points
+from hardmine_nerf.geometry.points import SeenPoints
+from hardmine_nerf.geometry.poses import Similarity, fit_similarity
+from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio.dataparser import CaptureDataParser, CaptureOutputs
+
+
+class OwnGeometry:
+    def __init__(self, parser: CaptureDataParser) -> None:
+        self._parser = parser
+
+    def points(self, outputs: CaptureOutputs) -> list[SeenPoints] | None:
+        return seen_points(self._parser.points, [frame.name for frame in outputs.frames], self._parser.placement)
+
+    def placement(self) -> Similarity:
+        return self._parser.placement
+
+    def report(self) -> list[str]:
+        return [self._parser.choices(), *(f"Warning: {each}." for each in self._parser.warnings())]
+
+
+class StockGeometry:
+    """Reads the capture again with our reader, and finds the parser's frame from the poses that both have."""
+
+    def __init__(self, parser: DataParser, data: Path, train: DataparserOutputs, opens_photos: bool) -> None:
+        self._config, self._data, self._train, self._opens_photos = parser.config, data, train, opens_photos
+
+    def points(self, outputs: DataparserOutputs) -> list[SeenPoints] | None:
+        if isinstance(self._read, InputError):
+            return None
+        capture, points, moved = self._read
+        return seen_points(points, [frame.name if frame else "" for frame in _matched(capture, outputs)], moved)
+
+    def placement(self) -> Similarity:
+        if not isinstance(self._read, InputError):
+            return self._read[2]
+        rotation, shift = np.split(self._train.dataparser_transform.double().numpy()[:3], [3], 1)
+        return Similarity(rotation, -rotation.T @ shift[:, 0], float(self._train.dataparser_scale))
+
+    def report(self) -> list[str]:
+        if isinstance(self._read, InputError):
+            return [f"Warning: the capture is not checked, and its points are not used. {str(self._read).rstrip('.')}."]
+        capture, points, _ = self._read
+        frames = _matched(capture, self._train)
+        warnings = judge(capture, {"train": list(filter(None, frames))}, points)
+        if misread := [
+            frame.name for index, frame in enumerate(frames) if frame and _misread(frame, self._train, index)
+        ]:
+            warnings.append(
+                f"This parser drops intrinsics or masks that {capture.source} gives for {some(misread, 3)}. "
+                f"Put {PARSER} in its place"
+            )
+        lines = [f"Warning: {each}." for each in warnings]
+        if any(PARSER in line for line in lines):
+            lines.append(f"{PARSER} would replace this run's parser, so it needs a new run.")
+        return lines
+
+    @cached_property
+    def _read(self) -> tuple[Capture, SparsePoints | None, Similarity] | InputError:
+        config = self._config
+        try:
+            capture = read_as(config, self._data)
+            frames = _matched(capture, self._train)
+            poses = self._train.cameras.camera_to_worlds.double().numpy()[[frame is not None for frame in frames]]
+            known = list(filter(None, frames))
+            moved = fit_similarity(poses_of(known), poses)
+            if moved is None:
+                raise InputError(f"The parser's poses are not those of {capture.source}. Leave out its name and flags")
+            # Of the parsers that have this flag, only COLMAP's has it on by default.
+            refused = isinstance(config, ColmapDataParserConfig) and not config.load_3D_points
+            return capture, None if refused else vetted_points(capture, known, self._opens_photos), moved
+        except InputError as error:
+            return error
+
+
+def read_as(config: object, data: Path) -> Capture:
+    """The files that a stock parser reads."""
+    if isinstance(config, ColmapDataParserConfig):
+        photos = config.images_path if (data / config.images_path).is_dir() else None
+        return read_capture(data, Folders(config.colmap_path, photos, config.masks_path))
+    return read_capture(data, split_files=type(config).__name__ in ("BlenderDataParserConfig", "DNeRFDataParserConfig"))
+
+
+def _misread(frame: Frame, outputs: DataparserOutputs, index: int) -> bool:
+    """Whether the parser's camera is another than ours, beyond what rounding a downscaled size does."""
+    ours, theirs = frame.camera, outputs.cameras
+    if frame.dynamic_mask or (frame.masks and not outputs.mask_filenames):
+        return True
+    width, height = float(theirs.width[index]), float(theirs.height[index])
+    sides = np.array([width, height, width, height])
+    stated = np.array([ours.fx, ours.fy, ours.cx, ours.cy]) / (ours.size * 2)
+    parsed = np.array([float(each[index]) for each in (theirs.fx, theirs.fy, theirs.cx, theirs.cy)]) / sides
+    terms = [] if theirs.distortion_params is None else theirs.distortion_params[index].tolist()
+    bent = any(abs(a - b) > 1e-5 * (1 + abs(a)) for a, b in zip_longest(ours.terms, terms, fillvalue=0))
+    return bent or bool((np.abs(stated - parsed) > np.abs(stated) * (1 / sides + 2e-3) + 1e-6).any())
+
+
+def _matched(capture: Capture, outputs: DataparserOutputs) -> list[Frame | None]:
+    """The frame of each of the parser's images."""
+    by_name = {as_posix(frame.name).name: frame for frame in capture.frames}
+    by_path = {os.path.abspath(path): frame for frame in capture.frames for path in frame.images.values()}
+    return [by_path.get(os.path.abspath(path)) or by_name.get(Path(path).name) for path in outputs.image_filenames]

@@ -1,0 +1,34 @@
+"""Loads a capture as training would, and says what was found."""
+
+from pathlib import Path
+from typing import Any
+
+from hardmine_nerf.captures.record import with_flags
+from hardmine_nerf.geometry.space import describe_space, locate_scene
+from hardmine_nerf.studio.data.parsing import suited_parser
+from hardmine_nerf.studio.datamanager import HardmineDataManagerConfig
+from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
+from hardmine_nerf.studio.errors import quiet_known_warnings
+
+_FEW_VIEWS = 15
+
+
+def describe_capture(capture: Path, **parser_flags: Any) -> list[str]:
+    """Prints the choices and warnings that training would, and raises its `InputError`. Gives what more is known."""
+    quiet_known_warnings()
+    parser = suited_parser(CaptureDataParserConfig(**parser_flags), capture.absolute())
+    manager = HardmineDataManagerConfig(data=parser.data, dataparser=parser).setup(test_mode="val")
+    table, views, held_back = manager.pixel_table, len(manager.train_dataset), len(manager.eval_dataset)
+    sizes = sorted({f"{width} x {height}" for width, height in table.lenses[:, 3:].tolist()})
+    lines = [
+        f"The views are {', '.join(sizes[:4])}"
+        f"{' and other sizes' if len(sizes) > 4 else ''}; {table.pixels.numel() / 1e6:.0f} MB in memory.",
+        describe_space(*locate_scene(table, manager.train_dataset.points())),
+    ]
+    if manager.train_dataparser_outputs.mask_filenames:
+        lines.append("Masked pixels are ignored. For the object alone, add --pipeline.datamanager.masks empty.")
+    if views < _FEW_VIEWS:
+        lines.append("That is few views: expect floaters when you look from elsewhere.")
+    if held_back == 0:
+        lines.append(f"ns-eval will have nothing to score. To hold views back, {with_flags('--eval-mode interval')}.")
+    return lines

@@ -1,0 +1,1 @@
+"""What ns-eval, ns-render and the viewer need: renders, scores and pictures."""

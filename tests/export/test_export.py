@@ -1,0 +1,168 @@
+"""`hardmine-nerf export` and `load_scene`, on runs whose photos are gone."""
+
+import json
+import math
+import shutil
+import subprocess
+import sys
+
+import imageio_ffmpeg
+import numpy as np
+import pytest
+import trimesh
+from commands import NO_VIEWER, refusal, run
+from exported import TURN, psnr, train_moved_scene
+from PIL import Image
+from released_archives import ARCHIVES, unpack
+
+from hardmine_nerf import load_scene
+from hardmine_nerf.export.formats.mesh import _levelled
+
+
+@pytest.fixture(scope="module")
+def trained(cpu, object_scene, tmp_path_factory):
+    return train_moved_scene(object_scene, tmp_path_factory.mktemp("export"))
+
+
+def export(source, output, *flags):
+    run("hardmine-nerf", "export", "--load-config", source, "--output", output, *flags)
+    return output
+
+
+def test_the_file_renders_the_runs_picture_from_the_captures_own_pose(trained):
+    scene, meta = load_scene(trained.scene), trained.meta
+    intrinsics = [[meta["fl_x"], 0, meta["cx"]], [0, meta["fl_y"], meta["cy"]], [0, 0, 1]]
+    pose = np.array(meta["frames"][-1]["transform_matrix"])
+    colour, depth, opacity = scene.render(pose, intrinsics, 40, 40)
+    assert psnr(colour, trained.last_render) > 38 and scene.name == "e"
+    assert scene.up == pytest.approx(TURN[:, 2], abs=0.02)
+    # The objects lie about the point that the cameras face, 10 times as large as in the generated scene.
+    to_middle = np.linalg.norm(pose[:3, 3] - trained.origin)
+    assert np.abs(depth[opacity > 0.9] - to_middle).max() < 18 and not depth[opacity == 0].any()
+
+
+def test_megabytes_trades_size_for_quality(trained, tmp_path):
+    full = load_scene(trained.scene)
+    view = (*full.opening_view(48, 48), 48, 48)
+    sizes, scores = (0.06, 0.1), []
+    for size in sizes:
+        file = export(trained.config, tmp_path / "small.nerf", "--megabytes", size)
+        assert 0.75 * size < file.stat().st_size / 1e6 <= size
+        scores.append(psnr(load_scene(file).render(*view).colour, full.render(*view).colour))
+    assert 25 < scores[0] < scores[1] - 2
+
+
+def test_load_scene_needs_no_nerfstudio(trained):
+    code = "import sys, hardmine_nerf as h; s = h.load_scene(sys.argv[1]); s.render(*s.opening_view(8, 8), 8, 8); "
+    code += "print('nerfstudio' in sys.modules)"
+    assert (
+        subprocess.run([sys.executable, "-c", code, trained.scene], capture_output=True, text=True).stdout == "False\n"
+    )
+
+
+def test_the_video_goes_round_the_subject(trained, tmp_path):
+    frames = imageio_ffmpeg.read_frames(
+        str(export(trained.scene, tmp_path / "a b.MP4", "--seconds", 1, "--height", 61))
+    )
+    assert next(frames)["size"] == (80, 60)
+    pictures = np.array([np.frombuffer(frame, np.uint8).reshape(60, 80, 3) for frame in frames]) / 255
+    changes = np.abs(np.diff(pictures, axis=0, append=pictures[:1])).mean((1, 2, 3))
+    assert len(pictures) == 24 and changes.min() > 0.005 and changes.max() < 2.5 * changes.min()
+    assert (pictures[:, 25:40, 30:50].mean((1, 2, 3)) < 0.85).all() and pictures[:, :3, :3].min() > 0.9
+
+
+def test_the_mesh_stands_level_or_where_the_capture_has_it(trained, tmp_path):
+    level = trimesh.load(export(trained.scene, tmp_path / "level.glb"), force="mesh")
+    own = trimesh.load(export(trained.scene, tmp_path / "own.glb", "--capture-coordinates"), force="mesh")
+    upright = (own.vertices - trained.origin) @ TURN / 10
+    assert np.quantile(np.abs(upright), 0.99) < 1.3 and level.volume > 0
+    assert level.bounds[0, 1] == pytest.approx(0, abs=1e-6)
+    assert np.corrcoef(level.vertices[:, 1], upright[:, 2])[0, 1] > 0.999
+    text = (tmp_path / "level.glb").read_bytes()
+    assert b"COLOR_0" in text and b'"metallicFactor":0' in text
+
+
+@pytest.mark.parametrize(("slope", "left"), [(0.07, 0), (0.4, 0.4)])
+def test_a_floor_is_levelled_and_a_hillside_is_not(slope, left):
+    x, z = np.random.default_rng(0).uniform(-1, 1, (2, 500))
+    levelled = _levelled(np.stack([x, slope * x, z], 1), np.tile([0, 1.0, 0], (500, 1)), 1)
+    assert np.polyfit(*levelled.T[:2], 1)[0] == pytest.approx(left, abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["hardmine-ngp", "ensemble-nerf", "federated-nerf", "hardmine-nerfacto"])
+def test_runs_of_the_first_release_are_exported(cpu, tmp_path, method):
+    stored = unpack(ARCHIVES / "0.1.0.tar.xz", tmp_path)["runs"][method]
+    words = ["hardmine-nerf", "export", "--load-config", f"outputs/scene/{method}/run/config.yml", "--output", "a.nerf"]
+    if method == "hardmine-nerfacto":
+        assert "which has no hash grid" in refusal(*words, cwd=tmp_path)
+        return
+    run(*words, cwd=tmp_path)
+    meta = json.loads((tmp_path / "scene/transforms.json").read_text())
+    intrinsics, frame = [[meta["fl_x"], 0, 12], [0, meta["fl_y"], 12], [0, 0, 1]], meta["frames"][3]
+    rgba = np.asarray(Image.open(tmp_path / "scene" / frame["file_path"])) / 255
+    colour = load_scene(tmp_path / "a.nerf").render(frame["transform_matrix"], intrinsics, 24, 24).colour
+    assert psnr(colour, rgba[..., :3] * rgba[..., 3:] + 1 - rgba[..., 3:]) > stored["psnr"] - 1
+    assert (tmp_path / "a.nerf").stat().st_size <= 256_000
+
+
+def test_a_coordinator_without_photos_or_poses_is_exported(cpu, object_scene, tmp_path):
+    flags = ["--pipeline.client-folders", object_scene, "--pipeline.rounds", 2, "--pipeline.local-steps", 60]
+    run("ns-train", "federated-nerf", *flags, *NO_VIEWER, "--pipeline.model.log2-table-size", 10, cwd=tmp_path)
+    scene = load_scene(export(next(tmp_path.rglob("config.yml")), tmp_path / "a.nerf"))
+    assert 0.05 < scene.render(*scene.opening_view(32, 32), 32, 32).opacity.mean() < 0.7
+
+
+def test_a_camera_path_renders_without_the_capture(trained, tmp_path):
+    camera = {
+        "camera_to_world": np.ravel([[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 1.0], [0, 0, 0, 1]]).tolist(),
+        "fov": 60,
+    }
+    path = {"render_height": 20, "render_width": 20, "camera_path": [{**camera, "aspect": 1}], "seconds": 1}
+    (tmp_path / "path.json").write_text(json.dumps(path))
+    flags = ["--camera-path-filename", "path.json", "--output-format", "images", "--output-path", "frames"]
+    assert "without its photos" in run(
+        "ns-render", "camera-path", "--load-config", trained.config, *flags, cwd=tmp_path
+    )
+    assert np.asarray(Image.open(tmp_path / "frames/00000.jpg")).std() > 10
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--output a.ply", "--output must be a file that ends in .html, .nerf, .mp4 or .glb, not a.ply"),
+        ("--output a.nerf --megabytes 0.01", "--megabytes is too small for this scene"),
+        ("--output a.mp4 --seconds nan", "--seconds must be between"),
+        ("--output a.glb --crop 0.01", "no surface"),
+        ("--output notes.txt/a.html", "notes.txt/a.html can't be written"),
+        ("--output a.html --load-config notes.txt", "notes.txt is neither the config.yml of one of our runs"),
+        ("--output a.html --load-config gone.yml", "gone.yml is not a file"),
+    ],
+)
+def test_bad_input_is_refused_by_name(trained, tmp_path, flags, message):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert message in refusal("hardmine-nerf", "export", "--load-config", trained.config, *flags.split(), cwd=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize("ending", ["html", "mp4"])
+def test_a_failed_export_keeps_the_earlier_one(trained, tmp_path, ending):
+    earlier = shutil.copy(trained.config, tmp_path / f"a.{ending}")
+    flags = ["--load-config", trained.scene, "--output", earlier, "--height", 100, "--seconds", 1]
+    assert "can't be written" in refusal("hardmine-nerf", "export", *flags, file_bytes=4200)
+    assert earlier.read_text() == trained.config.read_text() and len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"pose": np.eye(3)}, r"pose must have the shape"),
+        ({"pose": np.full((4, 4), math.nan)}, "not finite"),
+        ({"intrinsics": [[5, 0, 0], [0, 5, 0], [4, 4, 1]]}, "intrinsics must be"),
+        ({"width": 0}, "width and height must"),
+    ],
+)
+def test_a_bad_camera_is_refused(trained, change, message):
+    with pytest.raises(ValueError, match=message):
+        load_scene(trained.scene).render(
+            **{"pose": np.eye(4), "intrinsics": np.eye(3), "width": 4, "height": 4, **change}
+        )

@@ -1,0 +1,288 @@
+"""Rounds, faults and resuming, with the clients in this process and without Nerfstudio."""
+
+import io
+import sys
+
+import bare
+import halls
+import pytest
+import torch
+from PIL import Image
+
+from hardmine_nerf.captures.views import PhotoFile, View, load_views, read_views
+from hardmine_nerf.federated.alignment.agreement import agree
+from hardmine_nerf.federated.client import Client
+from hardmine_nerf.federated.coordinator import Coordinator
+from hardmine_nerf.federated.grid import GridPlan, renderable
+from hardmine_nerf.federated.partition import split
+from hardmine_nerf.federated.plan import Reply
+from hardmine_nerf.federated.settings import CodecSettings, FederationSettings
+from hardmine_nerf.federated.transport.base import LocalTransport
+from hardmine_nerf.federated.wire import messages
+from hardmine_nerf.federated.wire.messages import Values
+from hardmine_nerf.geometry.space import fit_space, locate_scene
+from hardmine_nerf.geometry.visibility import seen_cells
+from hardmine_nerf.mining.settings import MiningSettings
+from hardmine_nerf.radiance.scene import Scene
+from hardmine_nerf.settings import InputError
+
+
+class Federation:
+    def __init__(self, folder, backend, partition="interleave", codec="sparse", clients=3, traffic_mb=None, **settings):
+        self.folder, self.warnings = folder, []
+        self.transport = LocalTransport(split(read_views(folder), partition, clients), backend)
+        self.agreement = agreed = agree(self.transport, "auto", 600)
+        self.scene, mining = Scene(bare.SMALL, agreed.space, backend, 1), MiningSettings(samples_per_step=4000)
+        plan = GridPlan(
+            agreed.space,
+            agreed.allowed_cells,
+            self.scene.preset,
+            mining,
+            "off",
+            False,
+            CodecSettings(codec, traffic_mb=traffic_mb),
+            1,
+        )
+        self.coordinator = Coordinator(
+            FederationSettings(**settings), plan, self.transport, agreed.views, 1, self.warnings.append
+        )
+
+    def play(self, until, rounds=10, steps=8):
+        while (done := self.coordinator.round) < until:
+            self.coordinator.play_round(self.coordinator.admit(), steps, done / rounds, (done + 1) / rounds)
+        return self
+
+    def psnr(self):
+        return bare.psnr_on_test_views(
+            renderable(self.scene, self.coordinator.model, self.agreement.allowed(), 1), self.folder
+        )
+
+    def assert_in_step(self):
+        """After one more download, every client's copy of the global model is the coordinator's."""
+        shared = self.coordinator._shared.copy()
+        self.play(self.coordinator.round + 1)
+        assert sorted(self.coordinator.uploads) == list(range(self.transport.size))
+        assert all(all(map(torch.equal, client._global, shared)) for client in self.transport.clients.values())
+
+
+@pytest.mark.parametrize(("partition", "codec"), [("interleave", "sparse"), ("sectors", "dense")])
+def test_clients_learn_one_scene(cpu, object_scene, partition, codec):
+    federation = Federation(object_scene, cpu, partition, codec).play(10, steps=40)
+    assert federation.psnr() > 20 and not federation.warnings
+
+
+@pytest.mark.parametrize("scene", ["object_scene", "open_scene"])
+def test_sectors_agree_on_the_space_of_the_pooled_poses(cpu, request, monkeypatch, scene):
+    monkeypatch.setattr("hardmine_nerf.federated.sources.estimate_depths", lambda *_: None)
+    folder = request.getfixturevalue(scene)
+    agreed, pooled = Federation(folder, cpu, "sectors").agreement.space, fit_space(load_views(read_views(folder)))
+    assert agreed.contracted == pooled.contracted and agreed.radius == pytest.approx(pooled.radius, rel=0.1)
+    assert agreed.centre == pytest.approx(pooled.centre, abs=0.02)
+
+
+def hall_views(tmp_path):
+    hall, views = halls.room(), []
+    for index, (image, pose, points) in enumerate(zip(hall.images, hall.poses, hall.points(), strict=True)):
+        Image.fromarray(image).save(path := tmp_path / f"{index}.png")
+        views.append(View(PhotoFile(path, None, hall.lens[:2], hall.lens[:2]), pose, hall.lens, points))
+    return hall, views
+
+
+def test_clients_with_points_agree_on_the_space_of_the_pooled_ones_and_get_the_prior(cpu, tmp_path):
+    hall, views = hall_views(tmp_path)
+    agreement = agree(LocalTransport([views[::2], views[1::2]], cpu), "auto", 60)
+    agreed, pooled = agreement.space, locate_scene(hall.table, hall.points())[0]
+    assert agreed.centre == pytest.approx(pooled.centre, abs=0.1 * pooled.radius)
+    assert agreed[1:] == pytest.approx(pooled[1:], rel=0.15)
+
+    client, preset = Client(0, views[::2], cpu), bare.SMALL.preset(agreed, on_gpu=False)
+    client.join(GridPlan(*agreement[:2], preset, MiningSettings(), "off", False, CodecSettings(), 1), None, 0)
+    assert client._trainee.learner.step(0)[0].other_losses["depth_prior_loss"] > 0
+
+
+def test_the_cells_that_are_rendered_are_trained_by_every_client_that_sees_them(cpu, tmp_path):
+    _, views = hall_views(tmp_path)
+    shares = [views[::2], views[1::2]]
+    agreement, plain = (agree(LocalTransport(shares, cpu), "auto", 60, prior) for prior in (True, False))
+    assert (plain.allowed() & ~agreement.allowed()).any()
+    preset = bare.SMALL.preset(agreement.space, on_gpu=False)
+    for share in shares:
+        client = Client(0, share, cpu)
+        client.join(GridPlan(*agreement[:2], preset, MiningSettings(), "off", False, CodecSettings(), 1), None, 0)
+        (learner := client._trainee.learner).prepare(0)
+        seen = seen_cells(learner.views.table, True, 64)
+        assert torch.equal(learner.parts.scene.grid.densities >= 0, agreement.allowed() & seen)
+
+
+def test_a_client_finds_what_others_put_in_the_cells_that_it_pruned(cpu, open_scene):
+    federation = Federation(open_scene, cpu)
+    trainee = federation.coordinator.plan.trainee(load_views(read_views(open_scene)), cpu, 0)
+    trainee.train(200, 0, 0.5)
+    grid = trainee.learner.parts.scene.grid
+    filled = grid.densities > 10 * grid.threshold
+    grid.densities[filled] = 0
+    trainee.train(1, 0.5, 0.5)
+    assert (grid.densities[filled] >= grid.threshold).float().mean() > 0.5
+
+
+def test_a_row_is_averaged_over_the_clients_that_changed_it(cpu, object_scene, monkeypatch):
+    def train(client, order):
+        change = Values(*map(torch.zeros_like, client._global))
+        change.table[0], change.table[1 + client.index], change.weights[0] = client.index + 1, 5, client.index
+        return Reply(messages.write_dense(change, order.round), 0.0)
+
+    monkeypatch.setattr(Client, "train", train)
+    coordinator = Federation(object_scene, cpu, codec="dense").play(1).coordinator
+    table, weights = (
+        now - first for now, first in zip(coordinator.model, coordinator.plan.first_values(), strict=True)
+    )
+    assert coordinator.views == [7, 7, 6]
+    assert table[:5, 0].tolist() == pytest.approx([(7 + 14 + 18) / 20, 5, 5, 5, 0])
+    assert weights[0].item() == pytest.approx((7 + 12) / 20)
+
+
+def test_every_counted_byte_is_a_messages(cpu, object_scene, monkeypatch):
+    honest, seen = Client.train, {"up": 0, "down": 0}
+
+    def train(client, order):
+        reply = honest(client, order)
+        seen["up"] += len(reply.upload)
+        seen["down"] += sum(map(len, order.downloads))
+        return reply
+
+    monkeypatch.setattr(Client, "train", train)
+    federation = Federation(object_scene, cpu).play(3)
+    traffic = federation.coordinator.traffic
+    assert sum(each.up for each in traffic) == seen["up"]
+    assert sum(each.down for each in traffic) == seen["down"] + 3 * len(federation.agreement.allowed_cells)
+    assert (
+        traffic[0].dense == 5 * federation.coordinator.plan.shape.dense_bytes > 10 * (traffic[0].up + traffic[0].down)
+    )
+
+
+@pytest.mark.parametrize("codec", ["sparse", "dense"])
+def test_clients_that_sit_rounds_out_catch_up(cpu, object_scene, codec):
+    federation = Federation(object_scene, cpu, codec=codec, clients=4, client_share=0.5).play(5)
+    assert len(federation.coordinator.uploads) == 2
+    federation.coordinator.settings.client_share = 1
+    federation.assert_in_step()
+
+
+@pytest.mark.parametrize("trouble", [None, "late", "dies"])
+def test_no_client_passes_the_traffic_limit(cpu, object_scene, monkeypatch, trouble):
+    honest, clock, passed = Client.train, [0.0], [0, 0, 0]
+
+    def train(client, order):
+        passed[client.index] += sum(map(len, order.downloads))
+        troubled = client.index == 1 and order.round in (3, 8)
+        assert not (troubled and trouble == "dies")
+        reply = honest(client, order)
+        passed[client.index] += len(reply.upload)
+        clock[0] += 601 * (troubled and trouble == "late")
+        return reply
+
+    monkeypatch.setattr(Client, "train", train)
+    monkeypatch.setattr("hardmine_nerf.federated.transport.base.time.monotonic", lambda: clock[0])
+    federation = Federation(object_scene, cpu, traffic_mb=0.15, rounds=10).play(10, steps=20)
+    counted = [each.up + each.down for each in federation.coordinator.traffic]
+    assert all(sent <= total <= 150_000 for sent, total in zip(passed, counted, strict=True))
+    assert trouble or (min(passed) > 130_000 and federation.psnr() > 18)
+
+
+def test_a_late_upload_joins_the_next_round(cpu, object_scene, monkeypatch):
+    clock = [0.0]
+
+    def train(client, order):
+        change = Values(*map(torch.zeros_like, client._global))
+        if (client.index, order.round) == (1, 0):
+            change.table[0], clock[0] = 3, 601
+        return Reply(messages.write_dense(change, order.round), 0.0)
+
+    monkeypatch.setattr(Client, "train", train)
+    monkeypatch.setattr("hardmine_nerf.federated.transport.base.time.monotonic", lambda: clock[0])
+    federation = Federation(object_scene, cpu, codec="dense")
+    assert [round(float(federation.play(rounds).coordinator.model.table[0, 0])) for rounds in (1, 2, 3)] == [0, 3, 3]
+
+
+def not_finite(reply, client):
+    return reply._replace(upload=messages.write_dense(Values(*(part * torch.nan for part in client._global)), 1))
+
+
+FAULTS = {
+    "it failed (ZeroDivisionError": lambda reply, client: 1 / 0,
+    "its update is truncated": lambda reply, client: reply._replace(upload=reply.upload[:-50]),
+    "its update is not one of ours": lambda reply, client: None,
+    "none needs more than": lambda reply, client: reply._replace(upload=reply.upload + bytes(10**7)),
+    "not finite": not_finite,
+    "not a change in round 2": lambda reply, client: reply._replace(upload=messages.write_dense(client._global, 0)),
+    "missed the deadline of 600 s": "stall",
+}
+
+
+@pytest.mark.parametrize("warning", FAULTS)
+def test_a_faulty_client_is_left_out_and_rejoins(cpu, object_scene, monkeypatch, warning):
+    honest, clock = Client.train, [0.0]
+
+    def train(client, order):
+        reply = honest(client, order)
+        if (client.index, order.round) != (1, 1):
+            return reply
+        clock[0] += 601 * (FAULTS[warning] == "stall")
+        return reply if FAULTS[warning] == "stall" else FAULTS[warning](reply, client)
+
+    monkeypatch.setattr(Client, "train", train)
+    monkeypatch.setattr("hardmine_nerf.federated.transport.base.time.monotonic", lambda: clock[0])
+    federation = Federation(object_scene, cpu).play(2)
+    (said,) = federation.warnings
+    assert "round 2 goes on without client 1" in said and warning in said
+    assert sorted(federation.coordinator.uploads) == [0, 2]
+    assert all(part.isfinite().all() for part in federation.coordinator.model)
+    federation.assert_in_step()
+
+
+def test_a_run_in_which_nobody_delivers_stops_with_its_model_whole(cpu, object_scene, monkeypatch):
+    federation = Federation(object_scene, cpu).play(1)
+    before = federation.coordinator.model.copy()
+    monkeypatch.setattr(Client, "train", lambda client, order: 1 / 0)
+    with pytest.raises(InputError, match="No client has delivered"):
+        federation.play(2)
+    assert all(map(torch.equal, before, federation.coordinator.model))
+
+
+@pytest.mark.parametrize("codec", ["sparse", "dense"])
+def test_a_resumed_run_ends_as_if_never_stopped(cpu, object_scene, tmp_path, codec):
+    first, file = Federation(object_scene, cpu, codec=codec).play(2), io.BytesIO()
+    first.coordinator.save_clients(tmp_path)
+    torch.save(first.coordinator.state_dict(), file)
+    first.play(3).coordinator.save_clients(tmp_path)  # The coordinator's own save of this round is lost.
+    first.play(5)
+    for clients_kept_their_state in (True, False):
+        resumed = Federation(object_scene, cpu, codec=codec)
+        resumed.coordinator.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+        resumed.play(5)
+        if clients_kept_their_state:
+            assert all(map(torch.equal, first.coordinator.model, resumed.coordinator.model))
+            ours, theirs = (each.coordinator.traffic[0] for each in (resumed, first))
+            assert (ours.up, ours.down) == (theirs.up, theirs.down + len(first.agreement.allowed_cells))
+            for path in tmp_path.rglob("*.ckpt"):
+                path.write_bytes(b"spoilt")
+        assert len(resumed.warnings) == 3 * (not clients_kept_their_state)
+        resumed.assert_in_step()
+
+
+def test_a_client_opens_only_its_own_images(cpu, object_scene, monkeypatch):
+    shares, opened, at_work = split(read_views(object_scene), "sectors", 3), {0: set(), 1: set(), 2: set()}, []
+    sys.addaudithook(lambda event, given: at_work and event == "open" and opened[at_work[0]].add(str(given[0])))
+    honest = LocalTransport._call
+
+    def call(transport, index, *arguments):
+        at_work.append(index)
+        try:
+            return honest(transport, index, *arguments)
+        finally:
+            at_work.clear()
+
+    monkeypatch.setattr(LocalTransport, "_call", call)
+    Federation(object_scene, cpu, "sectors").play(2)
+    for index, own in enumerate(shares):
+        assert {path for path in opened[index] if path.endswith(".png")} == {str(view.file.image) for view in own}

@@ -1,0 +1,46 @@
+"""Packs what a release wrote, so that it opens wherever it is unpacked."""
+
+import json
+import tarfile
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+ARCHIVES = Path(__file__).parents[1] / "released"
+
+
+def archive_of(kind=""):
+    """This release's."""
+    return ARCHIVES / f"{version('hardmine-nerf')}{kind}.tar.xz"
+
+
+def make_relative(place, folder):
+    """Takes `folder` off the paths that the run at `place` has stored."""
+    config = place / "config.yml"
+    lines = config.read_text().replace(f"{folder}/", "").splitlines(keepends=True)
+    while starts := [index for index, line in enumerate(lines) if line.strip() == "- /"]:  # YAML lists a path's parts.
+        del lines[starts[0] : starts[0] + len(folder.parts)]
+    config.write_text("".join(lines))
+    (path,) = place.glob("nerfstudio_models/*.ckpt")
+    state = torch.load(path, weights_only=True)
+    clients, round = state["federation"]["coordinator"]["saved"] if "federation" in state else (None, 0)
+    if clients:  # Where the clients keep their states.
+        state["federation"]["coordinator"]["saved"] = (str(Path(clients).relative_to(folder)), round)
+        torch.save(state, path)
+
+
+def pack(folder, patterns, target):
+    paths = sorted({path for pattern in patterns for path in folder.glob(pattern)})
+    for path in paths:
+        assert folder.name.encode() not in path.read_bytes(), f"{path} names the folder that it was written in"
+    with tarfile.open(target, "x:xz", preset=9) as archive:
+        for path in paths:
+            archive.add(path, path.relative_to(folder))
+
+
+def unpack(source, folder):
+    """Returns what the release recorded."""
+    with tarfile.open(source) as archive:
+        archive.extractall(folder)
+    return json.loads((folder / "stored.json").read_text())
