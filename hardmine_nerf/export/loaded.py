@@ -23,7 +23,7 @@ class LoadedScene:
         file = read_scene_file(Path(path))
         self._renderer, header = FrameRenderer(file), file.header
         self._to_scene = to_scene = Similarity(np.array(header.rotation), np.array(header.centre), header.scale)
-        self._to_capture = Similarity(to_scene.rotation.T, to_scene.points(np.zeros(3)), 1 / header.scale)
+        self._to_capture = to_scene.inverse()
         self.name, self.up = header.name, to_scene.rotation.T @ header.up
 
     def opening_view(self, width: int, height: int) -> tuple[np.ndarray, np.ndarray]:

@@ -13,6 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from torch import Tensor
 
 from hardmine_nerf.export.compression.quantising import GRADES, QuantisedTable
+from hardmine_nerf.geometry.space import SceneSpace
+from hardmine_nerf.geometry.staging import Stage
 from hardmine_nerf.ops.layout import FEATURES, FieldLayout
 from hardmine_nerf.settings import InputError
 
@@ -65,6 +67,9 @@ class SceneFile(NamedTuple):
     mlp_params: Float[Tensor, " params"]
     occupied: Bool[Tensor, "z y x"]
     poses: Float[Tensor, "views 3 4"]
+
+    def stage(self) -> Stage:
+        return Stage.of(self.poses, self.header.slope, SceneSpace((0, 0, 0), 1, self.header.contracted))
 
     def to_bytes(self) -> bytes:
         multiples = self.table.multiples.numpy().ravel()

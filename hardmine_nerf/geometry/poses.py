@@ -61,6 +61,9 @@ class Similarity(NamedTuple):
     def poses(self, poses: Poses) -> Poses:
         return np.concatenate([self.rotation @ poses[..., :3], self.points(poses[..., 3])[..., None]], 2)
 
+    def inverse(self) -> "Similarity":
+        return Similarity(self.rotation.T, self.points(np.zeros(3)), 1 / self.scale)
+
 
 def fit_similarity(source: Poses, target: Poses) -> Similarity | None:
     """What takes the one list of poses to the other, or None if nothing does.
@@ -82,12 +85,3 @@ def fit_similarity(source: Poses, target: Poses) -> Similarity | None:
         return None
     fitted = Similarity(rotation, middles[0] - rotation.T @ middles[1] * (before / after), float(after / before))
     return fitted if np.linalg.norm(fitted.points(source[..., 3]) - target[..., 3]) < 0.02 * after else None
-
-
-def upward(poses: Poses) -> Float[np.ndarray, " 3"]:
-    """The mean of the cameras' up vectors. Where those cancel, as over a survey, the cameras look down."""
-    up, back = poses[:, :, 1].mean(0), poses[:, :, 2].mean(0)
-    for guess in (up, back):
-        if np.linalg.norm(guess) > 0.25:
-            return guess / np.linalg.norm(guess)
-    return up / np.linalg.norm(up) if np.linalg.norm(up) > 1e-3 else poses[0, :, 1]

@@ -1,4 +1,4 @@
-"""How to show a scene, as its cameras tell: which way is up, what the subject is, and where to stand."""
+"""Where a scene stands: up, the ground, the subject's box, and where the cameras were."""
 
 import math
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from hardmine_nerf.geometry.cameras import circles_a_subject, find_focus, stray_cameras
+from hardmine_nerf.geometry.poses import Similarity
+from hardmine_nerf.geometry.space import SceneSpace
 
 Poses = Float[Tensor, "views 3 4"]
 Vector = Float[Tensor, "3"]
@@ -19,6 +21,9 @@ _CANCELLED = 0.5
 _STEEP = 0.95
 _WHOLE_ORBIT = 0.25
 """The most that the cameras' level directions then have in common."""
+_WIDEST_TAN_HALF_FOV = 1.0
+_GROUND_SHARE, _GROUND_THICKNESS, _MOST_TILT = 0.15, 1 / 80, math.radians(8)
+"""The ground holds this share of the surfaces in the subject's box, to within this many of the box's radii."""
 
 
 def upward(poses: Poses) -> Vector:
@@ -49,17 +54,73 @@ def looking_at(position: Vector, target: Vector, up: Vector) -> Float[Tensor, "3
 
 
 class Stage(NamedTuple):
+    """All in one frame, in float64."""
+
     poses: Poses
-    """Without strays."""
+    """The training cameras, without strays. Camera to world, with x right, y up and z backward."""
+    tan_half_fov: float
+    """Of a usual photo, across its shorter side."""
     up: Vector
     subject: Vector | None
     """The point that the cameras circle, if they do."""
+    centre: Vector
+    radius: float
+    """These two are the subject's box: what most photos of an orbit hold whole, or else the field's inner cube."""
+    ground: float | None = None
+    """Its height along `up`, where `standing_on` found one."""
 
     @staticmethod
-    def of(poses: Poses) -> "Stage":
-        poses = poses.cpu().double()
-        poses = poses[~stray_cameras(poses)]
-        return Stage(poses, upward(poses), find_focus(poses)[0] if circles_a_subject(poses) else None)
+    def of(poses: Poses, tan_half_fov: float = 0.5, space: SceneSpace | None = None) -> "Stage":
+        """Without a `space`, the inner cube is [-1, 1]^3 of an unbounded scene."""
+        poses, space = poses.cpu().double(), space or SceneSpace((0, 0, 0), 1, contracted=True)
+        poses, tan_half_fov = poses[~stray_cameras(poses)], min(tan_half_fov, _WIDEST_TAN_HALF_FOV)
+        subject = find_focus(poses)[0] if circles_a_subject(poses) else None
+        centre, radius = poses.new_tensor(space.centre), space.radius
+        if space.contracted and subject is not None:
+            centre, radius = subject, float((poses[:, :, 3] - subject).norm(dim=1).median()) * tan_half_fov
+        return Stage(poses, tan_half_fov, upward(poses), subject, centre, radius)
+
+    def standing_on(self, surfaces: Float[Tensor, "points 3"]) -> "Stage":
+        """Cameras give up only to a few degrees. A floor or a table that is nearly level gives it better.
+
+        It is found by RANSAC (Fischler and Bolles 1981) among the points below the cameras.
+        """
+        points = surfaces[(surfaces - self.centre).abs().amax(1) < self.radius]
+        points = points[:: len(points) // 4000 + 1]
+        least = max(_GROUND_SHARE * len(points), 20)
+        points = points[points @ self.up < (self.poses[:, :, 3] @ self.up).median()]
+        if len(points) < least:
+            return self
+        first, second, third = points[torch.randint(len(points), (3, 2000), generator=torch.Generator().manual_seed(0))]
+        normals = normalize(torch.linalg.cross(second - first, third - first), dim=1)
+        level = (normals @ self.up).abs() > math.cos(_MOST_TILT)
+        heights = normals[level] @ points.T - (normals * first).sum(1, keepdim=True)[level]
+        inliers = heights.abs() < _GROUND_THICKNESS * self.radius
+        if not level.any() or inliers.sum(1).max() < least:
+            return self
+        ground = points[inliers[inliers.sum(1).argmax()]]
+        normal = torch.linalg.eigh(ground.T.cov()).eigenvectors[:, 0]
+        up = normal if normal @ self.up > 0 else -normal
+        return self._replace(up=up, ground=float(ground.mean(0) @ up)) if up @ self.up > math.cos(_MOST_TILT) else self
+
+    def to_upright(self) -> Similarity:
+        """To the frame in which the subject's box is [-1, 1]^3, y is up, and the opening view looks from +z."""
+        position, target = self.opening_view(self.radius)
+        return Similarity(level_axes(self.up, position - target).numpy(), self.centre.numpy(), 1 / self.radius)
+
+    def moved(self, move: Similarity) -> "Stage":
+        def point(position: Vector) -> Vector:
+            return torch.from_numpy(move.points(position.numpy()))
+
+        up = torch.from_numpy(move.rotation) @ self.up
+        return self._replace(
+            poses=torch.from_numpy(move.poses(self.poses.numpy())),
+            up=up,
+            subject=None if self.subject is None else point(self.subject),
+            centre=point(self.centre),
+            radius=self.radius * move.scale,
+            ground=None if self.ground is None else float(point(self.ground * self.up) @ up),
+        )
 
     def opening_camera(self) -> Float[Tensor, "3 4"]:
         """The most usual one. Of an orbit, that is a little above the subject, and in the middle of its arc.

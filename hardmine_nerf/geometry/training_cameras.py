@@ -8,21 +8,31 @@ from jaxtyping import Float
 from torch import Tensor
 
 from hardmine_nerf.geometry.poses import Similarity
+from hardmine_nerf.geometry.space import SceneSpace
+from hardmine_nerf.geometry.staging import Stage
 
 
 class TrainingCameras(NamedTuple):
     poses: Float[Tensor, "views 3 4"]
     """Of the training views, in the field's world."""
-    slopes: Float[Tensor, "views 2"]
+    tan_half_fovs: Float[Tensor, "views 2"]
     """Half of each photo's width and height, over its focal length."""
     background: Float[Tensor, "3"]
     placement: Similarity
     """From the capture's own coordinates to the field's world."""
 
+    def stage(self, space: SceneSpace) -> Stage:
+        return Stage.of(self.poses, float(self.tan_half_fovs.amin(1).median()), space)
+
     def record(self) -> dict[str, Any]:
         rotation, centre, scale = self.placement
         placement = [np.asarray(rotation).tolist(), np.asarray(centre).tolist(), float(scale)]
-        return {**self._asdict(), "placement": placement}
+        return {
+            "poses": self.poses,
+            "slopes": self.tan_half_fovs,
+            "background": self.background,
+            "placement": placement,
+        }
 
     @staticmethod
     def from_record(record: dict[str, Any]) -> "TrainingCameras":

@@ -48,7 +48,7 @@ def _random_rays(scene: Scene, training_cameras: TrainingCameras, count: int, ch
     """From about the cameras, and a little wider than their photos."""
     views = torch.randint(len(training_cameras.poses), (count,), generator=chance)
     poses, spacing = training_cameras.poses[views].float(), camera_spacing(training_cameras.poses.float())
-    across = 1.05 * (2 * torch.rand(count, 2, generator=chance) - 1) * training_cameras.slopes[views]
+    across = 1.05 * (2 * torch.rand(count, 2, generator=chance) - 1) * training_cameras.tan_half_fovs[views]
     directions = (poses[..., :3] @ torch.cat([across, -torch.ones(count, 1)], 1)[..., None])[..., 0]
     shake = min(spacing / 3, 0.05 * scene.space.radius) * torch.randn(count, 3, generator=chance)
     rays = scene_rays(scene.space, scene.preset.near, poses[..., 3] + shake, directions, None, None)

@@ -6,6 +6,7 @@ import torch
 from hardmine_nerf.export.compression.importance import row_importance
 from hardmine_nerf.export.compression.quantising import Grading, QuantisedTable, quantise
 from hardmine_nerf.export.scene_file import MAX_ROWS, MAX_VIEWS, Header, SceneFile
+from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.staging import Stage
 from hardmine_nerf.geometry.training_cameras import TrainingCameras, pinhole_rays
 from hardmine_nerf.ops.backends import limited_torch_threads
@@ -15,7 +16,6 @@ from hardmine_nerf.settings import InputError
 
 _SPARE_SHARE = 0.04
 """The size is estimated on a sample of the rows, and for an ideal code."""
-_WIDEST_SLOPE = 1.0
 
 
 def pack(scene: Scene, training_cameras: TrainingCameras, most_bytes: int, trained: Grading | None = None) -> SceneFile:
@@ -48,8 +48,8 @@ def pack(scene: Scene, training_cameras: TrainingCameras, most_bytes: int, train
 
 
 def file_around(scene: Scene, training_cameras: TrainingCameras, table: QuantisedTable) -> SceneFile:
-    poses = training_cameras.poses.double()
-    stage = Stage.of(torch.cat([poses[..., :3], scene.space.to_scene(poses[..., 3])[..., None]], 2))
+    space = scene.space
+    stage = training_cameras.stage(space).moved(Similarity(centre=np.array(space.centre), scale=1 / space.radius))
     with limited_torch_threads(scene.backend.name):
         header = _header(scene, training_cameras, stage)
     occupied = scene.grid.densities.cpu() >= scene.grid.threshold
@@ -59,8 +59,7 @@ def file_around(scene: Scene, training_cameras: TrainingCameras, table: Quantise
 
 def _header(scene: Scene, training_cameras: TrainingCameras, stage: Stage) -> Header:
     space, layout, (rotation, centre, scale) = scene.space, scene.field.layout, training_cameras.placement
-    slope = min(float(training_cameras.slopes.amin(1).median()), _WIDEST_SLOPE)
-    position, target = stage.opening_view(_distance_shown(scene, stage.opening_camera(), slope))
+    position, target = stage.opening_view(_distance_shown(scene, stage.opening_camera(), stage.tan_half_fov))
     marching = scene.marching(scene.render_step_size)
     return Header(
         name="scene",
@@ -76,13 +75,13 @@ def _header(scene: Scene, training_cameras: TrainingCameras, stage: Stage) -> He
         up=tuple(stage.up.tolist()),
         position=tuple(position.tolist()),
         target=tuple(target.tolist()),
-        slope=slope,
+        slope=stage.tan_half_fov,
     )
 
 
-def _distance_shown(scene: Scene, pose: torch.Tensor, slope: float) -> float:
+def _distance_shown(scene: Scene, pose: torch.Tensor, tan_half_fov: float) -> float:
     """The median over the middle of the picture, in scene radii."""
-    space, focal = scene.space, 16 / slope
+    space, focal = scene.space, 16 / tan_half_fov
     origins, directions = pinhole_rays(pose, torch.tensor([[focal, 0, 8], [0, focal, 8]]), 16, range(16))
     origins = origins * space.radius + torch.tensor(space.centre)
     depths = render(scene, origins.to(scene.backend.device), directions.to(scene.backend.device)).depths

@@ -5,10 +5,11 @@ from typing import Literal
 import numpy as np
 import torch
 from nerfstudio.cameras.camera_utils import auto_orient_and_center_poses
+from scipy.spatial.transform import Rotation
 
 from hardmine_nerf.captures.cameras import OFF_CENTRE_MODELS
 from hardmine_nerf.captures.record import Capture, poses_of
-from hardmine_nerf.geometry.poses import Poses, Similarity, strays, upward
+from hardmine_nerf.geometry.poses import Poses, Similarity, strays
 from hardmine_nerf.settings import InputError
 
 Orientation = Literal["pca", "up", "vertical", "none"]
@@ -27,7 +28,7 @@ def as_its_maker_placed_it(capture: Capture) -> Similarity | None:
     if capture.layout not in _OWN_SCALES or not 0.5 < np.median(distances) < 50:
         return None
     # The converter turns the mean up vector to z. Blender's cameras are level, however few there are.
-    upright = upward(poses)[2] > 0.98 or (np.abs(poses[:, 2, 0]).mean() < 0.01 and poses[:, 2, 1].mean() > 0)
+    upright = _mean_up(poses)[2] > 0.98 or (np.abs(poses[:, 2, 0]).mean() < 0.01 and poses[:, 2, 1].mean() > 0)
     faces_origin = (poses[..., 2] * poses[..., 3]).sum() > 0.9 * distances.sum()
     return Similarity(scale=_OWN_SCALES[capture.layout]) if upright and faces_origin else None
 
@@ -44,7 +45,7 @@ def place(capture: Capture, orientation: str, centring: Centring, scales: bool) 
         turn, offset = _by_nerfstudio(poses, orientation, centring)
         middle = middle + axes.T @ offset / small.scale
     if orientation in ("up", "none"):
-        turn = _to_z(upward(poses)) if orientation == "up" else np.eye(3)
+        turn = _to_z(_mean_up(poses)) if orientation == "up" else np.eye(3)
     placed = Similarity(turn @ axes, np.zeros(3) if centring == "none" else middle)
     # The eyes of a stereo camera and the pixels of an orthophoto are a fixed length apart.
     if not scales or any(frame.camera.model in OFF_CENTRE_MODELS for frame in capture.frames):
@@ -53,12 +54,18 @@ def place(capture: Capture, orientation: str, centring: Centring, scales: bool) 
     return placed._replace(scale=float(1 / (np.abs(placed.points(positions)).max() or 1)))
 
 
+def _mean_up(poses: Poses) -> np.ndarray:
+    """Nerfstudio's choice, on which stored runs depend. Where it cancels, as over a survey, the cameras look down."""
+    up, back = poses[:, :, 1].mean(0), poses[:, :, 2].mean(0)
+    for guess in (up, back):
+        if np.linalg.norm(guess) > 0.25:
+            return guess / np.linalg.norm(guess)
+    return up / np.linalg.norm(up) if np.linalg.norm(up) > 1e-3 else poses[0, :, 1]
+
+
 def _to_z(up: np.ndarray) -> np.ndarray:
-    """The shortest rotation that takes a unit vector to z."""
-    if up[2] < -1 + 1e-9:
-        return np.diag([1.0, -1, -1])
-    cross = np.array([[0, 0, -up[0]], [0, 0, -up[1]], [up[0], up[1], 0]])
-    return np.eye(3) + cross + cross @ cross / (1 + up[2])
+    """The shortest rotation. From straight down there are many, and stored runs took the one about x."""
+    return np.diag([1.0, -1, -1]) if up[2] < -1 + 1e-9 else Rotation.align_vectors([0, 0, 1], up)[0].as_matrix()
 
 
 def _by_nerfstudio(poses: Poses, orientation: str, centring: Centring) -> tuple[np.ndarray, np.ndarray]:

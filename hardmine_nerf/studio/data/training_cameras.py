@@ -11,9 +11,9 @@ from hardmine_nerf.studio.datamanager import HardmineDataManager
 
 def training_cameras_of(manager: HardmineDataManager) -> TrainingCameras:
     cameras = manager.train_dataset.cameras
-    slopes = torch.cat([cameras.width / cameras.fx, cameras.height / cameras.fy], 1) / 2
+    tan_half_fovs = torch.cat([cameras.width / cameras.fx, cameras.height / cameras.fy], 1) / 2
     poses = cameras.camera_to_worlds.cpu().float().clone()
-    return TrainingCameras(poses, slopes.cpu().float(), manager.train_dataset.background(), manager.placement())
+    return TrainingCameras(poses, tan_half_fovs.cpu().float(), manager.train_dataset.background(), manager.placement())
 
 
 def open_run(config: Path) -> tuple[Path, dict[str, Any]]:
