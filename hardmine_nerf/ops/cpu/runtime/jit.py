@@ -1,6 +1,7 @@
 """How kernels are compiled, and where they are cached."""
 
 import hashlib
+import inspect
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +19,7 @@ from hardmine_nerf.ops import formulas, noise
 
 # Kernels allocate nothing, so they do without Numba's reference counts, which are atomic and slow in inner loops.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPS = Path(__file__).parents[2]
 _SHARED_SOURCES = ("formulas", "interface", "layout", "material_layout", "noise")
 
 # Registered here and not where they stand, so that the torch backend works without Numba.
@@ -32,11 +34,11 @@ def target_features() -> set[str]:
 
 
 @cache
-def cache_folder() -> Path:
+def cache_folder(kernels: Path = _OPS / "cpu") -> Path:
     """A folder for this very source: Numba alone would miss a change in a file that a kernel only calls into."""
-    here = Path(__file__).parents[1]
+    shared = [*Path(__file__).parent.glob("*.py"), *(_OPS / f"{name}.py" for name in _SHARED_SOURCES)]
     digest = hashlib.sha256()
-    for source in sorted([*here.rglob("*.py"), *(here.parent / f"{name}.py" for name in _SHARED_SOURCES)]):
+    for source in sorted([*kernels.glob("*.py"), *shared]):
         digest.update(source.read_bytes())
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("hardmine-nerf")
     return Path(root) / f"kernels-{digest.hexdigest()[:16]}"
@@ -61,7 +63,8 @@ class _ExpendableCache(FunctionCache):
 def kernel(function: Callable[..., Any]) -> Any:
     """An entry point from Python: it releases the GIL, and is cached on disk."""
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
+    folder = cache_folder(Path(inspect.getfile(function)).parent)
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     with suppress(RuntimeError):  # Numba found no folder that it can write to.
         compiled._cache = _ExpendableCache(function)
     numba.config.CACHE_DIR = previous

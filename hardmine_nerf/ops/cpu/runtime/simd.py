@@ -224,6 +224,17 @@ def bits_as_float(builder: Any, vector: Operand) -> Any:
     return builder.bitcast(vector.value, ir.VectorType(ir.FloatType(), vector.kind.lanes))
 
 
+@_instruction(lambda vector: Vector(types.int32, vector.lanes))
+def float_as_bits(builder: Any, vector: Operand) -> Any:
+    return builder.bitcast(vector.value, ir.VectorType(_INT32, vector.kind.lanes))
+
+
+@_instruction(lambda _: types.int64)
+def low_bytes(builder: Any, vector: Operand) -> Any:
+    """The lowest byte of each of eight lanes, as one integer."""
+    return builder.bitcast(builder.trunc(vector.value, ir.VectorType(ir.IntType(8), 8)), ir.IntType(64))
+
+
 @_instruction(lambda _: types.int64)
 def mask_bits(builder: Any, mask: Operand) -> Any:
     """A comparison's lanes as the bits of an integer, lowest first."""
@@ -247,6 +258,19 @@ def sum_lanes(builder: Any, vector: Operand) -> Any:
         lanes = (ir.Constant(ir.VectorType(_INT32, half), list(range(first, first + half))) for first in (0, half))
         value = builder.fadd(*(builder.shuffle_vector(value, value, each) for each in lanes))
     return builder.extract_element(value, _INT32(0))
+
+
+@_instruction(lambda vector, *_: vector)
+def sum_each(builder: Any, *vectors: Operand) -> Any:
+    """Lane i is the sum of the i-th of eight vectors of eight lanes, for a third of the cost of summing each alone."""
+    # Shuffles within a register's halves are the cheap ones, so only the last round crosses them.
+    within, across = ([0, 2, 8, 10, 4, 6, 12, 14], 1), ([0, 1, 2, 3, 8, 9, 10, 11], 4)
+    values = [vector.value for vector in vectors]
+    for lanes, apart in (within, within, across):
+        picks = [ir.Constant(ir.VectorType(_INT32, 8), [each + shift for each in lanes]) for shift in (0, apart)]
+        pairs = zip(values[::2], values[1::2], strict=True)
+        values = [builder.fadd(*(builder.shuffle_vector(*pair, pick) for pick in picks)) for pair in pairs]
+    return values[0]
 
 
 @_instruction(lambda vector, *_: vector)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hardmine_nerf.ops.cpu.runtime.jit import inline
-from hardmine_nerf.ops.cpu.runtime.simd import bits_as_float, lane, to_float, truncate, where
+from hardmine_nerf.ops.cpu.runtime.simd import bits_as_float, float_as_bits, lane, to_float, truncate, where
 
 Vec = Any
 """A `simd.Vector` value; these exist only inside kernels."""
@@ -23,6 +23,12 @@ def maximum(a: Vec, b: Vec) -> Vec:
 def minimum(a: Vec, b: Vec) -> Vec:
     """Gives `b` where `a` is NaN."""
     return where(a < b, a, b)
+
+
+@inline
+def clamp(x: Vec, low: Vec, high: Vec) -> Vec:
+    """Gives `low` where `x` is NaN."""
+    return minimum(maximum(x, low), high)
 
 
 @inline
@@ -45,3 +51,14 @@ def exp(x: Vec) -> Vec:
     r = x - n * 0.693359375 + n * 2.12194440e-4
     series = 1.0 + r * (1.0 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
     return series * bits_as_float(exponent << 23)
+
+
+@inline
+def log(x: Vec) -> Vec:
+    """Within a few float32 roundings, for positive and finite `x`."""
+    # x = 2^n m, with m between the roots of a half and of two, and ln m = 2 artanh((m - 1) / (m + 1)).
+    n = (float_as_bits(x * 1.41421356) >> 23) - 127
+    m = bits_as_float(float_as_bits(x) - (n << 23))
+    r = (m - 1.0) / (m + 1.0)
+    square = r * r
+    return to_float(n) * 0.69314718 + r * (2.0 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7))))
