@@ -12,6 +12,7 @@ from hardmine_nerf.ops.backends import choose_backend
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import Preset, SceneSettings, field_layout
 from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio.runs.config_file import read_config
 
 _SCENE, _ROUNDING = "_model.scene.", "learner.rounding."
 
@@ -30,9 +31,8 @@ def open_trained_run(config: Path) -> TrainedRun:
     steps = checkpoints.saved_steps(folder)
     state = checkpoints.load(checkpoints.path_of(folder, steps[-1])) if steps else {}
     if "filming" not in state:
-        if b"hardmine_nerf.studio" not in config.read_bytes():
-            raise InputError(f"--load-config {config} is neither the config.yml of one of our runs nor a .nerf file")
-        from hardmine_nerf.studio.data.training_cameras import open_run
+        read_config(config)  # Before Nerfstudio's slow import.
+        from hardmine_nerf.studio.runs.opening import open_run
 
         checkpoint, training_cameras = open_run(config)
         state = {**checkpoints.load(checkpoint), "filming": training_cameras}

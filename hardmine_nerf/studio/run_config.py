@@ -18,11 +18,12 @@ from hardmine_nerf.studio.data.parsing import suited_parser
 from hardmine_nerf.studio.data.stored_cameras import StoredCamerasConfig
 from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.patches.commands import config_being_read, running_tool, runs_as_command
+from hardmine_nerf.studio.patches.foreign_paths import read_paths_of_other_systems
 from hardmine_nerf.studio.patches.tool_outputs import guard_outputs
 from hardmine_nerf.studio.pipeline import HardminePipelineConfig
 from hardmine_nerf.studio.progress import ProgressLine
 from hardmine_nerf.studio.runs.resuming import resumed_parser
-from hardmine_nerf.studio.runs.run_folder import moved_along, read_paths_of_other_systems
+from hardmine_nerf.studio.runs.run_folder import moved_along
 from hardmine_nerf.studio.trainer import HardmineTrainer
 
 read_paths_of_other_systems()

@@ -116,6 +116,8 @@ def test_a_bad_transforms_capture_is_refused(flat, spoil, message):
         (pose(lambda matrix: matrix * np.nan), f"{FRAME} has a pose that is not finite"),
         (pose(np.transpose, slice(None)), "frame 0 .* transposed"),
         (at_top(camera_model="PINHOL"), '"camera_model" must be one of'),
+        (at_top(fl_x=-3), "focal length of -3"),
+        (lambda capture: edit(capture, lambda meta: meta["frames"][1].pop("transform_matrix")), "frame 1"),
         (lambda capture: edit(capture, lambda meta: meta.pop("cy")), "cy not specified.* Leave out the parser's name"),
     ],
 )

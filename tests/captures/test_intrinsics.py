@@ -131,9 +131,3 @@ def test_a_key_that_would_change_the_rays_is_named_if_it_is_not_used(flat, keys,
     edit(flat, lambda meta: meta.update(keys, sk_x=0, sharpness=3))
     (warning,) = warnings_of(load(flat))
     assert f'transforms.json: "{named}" may change the rays' in warning
-
-
-def test_what_a_named_stock_parser_drops_is_said(flat):
-    edit(flat, lambda meta: meta["frames"][2].update(fl_x=70))
-    (warning,) = warnings_of(load(flat, NerfstudioDataParserConfig(scale_factor=2.0)))
-    assert "drops intrinsics" in warning and "images/02.png." in warning

@@ -342,12 +342,10 @@ def test_a_large_jpeg_is_decoded_small_to_nearly_the_same_pixels(flat):
     assert 0 < (quick.pixel_table.pixels.float() - full.pixel_table.pixels.float()).abs().mean() < 1.5
 
 
-def test_the_stock_colmap_parsers_question_becomes_advice(flat, monkeypatch):
+def test_the_stock_colmap_parsers_question_becomes_advice(flat):
     write_colmap(flat)
-    monkeypatch.setattr(downscaling, "MAX_SIDE", 30)
-    for factor in (None, 2):
-        with pytest.raises(InputError, match=r"images_2 .*hardmine-data.*camera-res-scale-factor 0\.5"):
-            load(flat, ColmapDataParserConfig(downscale_factor=factor))
+    with pytest.raises(InputError, match=r"images_2.*hardmine-data.*camera-res-scale-factor"):
+        load(flat, ColmapDataParserConfig(downscale_factor=2))
 
 
 @pytest.mark.parametrize("masks", ["ignore", "empty"])

@@ -1,6 +1,7 @@
 """A split of a capture, with its images decoded alike and its cameras fitted to the files."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +20,7 @@ from hardmine_nerf.geometry.pixel_table import Lens, Photo, lattice_pixels, thum
 from hardmine_nerf.geometry.points import SeenPoints
 from hardmine_nerf.geometry.poses import check_pose
 from hardmine_nerf.ops.interface import PixelTable
+from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.dataparser import CaptureOutputs
 from hardmine_nerf.studio.eval.bands import compact_dtype, is_stored_compactly, map_bands
 
@@ -34,6 +36,9 @@ class CaptureDataset(InputDataset):
         cameras = self.cameras
         for path, pose in zip(self.image_filenames, cameras.camera_to_worlds.numpy(), strict=True):
             check_pose(str(path), pose)
+        for path, focal in zip(self.image_filenames, cameras.fx.minimum(cameras.fy).flatten().tolist(), strict=True):
+            if not 0 < focal < math.inf:
+                raise InputError(f"{path} has a focal length of {focal:g}, which must be a positive number")
         self.find_points: Callable[[Any], list[SeenPoints] | None] = lambda outputs: None
         """Takes the parser's outputs. The data manager sets it."""
         files = outputs.files if isinstance(outputs, CaptureOutputs) else _stock_files(outputs)
@@ -101,6 +106,8 @@ class CaptureDataset(InputDataset):
     def lenses(self) -> list[Lens]:
         """Cameras with the same intrinsics share one object."""
         cameras, outputs = self.cameras, self._dataparser_outputs
+        if len(self) == 0:
+            return []
         own = [frame.camera for frame in outputs.frames] if isinstance(outputs, CaptureOutputs) else []
         if own and not any(camera.model in OFF_CENTRE_MODELS for camera in own):
             return shared_lenses(own, _sizes(cameras))

@@ -2,7 +2,6 @@
 
 import os
 from functools import cached_property
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
 from hardmine_nerf.captures.judging import judge, vetted_points
 from hardmine_nerf.captures.paths import as_posix
 from hardmine_nerf.captures.reader import Folders, read_capture
-from hardmine_nerf.captures.record import PARSER, Capture, Frame, SparsePoints, poses_of, some
+from hardmine_nerf.captures.record import PARSER, Capture, Frame, SparsePoints, poses_of
 from hardmine_nerf.captures.views import seen_points
 from hardmine_nerf.geometry.points import SeenPoints
 from hardmine_nerf.geometry.poses import Similarity, fit_similarity
@@ -56,16 +55,8 @@ class StockGeometry:
         if isinstance(self._read, InputError):
             return [f"Warning: the capture is not checked, and its points are not used. {str(self._read).rstrip('.')}."]
         capture, points, _ = self._read
-        frames = _matched(capture, self._train)
-        warnings = judge(capture, {"train": list(filter(None, frames))}, points)
-        if misread := [
-            frame.name for index, frame in enumerate(frames) if frame and _misread(frame, self._train, index)
-        ]:
-            warnings.append(
-                f"This parser drops intrinsics or masks that {capture.source} gives for {some(misread, 3)}. "
-                f"Put {PARSER} in its place"
-            )
-        lines = [f"Warning: {each}." for each in warnings]
+        frames = list(filter(None, _matched(capture, self._train)))
+        lines = [f"Warning: {each}." for each in judge(capture, {"train": frames}, points)]
         if any(PARSER in line for line in lines):
             lines.append(f"{PARSER} would replace this run's parser, so it needs a new run.")
         return lines
@@ -94,20 +85,6 @@ def read_as(config: object, data: Path) -> Capture:
         photos = config.images_path if (data / config.images_path).is_dir() else None
         return read_capture(data, Folders(config.colmap_path, photos, config.masks_path))
     return read_capture(data, split_files=type(config).__name__ in ("BlenderDataParserConfig", "DNeRFDataParserConfig"))
-
-
-def _misread(frame: Frame, outputs: DataparserOutputs, index: int) -> bool:
-    """Whether the parser's camera is another than ours, beyond what rounding a downscaled size does."""
-    ours, theirs = frame.camera, outputs.cameras
-    if frame.dynamic_mask or (frame.masks and not outputs.mask_filenames):
-        return True
-    width, height = float(theirs.width[index]), float(theirs.height[index])
-    sides = np.array([width, height, width, height])
-    stated = np.array([ours.fx, ours.fy, ours.cx, ours.cy]) / (ours.size * 2)
-    parsed = np.array([float(each[index]) for each in (theirs.fx, theirs.fy, theirs.cx, theirs.cy)]) / sides
-    terms = [] if theirs.distortion_params is None else theirs.distortion_params[index].tolist()
-    bent = any(abs(a - b) > 1e-5 * (1 + abs(a)) for a, b in zip_longest(ours.terms, terms, fillvalue=0))
-    return bent or bool((np.abs(stated - parsed) > np.abs(stated) * (1 / sides + 2e-3) + 1e-6).any())
 
 
 def _matched(capture: Capture, outputs: DataparserOutputs) -> list[Frame | None]:

@@ -1,8 +1,8 @@
-"""The dataparsers that a run can name. Nerfstudio's own get a checked capture, and their failures are explained."""
+"""The dataparsers that a run can name. The failures of Nerfstudio's own are explained."""
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,12 +14,12 @@ from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
 from nerfstudio.data.dataparsers.instant_ngp_dataparser import InstantNGPDataParserConfig
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 
-from hardmine_nerf.captures.downscaling import automatic_factor
 from hardmine_nerf.captures.record import PARSER
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.data.geometry import read_as
-from hardmine_nerf.studio.data.stock_files import Layout, colmap_folder, detect_layout, mended
+from hardmine_nerf.studio.data.stock_files import Layout, colmap_folder, detect_layout, mended_transforms
 from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
+from hardmine_nerf.studio.patches.stock_parsers import patched_parsers
 
 # Ours is no entry point: the stock methods' datasets can't downscale in memory.
 PARSERS: dict[str, DataParserConfig] = {PARSER: CaptureDataParserConfig(), **all_dataparsers}
@@ -60,10 +60,8 @@ def parsing(config: DataParserConfig, capture: Path) -> Iterator[None]:
     if isinstance(config, CaptureDataParserConfig):
         yield
         return
-    if isinstance(config, ColmapDataParserConfig):
-        _forestall_question(config, capture)
     try:
-        with nullcontext() if layout is None else mended(capture, layout):
+        with patched_parsers(mended_transforms(capture, layout) if layout else {}):
             yield
     except InputError:
         raise
@@ -77,17 +75,3 @@ def parsing(config: DataParserConfig, capture: Path) -> Iterator[None]:
             f"The {layout or type(config).__name__} parser can't read {capture} "
             f"({type(error).__name__}: {str(error).strip()}). {advice}"
         ) from error
-
-
-def _forestall_question(config: ColmapDataParserConfig, capture: Path) -> None:
-    """The parser would offer, on standard input, to write downscaled photos into the capture."""
-    factor = config.downscale_factor
-    if factor is None:
-        with suppress(InputError):  # Whatever is wrong, the parser will meet it too.
-            factor = automatic_factor(read_as(config, capture).frames[0], in_memory=True)
-    if factor and factor > 1 and not (small := capture / f"{config.images_path}_{factor}").exists():
-        raise InputError(
-            f"The colmap parser needs the folder {small} to downscale {factor} times. Put {PARSER} in its place, which "
-            "does that in memory, or use its --downscale-factor 1 with "
-            f"--pipeline.datamanager.camera-res-scale-factor {1 / factor:g}"
-        )

@@ -1,4 +1,4 @@
-"""A run's folder: one process writes to it, and it opens after a move, on another system too."""
+"""A run's folder: one process writes to it, and it opens after a move."""
 
 import os
 from collections.abc import Iterator
@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
-import yaml
 
 from hardmine_nerf.files import unwritable
 from hardmine_nerf.settings import InputError
@@ -40,17 +39,3 @@ def moved_along(capture: Path, old_folder: Path, new_folder: Path) -> Path:
         if not capture.exists() and beside.exists():
             return beside
     return capture
-
-
-def read_paths_of_other_systems() -> None:
-    """config.yml names the class of each path, and Python refuses to make the other system's."""
-
-    def construct(loader: yaml.Loader, node: yaml.Node) -> Path:
-        assert isinstance(node, yaml.SequenceNode)
-        parts = [str(part) for part in loader.construct_sequence(node)]
-        if parts and parts[0].endswith("\\"):  # A drive or a share.
-            parts[0] = "/" + parts[0].replace("\\", "/").strip("/")
-        return Path(*parts)
-
-    foreign = "PosixPath" if os.name == "nt" else "WindowsPath"
-    yaml.Loader.add_constructor(f"tag:yaml.org,2002:python/object/apply:pathlib.{foreign}", construct)
