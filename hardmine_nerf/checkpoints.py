@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from hardmine_nerf.migration.checkpoints import FORMAT_VERSION, migrate
 from hardmine_nerf.settings import InputError
 
-FORMAT_VERSION = 2
 _NAME = re.compile(r"step-(\d{9})\.ckpt")
 
 
@@ -69,6 +69,7 @@ def size_of(state: Any) -> int:
 
 
 def load(path: Path) -> dict[str, Any]:
+    """In today's form, whichever release wrote it."""
     if not path.is_file():
         raise InputError(f"The checkpoint {path} does not exist")
     try:
@@ -87,7 +88,7 @@ def load(path: Path) -> dict[str, Any]:
             f"The checkpoint {path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade hardmine-nerf"
         )
-    return state
+    return migrate(state)
 
 
 def mismatch(cause: str) -> InputError:

@@ -14,7 +14,7 @@ from hardmine_nerf.radiance.settings import Preset, SceneSettings, field_layout
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.runs.config_file import read_config
 
-_SCENE, _ROUNDING = "_model.scene.", "learner.rounding."
+_SCENE, _QUANTISER = "_model.scene.", "learner.quantiser."
 
 
 class TrainedRun(NamedTuple):
@@ -51,6 +51,6 @@ def open_trained_run(config: Path) -> TrainedRun:
             scene, values_of(scene.field), model["_model.allowed"], reached["progress"], reached.get("steps", 0)
         )
     name = state.get("experiment") or config.resolve().parent.parent.parent.name
-    grades = model.get(f"{_ROUNDING}grades", ())
-    grading = Grading(grades, model[f"{_ROUNDING}steps"]) if len(grades) else None
+    grades = model.get(f"{_QUANTISER}grades", ())
+    grading = Grading(grades, model[f"{_QUANTISER}steps"]) if len(grades) else None
     return TrainedRun(state["method"], name, scene, TrainingCameras.from_record(state["filming"]), grading)

@@ -26,7 +26,7 @@ _STEPS_PER_RANKING = 16
 _MARGIN_STEPS = 2.5
 
 
-class Rounding(Protocol):
+class Quantiser(Protocol):
     def follow(self, progress: float, steps: int) -> None: ...
     def lifted(self) -> AbstractContextManager[None]: ...
 
@@ -35,7 +35,7 @@ class EnsembleLearner(Learner):
     """The scene's field is always a view of the leading member, so that whatever renders it sees that one.
 
     The leader also keeps the occupancy grid and the error map, and says where each ray ends. Members take the
-    `presets` in turn, and the last one left trains through the `rounding`.
+    `presets` in turn, and the last one left trains through the `quantiser`.
     """
 
     def __init__(
@@ -48,11 +48,11 @@ class EnsembleLearner(Learner):
         depths: PatchDepths | None = None,
         losses: LossSettings | None = None,
         presets: Sequence[Preset] = (),
-        rounding: Rounding | None = None,
+        quantiser: Quantiser | None = None,
     ) -> None:
         super().__init__(parts, table, settings, seed, depths, losses)
         seeds = (seed, *(random_bits(member, seed) for member in range(1, schedule.members)))
-        self._presets, self.rounding = list(presets)[: schedule.members] or [parts.scene.preset], rounding
+        self._presets, self.quantiser = list(presets)[: schedule.members] or [parts.scene.preset], quantiser
         fields = (
             HashField(field_layout(self._preset(number)), torch.Generator().manual_seed(each))
             for number, each in enumerate(seeds)
@@ -69,8 +69,8 @@ class EnsembleLearner(Learner):
             self._leader = members.leader
         self._seat(self._leader)
         super().prepare(progress)
-        if self.rounding and len(members) == 1:
-            self.rounding.follow(self.reached, self.steps)
+        if self.quantiser and len(members) == 1:
+            self.quantiser.follow(self.reached, self.steps)
 
     def draw(self) -> Batch:
         batch = super().draw()
@@ -122,7 +122,7 @@ class EnsembleLearner(Learner):
             self.optimizer.param_groups[0]["steps"] -= 1  # All members share one count, which the leader advances.
 
     def _descend(self) -> None:
-        with self.rounding.lifted() if self.rounding else nullcontext():
+        with self.quantiser.lifted() if self.quantiser else nullcontext():
             super()._descend()
 
     def _preset(self, number: int) -> Preset:
@@ -147,5 +147,4 @@ class EnsembleLearner(Learner):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         super().set_extra_state(state)
         self._leader = state["leader"]
-        overrides, saved = self.parts.scene.settings.overrides(), state.get("presets", ())
-        self._presets = [Preset(**each | overrides) for each in saved] or [self.parts.scene.preset]
+        self._presets = [Preset(**each | self.parts.scene.settings.overrides()) for each in state["presets"]]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hardmine_nerf.federated.alignment.anchors import FrameCorrections
+from hardmine_nerf.federated.alignment.anchors import FrameCorrection
 from hardmine_nerf.federated.plan import ResumeState
 from hardmine_nerf.federated.settings import CodecSettings
 from hardmine_nerf.federated.wire import messages
@@ -95,8 +95,7 @@ class GridPlan(NamedTuple):
         scene.grid.restrict_to(messages.read_cells(self.allowed_cells, *(FIRST_RESOLUTION,) * 3))
         parts = Parts.around(scene, len(table.poses), self.pose_mode, self.exposure)
         if self.refines_frames and client > 0:
-            corrections = FrameCorrections(len(table.poses), self.pose_mode, self.exposure)
-            parts = parts._replace(corrections=corrections.to(backend.device))
+            parts.corrections.poses = FrameCorrection(len(table.poses), self.pose_mode).to(backend.device)
         seed = random_bits(client, self.seed)
         # Averaging takes out noise, as a larger batch would, so a team can go faster and cool down later.
         # In an unbounded scene, that speed lets each client paint its own photos into the air.

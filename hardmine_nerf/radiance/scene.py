@@ -16,7 +16,7 @@ from hardmine_nerf.settings import InputError
 MIN_TRANSMITTANCE = 1e-2
 _FAINT_SHARE = 0.3
 """A sample is dropped if its density is below this share of the one that keeps a cell occupied."""
-_LAYOUT_SETTINGS = ("num_levels", "log2_table_size", "finest", "width", "colour_layers")
+_LAYOUT_SETTINGS = ("num_levels", "log2_hashmap_size", "max_res", "hidden_dim", "colour_layers")
 
 
 class Scene(nn.Module):

@@ -15,32 +15,44 @@ class Preset(NamedTuple):
     """Tuned for a kind of scene. Lengths are in scene radii, and densities per scene radius."""
 
     num_levels: int
-    log2_table_size: int
-    finest: int
-    width: int
+    log2_hashmap_size: int
+    max_res: int
+    hidden_dim: int
     colour_layers: int
     march_steps: int
     near: float
     distortion: float
-    damping_distance: float
+    gradient_scaling_distance: float
     """Gradients are scaled down nearer than this to a camera."""
     empty_density: float
     """Cells that stay below this are pruned. A higher one cuts soft edges off, which biases the poses' gradients."""
-    # A stored preset that lacks what follows was trained without it.
-    geometry_prior: bool = False
-    lends_exposure: bool = False
-    """Whether views that were not trained on are rendered at their neighbours' exposure."""
-    late_levels: int = 0
+    geometry_prior: bool
+    interpolates_exposure: bool
+    """Whether eval views are rendered at an exposure interpolated from the training views'."""
+    late_levels: int
     """So many of the finest levels wait for a long run."""
-    render_step_share: float = 0.5
+    render_step_share: float
     """Training averages over random offsets of its samples; a picture makes up for that with finer steps."""
 
 
 BOUNDED = Preset(
-    8, 19, 768, 64, 2, 256, near=0.0, distortion=0.0, damping_distance=0.0, empty_density=3.0, lends_exposure=True
+    num_levels=8,
+    log2_hashmap_size=19,
+    max_res=768,
+    hidden_dim=64,
+    colour_layers=2,
+    march_steps=256,
+    near=0.0,
+    distortion=0.0,
+    gradient_scaling_distance=0.0,
+    empty_density=3.0,
+    geometry_prior=False,
+    interpolates_exposure=True,
+    late_levels=0,
+    render_step_share=0.5,
 )
 UNBOUNDED = BOUNDED._replace(
-    finest=2048,
+    max_res=2048,
     march_steps=128,
     distortion=2e-3,
     geometry_prior=True,
@@ -48,10 +60,10 @@ UNBOUNDED = BOUNDED._replace(
     render_step_share=0.75,
 )
 """Its near limit and gradient scaling distance come from the scene's space."""
-COARSEST = 32
+BASE_RES = 32
 # A GPU takes far more samples in its run. These follow Instant-NGP's paper, and were not tuned on one.
-_GPU_BOUNDED = BOUNDED._replace(finest=2048, march_steps=384)
-_GPU_UNBOUNDED = UNBOUNDED._replace(log2_table_size=20, finest=8192, march_steps=192)
+_GPU_BOUNDED = BOUNDED._replace(max_res=2048, march_steps=384)
+_GPU_UNBOUNDED = UNBOUNDED._replace(log2_hashmap_size=20, max_res=8192, march_steps=192)
 
 
 @dataclass
@@ -64,11 +76,11 @@ class SceneSettings:
     """bounded is a lone object, unbounded a capture with surroundings. auto looks at the images' alpha."""
     num_levels: int | None = None
     """Levels of the hash grid, each of four features."""
-    log2_table_size: int | None = None
+    log2_hashmap_size: int | None = None
     """A level has at most 2 to this power rows."""
-    finest: int | None = None
+    max_res: int | None = None
     """Resolution of the finest level."""
-    width: int | None = None
+    hidden_dim: int | None = None
     """Neurons in a hidden layer: a multiple of 16."""
     colour_layers: int | None = None
     """Hidden layers of the colour network."""
@@ -86,15 +98,15 @@ class SceneSettings:
             self,
             _FLAG,
             num_levels=(1, 32),
-            log2_table_size=(8, 24),
-            finest=(COARSEST, 1 << 16),
-            width=(16, 256),
+            log2_hashmap_size=(8, 24),
+            max_res=(BASE_RES, 1 << 16),
+            hidden_dim=(16, 256),
             colour_layers=(1, 8),
             march_steps=(16, 4096),
             near=(0, 1),
             distortion=(0, 1),
         )
-        require(self, _FLAG, "width", (self.width or 0) % 16 == 0, "a multiple of 16")
+        require(self, _FLAG, "hidden_dim", (self.hidden_dim or 0) % 16 == 0, "a multiple of 16")
 
     @staticmethod
     def fixed_to(preset: Preset) -> "SceneSettings":
@@ -114,13 +126,13 @@ class SceneSettings:
         bounded, unbounded = (_GPU_BOUNDED, _GPU_UNBOUNDED) if on_gpu else (BOUNDED, UNBOUNDED)
         tuned = bounded
         if space is not None and space.contracted:
-            tuned = unbounded._replace(near=space.clearance, damping_distance=space.viewing_distance)
-        if self.num_levels or self.finest:
+            tuned = unbounded._replace(near=space.clearance, gradient_scaling_distance=space.viewing_distance)
+        if self.num_levels or self.max_res:
             tuned = tuned._replace(late_levels=0)  # Whoever chooses the levels means them all.
         return tuned._replace(**self.overrides())  # type: ignore[arg-type]
 
 
 def field_layout(preset: Preset) -> FieldLayout:
     return FieldLayout(
-        preset.num_levels, preset.log2_table_size, COARSEST, preset.finest, preset.width, preset.colour_layers
+        preset.num_levels, preset.log2_hashmap_size, BASE_RES, preset.max_res, preset.hidden_dim, preset.colour_layers
     )

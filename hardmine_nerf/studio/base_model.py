@@ -13,10 +13,12 @@ from nerfstudio.model_components import renderers
 from nerfstudio.models.base_model import Model, ModelConfig
 from torch import Tensor
 
+from hardmine_nerf.migration.configs import migrate_model_settings
+from hardmine_nerf.radiance.metrics import mse_to_psnr
 from hardmine_nerf.radiance.renderer import RenderOutputs
 from hardmine_nerf.settings import require_ranges
 from hardmine_nerf.studio.eval.bands import bare_rays, render_in_bands
-from hardmine_nerf.studio.eval.metrics import ImageScorer, psnr
+from hardmine_nerf.studio.eval.metrics import ImageScorer
 from hardmine_nerf.studio.eval.pictures import eval_pictures
 from hardmine_nerf.studio.patches.commands import renders_only
 
@@ -31,6 +33,10 @@ class BaseModelConfig(ModelConfig):
 
     def __post_init__(self) -> None:
         require_ranges(self, "pipeline.model.", eval_num_rays_per_chunk=(1, 1 << 24))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Runs when config.yml is read."""
+        vars(self).update(migrate_model_settings(state))
 
 
 class BaseModel(Model):
@@ -96,7 +102,7 @@ class BaseModel(Model):
         return torch.cat([colours.expand(*alpha.shape[:-1], 3), alpha], -1)
 
     def get_metrics_dict(self, outputs: dict[str, Tensor], batch: dict[str, Tensor]) -> dict[str, float]:
-        return {"psnr": psnr(float(self.get_loss_dict(outputs, batch)["rgb_loss"]))}
+        return {"psnr": mse_to_psnr(float(self.get_loss_dict(outputs, batch)["rgb_loss"]))}
 
     def get_loss_dict(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor], metrics_dict: Any = None

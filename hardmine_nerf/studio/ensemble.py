@@ -35,22 +35,22 @@ class EnsembleModelConfig(HardmineModelConfig):
         if (size := 2 * field_layout(self.preset(None, on_gpu=False)).num_mlp_params) > ENSEMBLE_BYTES:
             raise InputError(
                 f"These networks have {size / 1000:.0f} KB, and ensemble-nerf's file has at most 256. Lower "
-                "--pipeline.model.width or colour-layers, or train hardmine-ngp"
+                "--pipeline.model.hidden-dim or colour-layers, or train hardmine-ngp"
             )
 
     def preset(self, space: SceneSpace | None, on_gpu: bool) -> Preset:
-        levels, log2_size, finest = _COMPACT[space is not None and space.contracted]
-        compact = {"num_levels": levels, "log2_table_size": log2_size, "finest": finest} | self.overrides()
+        levels, log2_size, max_res = _COMPACT[space is not None and space.contracted]
+        compact = {"num_levels": levels, "log2_hashmap_size": log2_size, "max_res": max_res} | self.overrides()
         return super().preset(space, on_gpu)._replace(late_levels=0, **compact)  # type: ignore[arg-type]
 
     def rivals_of(self, preset: Preset) -> list[Preset]:
         """Other ways to spend the bytes, in all that the user left open."""
-        levels, log2_size, finest = preset[:3]
+        levels, log2_size, max_res = preset[:3]
         changes: list[dict[str, Any]] = [
             {},
-            {"finest": 2 * finest, "num_levels": levels + 1},
-            {"finest": 2 * finest // 3, "width": 48},
-            {"num_levels": 4, "log2_table_size": log2_size + 1},
+            {"max_res": 2 * max_res, "num_levels": levels + 1},
+            {"max_res": 2 * max_res // 3, "hidden_dim": 48},
+            {"num_levels": 4, "log2_hashmap_size": log2_size + 1},
         ]
         return [preset._replace(**change | self.overrides()) for change in changes]  # type: ignore[arg-type]
 
@@ -86,12 +86,12 @@ class EnsemblePipeline(HardminePipeline):
     def make_learner(self, table: PixelTable, depths: PatchDepths | None, seed: int) -> EnsembleLearner:
         config, parts = self.config, self.model.parts
         schedule, presets = Schedule(config.members, config.contest), config.model.rivals_of(parts.scene.preset)
-        rounding = TableQuantiser(parts.scene, training_cameras_of(self.datamanager))
-        return EnsembleLearner(parts, table, config.mining, seed, schedule, depths, config.losses, presets, rounding)
+        quantiser = TableQuantiser(parts.scene, training_cameras_of(self.datamanager))
+        return EnsembleLearner(parts, table, config.mining, seed, schedule, depths, config.losses, presets, quantiser)
 
 
 @dataclass
 class EnsembleTrainerConfig(HardmineTrainerConfig):
-    """The best scene that fits a file of 256 KB, trained through that file's rounding."""
+    """The best scene that fits a file of 256 KB, trained through that file's quantisation."""
 
     pipeline: EnsemblePipelineConfig = field(default_factory=EnsemblePipelineConfig)

@@ -1,10 +1,9 @@
 """The hash-grid field as a Nerfstudio model."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-import tyro
 from nerfstudio.cameras.camera_optimizers import CameraOptimizer, CameraOptimizerConfig
 from nerfstudio.cameras.cameras import Cameras
 from torch import Tensor
@@ -21,18 +20,13 @@ from hardmine_nerf.studio.eval.bands import bands
 from hardmine_nerf.studio.eval.exposures import ViewExposures
 from hardmine_nerf.training.parts import Parts
 
-# Each flag also has the name that it has in Nerfstudio's own models.
-Log2HashmapSize = Annotated[int | None, tyro.conf.arg(aliases=["--pipeline.model.log2-hashmap-size"])]
-MaxRes = Annotated[int | None, tyro.conf.arg(aliases=["--pipeline.model.max-res"])]
-HiddenDim = Annotated[int | None, tyro.conf.arg(aliases=["--pipeline.model.hidden-dim"])]
-
 
 @dataclass
 class PoseRefinementConfig:
     """Learns a small correction to each training pose."""
 
     mode: PoseMode = "off"
-    """SO3xR3 learns a rotation and a shift apart, SE3 as one screw motion."""
+    """SO3xR3 learns a rotation and a translation apart, SE3 as one screw motion."""
 
 
 @dataclass
@@ -40,12 +34,6 @@ class HardmineModelConfig(SceneSettings, BaseModelConfig):
     """The field. A setting left at None takes the value tuned for the kind of scene."""
 
     _target: type = field(default_factory=lambda: HardmineModel)
-    log2_table_size: Log2HashmapSize = None
-    """A level has at most 2 to this power rows."""
-    finest: MaxRes = None
-    """Resolution of the finest level."""
-    width: HiddenDim = None
-    """Neurons in a hidden layer: a multiple of 16."""
     camera_optimizer: PoseRefinementConfig = field(default_factory=PoseRefinementConfig)
     learn_exposure: bool | None = None
     """Learn each training image's exposure and white balance. On if the scene is unbounded."""
@@ -60,11 +48,11 @@ class _CorrectedCameras(CameraOptimizer):
 
     def __init__(self, parts: Parts, views: int) -> None:
         super().__init__(CameraOptimizerConfig(), views, "cpu")
-        self.config = CameraOptimizerConfig(mode=parts.corrections.pose_mode)
+        self.config = CameraOptimizerConfig(mode=parts.corrections.poses.mode)
         self._parts = parts
 
     def forward(self, indices: Tensor) -> Tensor:
-        motions = self._parts.corrections.motions()[indices]
+        motions = self._parts.corrections.poses.motions()[indices]
         return motions * motions.new_tensor([1, 1, 1, self._parts.scene.space.radius])
 
 
@@ -83,9 +71,9 @@ class HardmineModel(BaseModel):
 
     def show_exposures(self, trained: CaptureDataset, held_back: CaptureDataset) -> None:
         """Follows the scene's preset, so it is called again once a checkpoint has brought its own."""
-        asked, lends = self.config.learn_exposure, self.scene.preset.lends_exposure
-        self.corrections.exposure = lends and self.scene.space.contracted if asked is None else asked
-        self.exposures = ViewExposures(self.corrections, trained, held_back) if lends else None
+        asked, interpolates = self.config.learn_exposure, self.scene.preset.interpolates_exposure
+        self.corrections.exposures.enabled = interpolates and self.scene.space.contracted if asked is None else asked
+        self.exposures = ViewExposures(self.corrections, trained, held_back) if interpolates else None
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: Any = None) -> dict[str, Tensor]:

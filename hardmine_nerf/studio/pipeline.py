@@ -8,6 +8,7 @@ import torch
 from hardmine_nerf import checkpoints
 from hardmine_nerf.geometry.depth_maps import PatchDepths
 from hardmine_nerf.geometry.space import SceneSpace, describe_space, fit_to_poses, locate_scene
+from hardmine_nerf.migration.checkpoints import migrate_pipeline
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import choose_backend
 from hardmine_nerf.ops.interface import Backend, PixelTable
@@ -68,7 +69,7 @@ class HardminePipeline(BasePipeline):
             self.mining = MetricsPanel()
             # It depends on the poses alone, so a resumed run can tell by it whether they are the same.
             cameras = fit_to_poses(table, config.model.space, with_strays=True)
-            self.register_buffer("camera_box", _as_box(cameras._asdict()))
+            self.register_buffer("camera_box", torch.tensor([*cameras.centre, cameras.radius, cameras.contracted]))
             say(describe_space(space, depths))
 
     def make_learner(self, table: PixelTable, depths: PatchDepths | None, seed: int) -> Learner:
@@ -85,20 +86,18 @@ class HardminePipeline(BasePipeline):
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         trains, manager = self.learner is not None, self.datamanager
+        loaded_state = migrate_pipeline(loaded_state)  # Nerfstudio's tools read the file themselves.
         state = {key: value for key, value in loaded_state.items() if trains or key.startswith("_model.")}
-        saved_views = state.get("_model.corrections.values", self.model.corrections.values).shape[1]
+        saved_views = len(
+            state.get("_model.corrections.exposures.log_gains.values", self.model.corrections.log_gains())
+        )
         if saved_views != self.model.num_train_data and not trains:
             # ns-render can look at the field through another capture's cameras, to which no correction applies.
             state.update(self.model.corrections.state_dict(prefix="_model.corrections."))
         if trains:
             fitted = self.camera_box.cpu().clone()
-            state.setdefault("camera_box", _as_box(state["_model.scene._extra_state"]["space"]))  # As in format 1.
         self.load_whole(state)
         self.model.show_exposures(manager.train_dataset, manager.eval_dataset)
         if trains and ((saved := self.camera_box.cpu())[4] != fitted[4] or (saved - fitted).norm() > 1e-3 * saved[3]):
             with explained():
                 raise checkpoints.mismatch("its cameras or its kind of scene differ")
-
-
-def _as_box(space: dict[str, Any]) -> torch.Tensor:
-    return torch.tensor([*space["centre"], space["radius"], space["contracted"]])

@@ -9,7 +9,7 @@ import psutil
 from nerfstudio.utils import writer
 from nerfstudio.viewer.viewer_elements import ViewerElement
 
-from hardmine_nerf.studio.eval.metrics import psnr
+from hardmine_nerf.radiance.metrics import mse_to_psnr
 from hardmine_nerf.training.budget import Budget
 from hardmine_nerf.training.learner import Step
 
@@ -48,7 +48,7 @@ class TrainMetrics:
         if sums and (budget.steps - start.steps >= _STEPS_PER_READING or not self.latest):
             seconds, gained = budget.seconds - start.seconds, budget.progress - start.progress
             self.latest = {
-                "psnr": psnr(sums["error"] / max(sums["rays"], 1)),
+                "psnr": mse_to_psnr(sums["error"] / max(sums["rays"], 1)),
                 "share_kept": sums["kept"] / max(sums["samples"], 1),
                 "tau": tau,
                 "samples_per_second": sums["samples"] / sums["steps"] * (budget.steps - start.steps) / seconds,

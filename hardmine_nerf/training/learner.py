@@ -13,6 +13,7 @@ from hardmine_nerf.mining.rules import PaperRule
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.interface import Batch, PixelTable, Rays, RowGradient, Samples, Selection
 from hardmine_nerf.ops.noise import random_bits
+from hardmine_nerf.radiance.corrections.base import StepGradients
 from hardmine_nerf.radiance.optimizer import SparseAdam
 from hardmine_nerf.training import losses as _losses  # noqa: F401  Importing them registers them.
 from hardmine_nerf.training.hardness import STEPS_PER_RECORD
@@ -101,7 +102,9 @@ class Learner(nn.Module):
         batch = scene.backend.draw_rays(
             self.views.table, self.mode.patch_weights(), self._drawn_rays, float(scene.preset.near), seed
         )
-        return self.parts.corrections.with_gains(batch)
+        for correction in self.parts.corrections.enabled():
+            batch = correction.adjust(batch)
+        return batch
 
     def score(self, batch: Batch) -> Scored:
         self.optimizer.zero_grad()
@@ -137,13 +140,13 @@ class Learner(nn.Module):
     def learn(self, scored: Scored, selection: Selection) -> Tensor:
         """The gradient pass. Returns the MLPs' gradient, and leaves the others with their owners."""
         (scene, corrections, _), (batch, samples, scores, *_) = self.parts, scored
-        to_poses = corrections.pose_mode != "off"
+        to_poses = corrections.poses.enabled
         gradient = scene.backend.backward(scene.field_params(), samples, scores.gradients, selection, to_poses)
         scene.field.table_gradient = gradient.table
-        corrections.add_gain_gradients(batch, scores.grad_gains)
-        if gradient.positions is not None:
-            contracted = scene.space.contracted
-            corrections.add_pose_gradients(batch, samples, selection.indices, gradient.positions, contracted)
+        contracted = scene.space.contracted
+        found = StepGradients(batch, samples, selection.indices, contracted, scores.grad_gains, gradient.positions)
+        for correction in corrections.enabled():
+            correction.add_gradients(found)
         return gradient.mlp_params
 
     def loss(self, step: Step) -> Tensor:
@@ -179,7 +182,7 @@ class Learner(nn.Module):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         """The scene is loaded first, and may have brought another space."""
         self.steps, self.rays, self.seed = state["steps"], state["rays"], state["seed"]
-        self.reached, self._eager_step = state.get("reached", 0.0), self.steps - 1
+        self.reached, self._eager_step = state["reached"], self.steps - 1
         self.views = TrainingViews(self.parts, *self._world)
 
 

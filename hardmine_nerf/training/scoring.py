@@ -86,7 +86,7 @@ def score(inputs: LossInputs, settings: LossSettings, distortion: float) -> Scor
     costs = [each.per_sample for each in linear.values()]
     if (grad_weights := inputs.gradient_of("weights")) is not None:
         costs.append(grad_weights * rays)
-    scaling_distance = float(scene.preset.damping_distance)
+    scaling_distance = float(scene.preset.gradient_scaling_distance)
     regularisers = Regularisers(distortion, scaling_distance, sum(costs[1:], costs[0]) if costs else None)
     scores = scene.backend.score(samples, batch.targets, scene.step_size, regularisers)
     if (grad_logits := inputs.gradient_of("logits")) is not None:

@@ -3,7 +3,7 @@
 from hardmine_nerf.geometry.depth_maps import PatchDepths
 from hardmine_nerf.geometry.visibility import carve, seen_cells
 from hardmine_nerf.ops.interface import PixelTable
-from hardmine_nerf.radiance.corrections import STEPS_PER_UPDATE
+from hardmine_nerf.radiance.corrections.base import STEPS_PER_UPDATE, Update
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.training.depth_prior import DepthPrior
 from hardmine_nerf.training.parts import Parts
@@ -22,11 +22,12 @@ class TrainingViews:
     def correct(self, steps: int, phase: Phase) -> None:
         """Updates poses and exposures in place, where a recorded step will find them."""
         corrections, (updates, rest) = self._parts.corrections, divmod(steps, STEPS_PER_UPDATE)
-        if updates and rest == 0 and (corrections.exposure or corrections.pose_mode != "off"):
-            shares = phase.pose_rate_share, phase.rate_share
-            corrections.update(self._parts.scene.backend, self.given_poses, *shares, updates)
+        if updates and rest == 0:
+            backend = self._parts.scene.backend
+            for correction in corrections.enabled():
+                correction.update(Update(backend, updates, self.given_poses, phase.rate_share, phase.pose_rate_share))
             self._poses_stale = True
-        if self._poses_stale and corrections.pose_mode != "off":
+        if self._poses_stale and corrections.poses.enabled:
             self.table.poses.copy_(corrections.corrected(self.given_poses))
             self._poses_stale = False
 

@@ -1,6 +1,5 @@
 """Sets up and scores runs without Nerfstudio, for the scripts that must or may do without it."""
 
-import math
 import statistics
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import limited_torch_threads
 from hardmine_nerf.ops.interface import Backend, PixelTable
 from hardmine_nerf.ops.reference.pixels import pixel_rays
+from hardmine_nerf.radiance.metrics import mse_to_psnr
 from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
@@ -66,5 +66,5 @@ class Scorer:
                 for origins, directions, truth in zip(*chunks, strict=True):
                     colours, opacities, *_ = render(scene, origins, directions)
                     error += float(((colours + 1 - opacities[:, None]).clamp(0, 1) - truth).square().sum())
-                scores.append(-10 * math.log10(error / picture[2].numel()))
+                scores.append(mse_to_psnr(float(error) / picture[2].numel()))
         return statistics.fmean(scores)

@@ -178,7 +178,7 @@ def _through_file(pipeline: Any, scratch: Path) -> int:
     from hardmine_nerf.studio.data.training_cameras import training_cameras_of
 
     scene, path = pipeline.model.scene, scratch / "scene.nerf"
-    packed = pack(scene, training_cameras_of(pipeline.datamanager), ENSEMBLE_BYTES, pipeline.learner.rounding.grading)
+    packed = pack(scene, training_cameras_of(pipeline.datamanager), ENSEMBLE_BYTES, pipeline.learner.quantiser.grading)
     path.write_bytes(packed.to_bytes())
     table = scene.field.table.detach()
     table.copy_(read_scene_file(path).table.values(scene.field.layout, table.cpu() * 0))

@@ -27,7 +27,7 @@ _VARIANTS = {
     "32-clients": (1 / 8, "--pipeline.clients 32"),
     "dense": (1 / 4, "--pipeline.codec dense"),
 }
-_PAPER_NETWORK = "--pipeline.model.width 128 --pipeline.model.coarse-samples 64 --pipeline.model.fine-samples 128"
+_PAPER_NETWORK = "--pipeline.model.hidden-dim 128 --pipeline.model.coarse-samples 64 --pipeline.model.fine-samples 128"
 
 
 def grid(

@@ -24,7 +24,7 @@ SETTINGS: dict[str, tuple[Any, ...]] = {
     "share": (0.25, 0.6),
     "learning_rate": (0.015, 0.04),
     "march_steps": (128, 256, 512),
-    "log2_table_size": (17, 18, 21),
+    "log2_hashmap_size": (17, 18, 21),
 }
 LAUNCH_SIZES: dict[str, tuple[Any, ...]] = {
     "field._NETWORK_BLOCK": (32, 128),

@@ -72,7 +72,7 @@ def held_back_dataset(config: Any) -> Any:
 
 
 def score_views(pipeline: Any, dataset: Any, stride: int) -> float:
-    from hardmine_nerf.studio.eval.metrics import psnr
+    from hardmine_nerf.radiance.metrics import mse_to_psnr
 
     pipeline.eval()
     scores = []
@@ -83,6 +83,6 @@ def score_views(pipeline: Any, dataset: Any, stride: int) -> float:
         if hasattr(pipeline.model, "exposed"):  # As `get_outputs_for_camera` does for ns-eval.
             outputs = pipeline.model.exposed(outputs, dataset.cameras[index : index + 1])
         errors = (outputs["rgb"].cpu() - batch["image"][grid]).square()
-        scores.append(psnr(float((errors[batch["mask"][grid][..., 0]] if "mask" in batch else errors).mean())))
+        scores.append(mse_to_psnr(float((errors[batch["mask"][grid][..., 0]] if "mask" in batch else errors).mean())))
     pipeline.train()
     return statistics.fmean(scores)

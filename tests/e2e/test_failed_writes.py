@@ -63,7 +63,7 @@ def test_ns_train_does_not_start_without_room_for_its_checkpoint(trained, object
 
 
 def test_a_failed_log_does_not_end_training(cpu, object_scene, tmp_path):
-    small = ["--pipeline.model.log2-table-size=8", "--max-num-iterations", 1300]
+    small = ["--pipeline.model.log2-hashmap-size=8", "--max-num-iterations", 1300]
     words = train_words(object_scene, tmp_path, "a", *small, *NO_VIEWER, "--logging.steps-per-log", 1)
     with Command(*words) as command:
         command.wait_until(lambda: "step " in command.output)

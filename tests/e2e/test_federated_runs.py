@@ -104,7 +104,14 @@ def test_a_clients_bad_image_is_named(cpu, capture, tmp_path):
 def test_the_published_method(object_scene, tmp_path):
     words = ["ns-train", "federated-nerf-lowrank", "--data", object_scene, "--output-dir", tmp_path, *NO_VIEWER]
     words += ["--experiment-name", "e", "--timestamp", "a", "--pipeline.clients", 2, "--pipeline.local-steps", 30]
-    words += ["--pipeline.model.width", 32, "--pipeline.model.coarse-samples", 12, "--pipeline.model.fine-samples", 8]
+    words += [
+        "--pipeline.model.hidden-dim",
+        32,
+        "--pipeline.model.coarse-samples",
+        12,
+        "--pipeline.model.fine-samples",
+        8,
+    ]
     assert "--pipeline.initial-images must be at most 18" in refusal(*words)
     words += ["--pipeline.initial-images", 6, "--pipeline.initial-steps", 200]
     assert "Factorising takes the initial model from" in run(*words, "--pipeline.rounds", 1)

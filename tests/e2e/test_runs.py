@@ -72,14 +72,6 @@ def test_extending_a_finished_run_coarsens_nothing(unbroken, object_scene, tmp_p
     assert (after["active_levels"], after["step"]) == (before["active_levels"], before["step"])
 
 
-def test_flags_also_have_their_usual_names(cpu, object_scene, tmp_path):
-    usual = {"max-res": 64, "log2-hashmap-size": 9, "hidden-dim": 16}
-    flags = [f"--pipeline.model.{name}={value}" for name, value in usual.items()]
-    run(*train_words(object_scene, tmp_path, "a", *flags, "--max-num-iterations", 1, *NO_VIEWER))
-    preset = saved(tmp_path, "a")["pipeline"]["_model.scene._extra_state"]["recipe"]
-    assert (preset["finest"], preset["log2_table_size"], preset["width"]) == (64, 9, 16)
-
-
 def test_max_seconds_exits_with_the_viewer_on_and_resumes_to_the_same_total(cpu, object_scene, tmp_path):
     assert "http://127.0.0.1:" in run(*train_words(object_scene, tmp_path, "a", "--max-seconds", 1))
     first = saved(tmp_path, "a")["budget"]

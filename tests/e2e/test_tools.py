@@ -38,7 +38,7 @@ def test_training_logs_the_mining_figures_and_pictures(trained):
 
 def test_the_table_moved(trained):
     state = torch.load(checkpoint_of(trained), weights_only=True)
-    assert (state["format_version"], state["step"]) == (2, 499)
+    assert (state["format_version"], state["step"]) == (3, 499)
     assert state["pipeline"]["_model.scene.field.table"].abs().max() > 0.05
 
 

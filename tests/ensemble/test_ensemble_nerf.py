@@ -24,15 +24,15 @@ def table(object_scene):
     return bare.table_of(*bare.load(object_scene))
 
 
-def ensemble(table, backend, members, changes=(), rounding=lambda scene: None):
+def ensemble(table, backend, members, changes=(), quantiser=lambda scene: None):
     plain = bare.make_learner(table, backend)
     scene, schedule = plain.parts.scene, Schedule(members, 0.5)
-    more = {"presets": [scene.preset._replace(**change) for change in changes], "rounding": rounding(scene)}
+    more = {"presets": [scene.preset._replace(**change) for change in changes], "quantiser": quantiser(scene)}
     return EnsembleLearner(plain.parts, table, plain.settings, plain.seed, schedule, **more)
 
 
 def test_members_of_different_shapes_all_learn_and_the_survivor_keeps_its_own(cpu, object_scene, table):
-    changes = [{}, {"num_levels": 4, "log2_table_size": 13}, {"width": 16, "finest": 64}]
+    changes = [{}, {"num_levels": 4, "log2_hashmap_size": 13}, {"hidden_dim": 16, "max_res": 64}]
     learner = bare.train(ensemble(table, cpu, 3, changes), 400, until=150)
     assert learner.members.losses.max() < 2 * learner.members.losses.min()
     learner.members.losses[1] = -1
@@ -41,17 +41,17 @@ def test_members_of_different_shapes_all_learn_and_the_survivor_keeps_its_own(cp
     assert len(scene.field.table) == 4 << 13 and bare.psnr_on_test_views(scene, object_scene) > 19
 
 
-def test_training_through_the_rounding_beats_rounding_afterwards(cpu, object_scene, table):
+def test_training_through_quantisation_beats_quantising_afterwards(cpu, object_scene, table):
     training_cameras, scores = (
         TrainingCameras(table.poses, torch.full((len(table.poses), 2), 0.4), torch.ones(3), Similarity()),
         [],
     )
-    for rounding in (lambda scene: None, lambda scene: TableQuantiser(scene, training_cameras, 50_000)):
-        learner = bare.train(ensemble(table, cpu, 1, rounding=rounding), 700)
+    for quantiser in (lambda scene: None, lambda scene: TableQuantiser(scene, training_cameras, 50_000)):
+        learner = bare.train(ensemble(table, cpu, 1, quantiser=quantiser), 700)
         scene = learner.parts.scene
-        file = pack(scene, training_cameras, 50_000, learner.rounding and learner.rounding.grading)
+        file = pack(scene, training_cameras, 50_000, learner.quantiser and learner.quantiser.grading)
         stored = file.table.values(scene.field.layout, torch.zeros_like(scene.field.table))
-        assert len(file.to_bytes()) <= 50_000 and torch.equal(stored, scene.field.table) == bool(learner.rounding)
+        assert len(file.to_bytes()) <= 50_000 and torch.equal(stored, scene.field.table) == bool(learner.quantiser)
         scene.field.table.data = stored
         scores.append(bare.psnr_on_test_views(scene, object_scene))
     assert scores[1] > scores[0]
@@ -126,7 +126,7 @@ def test_tools_open_it_in_mid_contest_and_it_resumes_across_the_prunings(cpu, ob
     assert bare.differing(saved("resumed"), saved("whole")) == [] and psnr("whole") > 16
     assert len(saved("whole")["learner.members.values"]) == 1
     assert "has at most 256" in refusal(
-        *words("large", "--pipeline.model.width", 256, "--pipeline.model.colour-layers", 3)
+        *words("large", "--pipeline.model.hidden-dim", 256, "--pipeline.model.colour-layers", 3)
     )
 
     run("hardmine-nerf", "export", "--load-config", folder / "whole/config.yml", "--output", tmp_path / "a.nerf")

@@ -107,7 +107,7 @@ def test_runs_of_the_first_release_are_exported(cpu, tmp_path, method):
 
 def test_a_coordinator_without_photos_or_poses_is_exported(cpu, object_scene, tmp_path):
     flags = ["--pipeline.client-folders", object_scene, "--pipeline.rounds", 2, "--pipeline.local-steps", 60]
-    run("ns-train", "federated-nerf", *flags, *NO_VIEWER, "--pipeline.model.log2-table-size", 10, cwd=tmp_path)
+    run("ns-train", "federated-nerf", *flags, *NO_VIEWER, "--pipeline.model.log2-hashmap-size", 10, cwd=tmp_path)
     scene = load_scene(export(next(tmp_path.rglob("config.yml")), tmp_path / "a.nerf"))
     assert 0.05 < scene.render(*scene.opening_view(32, 32), 32, 32).opacity.mean() < 0.7
 

@@ -66,7 +66,7 @@ def test_on_a_phone_it_fits_and_follows_fingers(bounded):
 
 def test_an_unbounded_scene_with_networks_too_large_for_uniforms(cpu, open_scene, tmp_path):
     file = page_of(
-        train_moved_scene(open_scene, tmp_path, "--pipeline.model.width=80", "--pipeline.model.num-levels=5")
+        train_moved_scene(open_scene, tmp_path, "--pipeline.model.hidden-dim=80", "--pipeline.model.num-levels=5")
     )
     with opened(file, 48, 32) as page:
         assert psnr(picture(page), expected(file, 48, 32)) > 38

@@ -16,7 +16,7 @@ from hardmine_nerf.captures.likeness import find_alike, photo_hash
 from hardmine_nerf.captures.views import load_views, read_views
 from hardmine_nerf.demo.scene import write_scene
 from hardmine_nerf.federated.alignment.anchor_rays import Anchor
-from hardmine_nerf.federated.alignment.anchors import FrameCorrections, place_client
+from hardmine_nerf.federated.alignment.anchors import FrameCorrection, place_client
 from hardmine_nerf.federated.alignment.frame_check import MOST_BYTES, check_frames, misplaced_clients
 from hardmine_nerf.federated.alignment.tiles import Matches
 from hardmine_nerf.federated.partition import split
@@ -114,14 +114,15 @@ def test_training_against_a_field_refines_a_frame(cpu, object_scene):
     scene = Scene(bare.SMALL, fit_space(table), cpu, 0)
     train(Learner(Parts.around(scene, 20), table, MiningSettings(samples_per_step=4000), 0), Budget(400))
     off = Similarity(turned(0, 0.01, 0.015), np.array([0.01, 0, 0]), 1.01)
-    parts = Parts.around(scene, 20)._replace(corrections=FrameCorrections(20, "off", False))
+    parts = Parts.around(scene, 20)
+    parts.corrections.poses = FrameCorrection(20, "off")
     moved = table._replace(poses=torch.from_numpy(off.poses(table.poses.numpy())).float())
     learner = Learner(parts, moved, MiningSettings(samples_per_step=4000, learning_rate=1e-8), 0)
     learner.steps = 400
     train(learner, Budget(600), span=(0.2, 0.4))
     true = scene.space.table_to_scene(table).poses
     assert (learner.views.table.poses - true).norm() < 0.4 * (learner.views.given_poses - true).norm()
-    assert not parts.corrections.values.any()
+    assert not parts.corrections.poses.translations.values.any() and not parts.corrections.poses.rotations.values.any()
 
 
 @pytest.fixture(scope="module")

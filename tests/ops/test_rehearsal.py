@@ -15,7 +15,7 @@ from hardmine_nerf.federated.grid import GridTrainee
 from hardmine_nerf.ops.queued import Capacity
 from hardmine_nerf.ops.recording import Recording
 from hardmine_nerf.ops.rehearsal import RehearsalBackend
-from hardmine_nerf.radiance.corrections import ViewCorrections
+from hardmine_nerf.radiance.corrections.poses import PoseCorrection
 from hardmine_nerf.training.budget import Budget
 from hardmine_nerf.training.learner import Step
 from hardmine_nerf.training.loop import train
@@ -66,11 +66,9 @@ def test_replays_equal_the_same_steps_taken_one_by_one(table, monkeypatch, mode)
 
 
 def test_periodic_work_falls_due_as_on_the_cpu(cpu, object_scene, table, monkeypatch):
-    counts, scores, update = Counter(), [], ViewCorrections.update
+    counts, scores, update = Counter(), [], PoseCorrection.update
     monkeypatch.setattr(
-        ViewCorrections,
-        "update",
-        lambda self, backend, *rest: (counts.update([backend.name]), update(self, backend, *rest)),
+        PoseCorrection, "update", lambda self, due: (counts.update([due.backend.name]), update(self, due))
     )
     for backend in (cpu, strict_backend()):
         learner = bare.make_learner(table, backend, poses="SO3xR3")

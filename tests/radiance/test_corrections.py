@@ -9,6 +9,8 @@ from hardmine_nerf.ops import parity
 from hardmine_nerf.ops.interface import Keep
 from hardmine_nerf.ops.reference.marching import to_unit_cube
 from hardmine_nerf.radiance.corrections import ViewCorrections
+from hardmine_nerf.radiance.corrections.base import StepGradients
+from hardmine_nerf.radiance.corrections.poses import PoseCorrection
 
 
 @pytest.mark.parametrize("contracted", [False, True])
@@ -20,22 +22,24 @@ def test_pose_gradients_are_autograds(cpu, contracted):
     )
     kept = torch.arange(0, len(samples.logits), 2)
     upstream = torch.randn(len(kept), 3, generator=torch.Generator().manual_seed(0))
-    corrections = ViewCorrections(2, "SE3", False)
-    corrections.add_pose_gradients(batch, samples, kept, upstream, contracted)
+    correction = PoseCorrection(2, "SE3")
+    correction.add_gradients(StepGradients(batch, samples, kept, contracted, None, upstream))
 
-    corrections.values.requires_grad_()
+    for part in (correction.translations, correction.rotations):
+        part.values.requires_grad_()
     rays = samples.ray_indices[kept]
-    motions = corrections.motions()[batch.views[rays]]
+    motions = correction.motions()[batch.views[rays]]
     directions = (motions[..., :3] @ batch.rays.directions[rays, :, None])[..., 0]
     points = batch.rays.origins[rays] + motions[..., 3] + samples.distances[kept, None] * directions
     to_unit_cube(contracted, points).backward(upstream)
-    torch.testing.assert_close(corrections.gradients, corrections.values.grad, atol=1e-3, rtol=1e-3)
+    for part in (correction.translations, correction.rotations):
+        torch.testing.assert_close(part.gradients, part.values.grad, atol=1e-3, rtol=1e-3)
 
 
 def test_disturbed_poses_come_back(cpu, object_scene):
     poses, lens, images = bare.load(object_scene)
     noise = ViewCorrections(len(poses), "SO3xR3", False)
-    noise.values[1, :, :3] = 0.012 * torch.randn(len(poses), 3, generator=torch.Generator().manual_seed(0))
+    noise.poses.rotations.vectors[:] = 0.012 * torch.randn(len(poses), 3, generator=torch.Generator().manual_seed(0))
     table = bare.table_of(noise.corrected(poses), lens, images)
     learner = bare.train(bare.make_learner(table, cpu, poses="SO3xR3"), 1200)
 
@@ -59,4 +63,4 @@ def test_exposures_are_found(cpu, object_scene):
     dimmed = [(image * [*gain, 1]).round().astype(np.uint8) for image, gain in zip(images, gains, strict=True)]
     learner = bare.train(bare.make_learner(bare.table_of(poses, lens, dimmed), cpu, exposure=True), 1200)
     expected = np.log(gains) - np.log(gains).mean(0)
-    assert np.abs(learner.parts.corrections.values[2, :, :3].numpy() - expected).mean() < 0.4 * np.abs(expected).mean()
+    assert np.abs(learner.parts.corrections.log_gains().numpy() - expected).mean() < 0.4 * np.abs(expected).mean()

@@ -12,9 +12,10 @@ from nerfstudio.cameras.cameras import Cameras, CameraType
 from PIL import Image
 from torchmetrics.functional.image import structural_similarity_index_measure
 
+from hardmine_nerf.radiance.metrics import mse_to_psnr
 from hardmine_nerf.studio.eval import bands
 from hardmine_nerf.studio.eval.lpips import LazyLpips
-from hardmine_nerf.studio.eval.metrics import image_scores, psnr
+from hardmine_nerf.studio.eval.metrics import image_scores
 
 
 @pytest.mark.parametrize("masked", [False, True])
@@ -22,11 +23,11 @@ from hardmine_nerf.studio.eval.metrics import image_scores, psnr
 def test_scores_in_bands_are_those_of_the_whole(monkeypatch, rows, masked):
     truth, noise, chance = torch.rand(3, 30, 20, 3, generator=torch.Generator().manual_seed(rows))
     render, used = truth.lerp(noise, 0.3), chance[..., :1] > 0.3 * masked
-    monkeypatch.setattr(bands, "_PIXELS_PER_BAND", 20 * rows)
+    monkeypatch.setattr("hardmine_nerf.radiance.metrics._PIXELS_PER_BAND", 20 * rows)
     pair = [(image * used).permute(2, 0, 1)[None] for image in (render, truth)]
     by_pixel = structural_similarity_index_measure(*pair, data_range=1.0, return_full_image=True)[1][0]
     expected = {
-        "psnr": psnr(float((truth - render)[used[..., 0]].square().mean())),
+        "psnr": mse_to_psnr(float((truth - render)[used[..., 0]].square().mean())),
         "ssim": float(by_pixel[:, used[..., 0]].mean()),
     }
     assert image_scores(truth, render, used if masked else None, LazyLpips()) == pytest.approx(expected, abs=1e-5)
@@ -74,7 +75,7 @@ def test_a_twelve_megapixel_view_takes_little_memory(cpu, object_scene, tmp_path
     names = [frame["file_path"] for frame in meta["frames"]]
     splits = {"train_filenames": names[:-2], "val_filenames": names[-2:], "test_filenames": names[-2:]}
     (scene / "transforms.json").write_text(json.dumps({**meta, **splits}))
-    flags = ["--max-num-iterations", 400, "--pipeline.model.log2-table-size=19", "--pipeline.model.finest=768"]
+    flags = ["--max-num-iterations", 400, "--pipeline.model.log2-hashmap-size=19", "--pipeline.model.max-res=768"]
     run(*train_words(scene, tmp_path, "a", *flags, *NO_VIEWER, "hardmine-data", "--downscale-factor", 1))
     write_stand_in_alexnet(tmp_path)
     for tool, flags in (("eval", ["--render-output-path", "pictures"]), ("render", ["dataset"])):

@@ -12,13 +12,14 @@ from hardmine_nerf.geometry.pixel_table import Photo, build_pixel_table, pinhole
 from hardmine_nerf.geometry.space import fit_space
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.reference.pixels import pixel_rays
+from hardmine_nerf.radiance.metrics import mse_to_psnr
 from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.training.learner import Learner
 from hardmine_nerf.training.parts import Parts
 
-SMALL = SceneSettings(log2_table_size=12, finest=96, width=32, march_steps=48)
+SMALL = SceneSettings(log2_hashmap_size=12, max_res=96, hidden_dim=32, march_steps=48)
 
 
 @cache
@@ -58,7 +59,7 @@ def psnr_on_test_views(scene, folder):
         picture, truth = render(scene, *view_rays(table, view)), torch.from_numpy(image).view(-1, 4) / 255
         over_white = truth[:, :3] * truth[:, 3:] + 1 - truth[:, 3:]
         errors.append((picture.colours + 1 - picture.opacities[:, None] - over_white).square().mean())
-    return -10 * math.log10(sum(errors) / len(errors))
+    return mse_to_psnr(float(sum(errors)) / len(errors))
 
 
 def whole_state(learner):

@@ -17,9 +17,9 @@ _CONTEXT.set_forkserver_preload(
 )
 
 SMALL = [
-    "--pipeline.model.log2-table-size=12",
-    "--pipeline.model.finest=96",
-    "--pipeline.model.width=32",
+    "--pipeline.model.log2-hashmap-size=12",
+    "--pipeline.model.max-res=96",
+    "--pipeline.model.hidden-dim=32",
     "--pipeline.model.march-steps=48",
     "--pipeline.mining.samples-per-step=4000",
 ]

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 ARCHIVES = Path(__file__).parents[1] / "released"
+_RENAMED_FLAGS = {"log2-table-size": "log2-hashmap-size", "finest": "max-res", "width": "hidden-dim"}
 
 
 def archive_of(kind=""):
@@ -40,7 +41,10 @@ def pack(folder, patterns, target):
 
 
 def unpack(source, folder):
-    """Returns what the release recorded."""
+    """Returns what the release recorded, with its commands upgraded as CHANGELOG.md says."""
     with tarfile.open(source) as archive:
         archive.extractall(folder)
-    return json.loads((folder / "stored.json").read_text())
+    stored = (folder / "stored.json").read_text()
+    for old, new in _RENAMED_FLAGS.items():
+        stored = stored.replace(f"--pipeline.model.{old}", f"--pipeline.model.{new}")
+    return json.loads(stored)

@@ -17,7 +17,7 @@ from hardmine_nerf import load_scene
 from hardmine_nerf.brdf.neural import load_brdf
 from hardmine_nerf.demo.scene import write_scene
 
-FIELD = "--pipeline.model.log2-table-size 8 --pipeline.model.finest 48 --pipeline.model.width 16 "
+FIELD = "--pipeline.model.log2-hashmap-size 8 --pipeline.model.max-res 48 --pipeline.model.hidden-dim 16 "
 FIELD += "--pipeline.model.march-steps 32 --pipeline.mining.samples-per-step 2000"
 CLIENTS = "--pipeline.clients 2 --pipeline.local-steps 40"
 PROPOSALS = " ".join(f"--pipeline.model.proposal-net-args-list.{index}.log2-hashmap-size 6" for index in range(2))
@@ -27,7 +27,7 @@ METHODS = {
     "ensemble-nerf": (FIELD, "--max-num-iterations", 150),
     "federated-nerf": (f"{FIELD} {CLIENTS}", "--pipeline.rounds", 4),
     "federated-nerf-lowrank": (
-        f"{CLIENTS} --pipeline.initial-images 4 --pipeline.initial-steps 100 --pipeline.model.width 16 "
+        f"{CLIENTS} --pipeline.initial-images 4 --pipeline.initial-steps 100 --pipeline.model.hidden-dim 16 "
         "--pipeline.model.coarse-samples 8 --pipeline.model.fine-samples 8",
         "--pipeline.rounds",
         1,

@@ -16,7 +16,7 @@ from released_archives import make_relative, pack
 from released_captures import write_captures
 
 SUFFIX = "-variants"
-_FIELD = "--pipeline.model.log2-table-size 8 --pipeline.model.finest 48 --pipeline.model.width 16 "
+_FIELD = "--pipeline.model.log2-hashmap-size 8 --pipeline.model.max-res 48 --pipeline.model.hidden-dim 16 "
 _FIELD += (
     "--pipeline.model.march-steps 32 --pipeline.mining.samples-per-step 40000 --pipeline.mining.learning-rate 0.08"
 )

@@ -209,5 +209,5 @@ def test_a_firm_cell_is_not_probed_but_fades_until_it_is(cpu, table):
 
 def test_the_finest_levels_wait_for_a_long_run_unless_they_were_asked_for():
     assert [phase_at(1, UNBOUNDED, steps).active_levels for steps in (3999, 4000, 8000, 99_000)] == [6, 7, 8, 8]
-    asked = SceneSettings(finest=4096).preset(SceneSpace((0, 0, 0), 1, True), on_gpu=False)
+    asked = SceneSettings(max_res=4096).preset(SceneSpace((0, 0, 0), 1, True), on_gpu=False)
     assert phase_at(1, asked, 100).active_levels == 8

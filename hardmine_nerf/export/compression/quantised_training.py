@@ -103,10 +103,7 @@ class TableQuantiser(nn.Module):
         self._weighed = state
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        """A checkpoint of format 1 has none of this."""
-        for name, own in self.state_dict().items():
-            saved = state_dict.setdefault(prefix + name, own)
-            if name in self._buffers:
-                self._buffers[name] = own.new_empty(saved.shape)
+        for name, own in self.named_buffers():
+            self._buffers[name] = own.new_empty(state_dict[prefix + name].shape)
         self._spread = None
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

@@ -11,8 +11,9 @@ from torch import Tensor
 from hardmine_nerf.captures.record import some
 from hardmine_nerf.federated.alignment.anchor_rays import Anchor, along_rays
 from hardmine_nerf.geometry.poses import Poses, Similarity
-from hardmine_nerf.ops.interface import Backend, RowGradient
-from hardmine_nerf.radiance.corrections import PoseMode, ViewCorrections, cross_matrices
+from hardmine_nerf.ops.interface import RowGradient
+from hardmine_nerf.radiance.corrections.base import Update
+from hardmine_nerf.radiance.corrections.poses import PoseCorrection, PoseMode, cross_matrices
 from hardmine_nerf.radiance.optimizer import adam_step
 from hardmine_nerf.settings import InputError
 
@@ -89,16 +90,16 @@ def _misses(placement: Similarity, source: Poses, target: Poses) -> Float[np.nda
     return np.maximum(shifts / (_MOST_SHIFT * _spread(target)), turns / _MOST_TURN)
 
 
-class FrameCorrections(ViewCorrections):
+class FrameCorrection(PoseCorrection):
     """Also learns one shift, turn and scale for all of a client's views, which the anchors gave only roughly."""
 
     frame: Float[Tensor, "2 4"]
     """The shift and the scale's logarithm, then the turn. Both are about the scene's centre."""
     frame_moments: Float[Tensor, "2 8"]
 
-    def __init__(self, views: int, pose_mode: PoseMode, exposure: bool) -> None:
+    def __init__(self, views: int, pose_mode: PoseMode) -> None:
         self._moves_single_views = pose_mode != "off"
-        super().__init__(views, pose_mode if self._moves_single_views else "SO3xR3", exposure)
+        super().__init__(views, pose_mode if self._moves_single_views else "SO3xR3")
         self.register_buffer("frame", torch.zeros(2, 4))
         self.register_buffer("frame_moments", torch.zeros(2, 8))
 
@@ -107,13 +108,12 @@ class FrameCorrections(ViewCorrections):
         axes, positions = (rotation @ super().corrected(poses)).split([3, 1], 2)
         return torch.cat([axes, positions * self.frame[0, 3].exp() + self.frame[0, :3, None]], 2)
 
-    def update(
-        self, backend: Backend, poses: Float[Tensor, "views 3 4"], pose_share: float, gain_share: float, updates: int
-    ) -> None:
-        (shifts, turns), positions = self.gradients[:2, :, :3], poses[..., 3]
+    def update(self, update: Update) -> None:
+        shifts, turns = self.translations.gradients[:, :3], self.rotations.gradients[:, :3]
+        positions = update.poses[..., 3]
         gradient = torch.zeros_like(self.frame)
         gradient[0, :3], gradient[0, 3] = shifts.sum(0), (shifts * positions).sum()
         gradient[1, :3] = (turns + torch.linalg.cross(positions, shifts)).sum(0)
-        step = adam_step(_FRAME_RATE * pose_share, updates)
-        backend.adam(self.frame, self.frame_moments, RowGradient.of_all_rows(gradient), step)
-        super().update(backend, poses, pose_share * self._moves_single_views, gain_share, updates)
+        step = adam_step(_FRAME_RATE * update.pose_rate_share, update.number)
+        update.backend.adam(self.frame, self.frame_moments, RowGradient.of_all_rows(gradient), step)
+        super().update(update._replace(pose_rate_share=update.pose_rate_share * self._moves_single_views))

@@ -25,7 +25,7 @@ from hardmine_nerf.training.loop import train
 from hardmine_nerf.training.parts import Parts
 from hardmine_nerf.training.schedule import YOUNG_STEPS
 
-_FIELD = SceneSettings(num_levels=3, log2_table_size=13, finest=160, width=32, colour_layers=1, march_steps=64)
+_FIELD = SceneSettings(num_levels=3, log2_hashmap_size=13, max_res=160, hidden_dim=32, colour_layers=1, march_steps=64)
 _SAMPLES_PER_STEP = 32_000
 _MOST_VIEWS, _SIDE = 16, 64
 _SIGHTINGS = (12, 12, 12, 54)

@@ -16,6 +16,7 @@ from hardmine_nerf.ops.interface import Backend, PixelTable
 from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.ops.reference.pixels import draw_rays
+from hardmine_nerf.radiance.metrics import mse_to_psnr
 from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
 
 _RATE, _STEPS_PER_TENFOLD_DECAY = 5e-3, 250_000
@@ -66,7 +67,7 @@ class MlpTrainee:
     def score(self) -> float:
         """The PSNR on its own images."""
         errors = [float(self.errors(-1 - batch)[1]) for batch in range(_SCORED_BATCHES)]
-        return -10 * math.log10(max(sum(errors) / len(errors), 1e-10))
+        return mse_to_psnr(sum(errors) / len(errors))
 
     @torch.enable_grad()
     def train(self, steps: int, start: float = 0, end: float = 1, earlier: object = None) -> None:

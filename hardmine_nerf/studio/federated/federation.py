@@ -25,13 +25,14 @@ from hardmine_nerf.federated.wire.traffic import Traffic
 from hardmine_nerf.geometry.pixel_table import table_bytes
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.space import SceneSpace
+from hardmine_nerf.migration.checkpoints import migrate_pipeline
 from hardmine_nerf.ops.backends import BackendName, choose_backend
 from hardmine_nerf.radiance.fingerprint import Fingerprint
+from hardmine_nerf.radiance.metrics import mse_to_psnr
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.base_pipeline import BasePipeline, BasePipelineConfig
 from hardmine_nerf.studio.datamanager import available_memory, run_seed
 from hardmine_nerf.studio.errors import say
-from hardmine_nerf.studio.eval.metrics import psnr
 from hardmine_nerf.studio.federated import own_captures
 from hardmine_nerf.studio.federated.datamanager import (
     CoordinatorDataManager,
@@ -172,12 +173,12 @@ class BaseFederatedPipeline(BasePipeline):
             **{f"round_{name}": after[name] - before[name] for name in after},
             **{f"total_{name}": value for name, value in after.items()},
             "image_file_bytes": sum(self.agreement.file_bytes) / len(self.agreement.views),
-            **{f"client_{client}_psnr": psnr(each.error) for client, each in coordinator.deliveries.items()},
+            **{f"client_{client}_psnr": mse_to_psnr(each.error) for client, each in coordinator.deliveries.items()},
             "clients_averaged": len(coordinator.uploads) * (coordinator.round - played),
         }
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
-        self.load_whole(loaded_state)
+        self.load_whole(migrate_pipeline(loaded_state))
         self.datamanager.look_at(self.model.space)
 
     def get_average_image_metrics(self, data_loader: Iterable, *more: Any, **named: Any) -> dict[str, float]:
@@ -248,7 +249,7 @@ class BaseFederatedPipeline(BasePipeline):
         if self.config.ray_address is None and needed > available_memory():
             raise InputError(
                 f"{len(self.agreement.views)} clients need {needed / 1e9:.1f} GB, and {available_memory() / 1e9:.1f} "
-                "GB is free. Lower --pipeline.clients or --pipeline.model.log2-table-size"
+                "GB is free. Lower --pipeline.clients or --pipeline.model.log2-hashmap-size"
             )
 
 

@@ -4,10 +4,9 @@ import copy
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-import tyro
 from torch import Tensor
 
 from hardmine_nerf.captures.views import View, load_views, read_views
@@ -43,7 +42,7 @@ class LowRankModelConfig(BaseModelConfig):
     """bounded is a lone object, unbounded a capture with surroundings. auto looks at the images' alpha."""
     depth: int = 4
     """Layers before the density."""
-    width: Annotated[int, tyro.conf.arg(aliases=["--pipeline.model.hidden-dim"])] = 64
+    hidden_dim: int = 64
     """Neurons in each."""
     coarse_samples: int = 24
     """Even samples on a ray."""
@@ -56,7 +55,7 @@ class LowRankModelConfig(BaseModelConfig):
         super().__post_init__()
         samples = (2, 1024)
         require_ranges(
-            self, "pipeline.model.", depth=(1, 16), width=(2, 1024), coarse_samples=samples, fine_samples=samples
+            self, "pipeline.model.", depth=(1, 16), hidden_dim=(2, 1024), coarse_samples=samples, fine_samples=samples
         )
 
 
@@ -65,7 +64,8 @@ class LowRankModel(GlobalModel):
 
     def populate_modules(self) -> None:
         super().populate_modules()
-        sizes = MlpSizes(*(getattr(self.config, name) for name in MlpSizes._fields))
+        config = self.config
+        sizes = MlpSizes(config.depth, config.hidden_dim, config.coarse_samples, config.fine_samples)
         self.field = MlpField(sizes, torch.Generator().manual_seed(run_seed()))
         self.agreed_space = SceneSpace((0, 0, 0), 1, False)
         self.allowed_cells = b""
@@ -109,7 +109,7 @@ class LowRankModel(GlobalModel):
         super().set_extra_state(state)
         depth, width, *_ = state["sizes"]
         if (depth, width) != self.field.sizes[:2]:
-            raise InputError(f"The checkpoint was trained with --pipeline.model.depth {depth} and width {width}")
+            raise InputError(f"The checkpoint was trained with --pipeline.model.depth {depth} and hidden-dim {width}")
         self.agreed_space = SceneSpace(*state["space"])
         self.allowed_cells = as_bytes(state["allowed"]) if "allowed" in state else b""
         self.field.install(state["ranks"], torch.zeros(state["weights"]), torch.zeros(state["rights"]))

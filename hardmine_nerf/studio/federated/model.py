@@ -18,7 +18,7 @@ from hardmine_nerf.radiance.renderer import RenderOutputs, render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import Preset
 from hardmine_nerf.studio.base_model import BaseModel
-from hardmine_nerf.studio.model import HardmineModelConfig, Log2HashmapSize
+from hardmine_nerf.studio.model import HardmineModelConfig
 
 _GLOBAL = "global"
 
@@ -92,7 +92,7 @@ class FederatedModelConfig(HardmineModelConfig):
     """The field. A setting left at None takes the value tuned for the kind of scene."""
 
     _target: type = field(default_factory=lambda: FederatedModel)
-    log2_table_size: Log2HashmapSize = LOG2_TABLE_SIZE
+    log2_hashmap_size: int | None = LOG2_TABLE_SIZE
     """A level has at most 2 to this power rows."""
     learn_exposure: bool | None = False
     """Each client learns its images' exposure and white balance. They stay with it, so eval views get none."""

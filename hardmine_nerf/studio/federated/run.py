@@ -17,11 +17,11 @@ from nerfstudio.utils import writer
 
 from hardmine_nerf.federated.transport.base import LocalTransport
 from hardmine_nerf.ops.queued import QueuedBackend
+from hardmine_nerf.radiance.metrics import mse_to_psnr
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.base_trainer import ENDLESS, BaseTrainer
 from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
 from hardmine_nerf.studio.errors import explained, say
-from hardmine_nerf.studio.eval.metrics import psnr
 from hardmine_nerf.studio.federated.datamanager import NoCaptureConfig
 from hardmine_nerf.studio.federated.federation import (
     BaseFederatedPipeline,
@@ -106,7 +106,7 @@ class FederatedTrainer(BaseTrainer):
             self._done_steps = pipeline.coordinator.round
             say(_describe(self._done_steps, pipeline.rounds, metrics))
             for client, (error, up, down) in pipeline.coordinator.deliveries.items():
-                say(f"  Client {client}: {psnr(error):.1f} dB, {up / 1e6:.2f} MB up, {down / 1e6:.2f} MB down")
+                say(f"  Client {client}: {mse_to_psnr(error):.1f} dB, {up / 1e6:.2f} MB up, {down / 1e6:.2f} MB down")
             self.save_checkpoint(step)  # The stock loop would skip the first round's.
         if self.viewer_state is not None:
             self.viewer_state._trigger_rerender()  # It would wait for dozens of iterations.
