@@ -1,6 +1,5 @@
 """One holder of photos. Its methods are all that a coordinator can ask of it, in this process or on another machine."""
 
-import shutil
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +8,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from hardmine_nerf import checkpoints
 from hardmine_nerf.captures.likeness import find_alike, photo_hash
 from hardmine_nerf.federated.alignment.anchor_rays import Anchor
 from hardmine_nerf.federated.alignment.probes import Probe, Prober
 from hardmine_nerf.federated.alignment.tiles import Matches
+from hardmine_nerf.federated.client_states import ClientStates
 from hardmine_nerf.federated.plan import Order, Plan, Reply, Trainee
 from hardmine_nerf.federated.sources import ClientDataManager, OwnFolder, Source
 from hardmine_nerf.federated.wire import codec, messages
@@ -41,10 +40,14 @@ class Survey(NamedTuple):
 
 
 class Client:
-    """It goes on training the part of a change that its upload had no room for, and so can send it later."""
+    """Error feedback (Stich et al. 2018, arXiv:1809.07599, Algorithm 1), with the residual kept in the local model.
+
+    So what an upload had no room for goes on training, and can be sent later.
+    """
 
     def __init__(self, index: int, source: Source, backend: Backend) -> None:
         self.index, self.data, self.backend = index, ClientDataManager(source), backend
+        self._states = ClientStates(index)
         self._plan: Plan
         self._trainee: Trainee
         self._global: Values
@@ -104,15 +107,13 @@ class Client:
         depths = self.data.depths("unbounded") if plan.space.contracted else None
         self._plan, self._trainee = plan, plan.trainee(self.data.pixel_table, self.backend, self.index, depths)
         self._global, self._round = plan.first_values(), 0
-        rounds = [each for each in checkpoints.saved_steps(self._folder(saved)) if each <= saved_round] if saved else []
-        if saved and rounds:
-            try:
-                state = checkpoints.load(checkpoints.path_of(self._folder(saved), rounds[-1]))
+        try:
+            if saved and (state := self._states.load(saved, saved_round)):
                 self._trainee.load_state_dict(state["trainee"])
-            except (InputError, RuntimeError, KeyError):
-                # Damaged, or of other photos. The coordinator reports a client that starts afresh.
-                return self.join(plan, None, 0)
-            self._global, self._round = Values(*state["global"]), state["round"]
+                self._global, self._round = Values(*state["global"]), state["round"]
+        except (InputError, RuntimeError, KeyError):
+            # Damaged, or of other photos. The coordinator reports a client that starts afresh.
+            return self.join(plan, None, 0)
         return self._round
 
     def train(self, order: Order) -> Reply:
@@ -127,28 +128,18 @@ class Client:
         change = Values(*(mine.cpu() - shared for mine, shared in zip(own, self._global, strict=True)))
         upload = codec.encode_upload(plan.codec, plan.shape, order.round, change, importance, order.most_bytes)
         if plan.codec.codec == "dense":
-            self._forget_own_change()
+            self._drop_residual()
         else:
             messages.read(upload, plan.shape).add_to(own, -1)
         return Reply(upload, seconds, self._trainee.error)
 
     def save(self, folder: Path, round: int) -> str | None:
-        """Says why, if it can't. The state before this one stays, in case the coordinator dies before its own save."""
+        """Says why, if it can't."""
         state = {"trainee": self._trainee.state_dict(), "global": tuple(self._global), "round": self._round}
-        try:
-            checkpoints.save(self._folder(folder), round, state, keep_older=True)
-        except OSError as error:
-            return f"it can't write to {self._folder(folder)} ({error})"
-        earlier = [each for each in checkpoints.saved_steps(self._folder(folder)) if each < round]
-        for older in earlier[:-1]:
-            checkpoints.path_of(self._folder(folder), older).unlink()
-        return None
+        return self._states.save(folder, round, state)
 
     def discard(self, folder: Path) -> None:
-        shutil.rmtree(self._folder(folder).parent, ignore_errors=True)
-
-    def _folder(self, run: Path) -> Path:
-        return run.expanduser() / str(self.index) / "state"
+        self._states.discard(folder)
 
     def _receive(self, update: messages.Update) -> None:
         if update.round < self._round:  # It got this one in a round whose deadline it then missed.
@@ -161,14 +152,14 @@ class Client:
             return
         self._round = update.round + 1
         if update.rows is None:
-            self._forget_own_change()
+            self._drop_residual()
             return
-        # Where the others have moved a row, what is left of its own change is out of date.
+        # Where the others have moved a row, its residual is out of date.
         own = self._trainee.values
         moved = self._global.table.index_select(0, update.rows)
         own.table.index_copy_(0, update.rows.to(own.table.device), moved.to(own.table.device))
         own.weights.add_(update.values.weights.to(own.weights.device))
 
-    def _forget_own_change(self) -> None:
+    def _drop_residual(self) -> None:
         for mine, shared in zip(self._trainee.values, self._global, strict=True):
             mine.copy_(shared)

@@ -1,4 +1,4 @@
-"""Runs the rounds: hands out the global model, gathers the clients' changes, and averages them."""
+"""Runs the rounds: hands out the global model, gathers the clients' updates, and aggregates them."""
 
 import math
 from collections.abc import Callable
@@ -6,10 +6,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from hardmine_nerf.federated.averaging import Average
+from hardmine_nerf import checkpoints
+from hardmine_nerf.federated.aggregation import AGGREGATORS
+from hardmine_nerf.federated.aggregation.base import Contribution
 from hardmine_nerf.federated.plan import Order, Plan, Reply, ResumeState
 from hardmine_nerf.federated.settings import FederationSettings
 from hardmine_nerf.federated.transport.base import Fault, Transport
@@ -44,16 +47,19 @@ class Coordinator:
         self._warn = warn
         self.round, self.local_seconds = 0, 0.0
         self.model = plan.first_values()
-        """The exact average. It differs from what the clients hold by what downloads had no room for."""
+        """The exact aggregate. It differs from what the clients hold by the downloads' residual."""
         self._shared = self.model.copy()
+        self._aggregator = AGGREGATORS[settings.aggregation](plan.shape)
+        self._senders = torch.zeros(plan.shape.rows)
+        """For each row, the views of the clients that sent it in this round, whatever the rule makes of them."""
         self.downloads: list[bytes] = []
         """The latest rounds', for clients that missed some."""
         self.uploads: dict[int, bytes] = {}
-        """Those that the last round averaged."""
+        """Those that the last round aggregated."""
         self.deliveries: dict[int, Delivery] = {}
         self.traffic = [Traffic() for _ in views]
-        self._awaited: dict[int, float] = {}
-        """The most bytes of each upload that is late."""
+        self._reserved: dict[int, float] = {}
+        """The most bytes of each late upload that may still come."""
         self._held_rounds: dict[int, int] = {}
         """For each client that has joined, the latest round whose global model it is known to hold."""
         self._introduced: set[int] = set()
@@ -67,7 +73,8 @@ class Coordinator:
 
     def admit(self) -> list[int]:
         """Lets the round's drawn clients join if they have not, and returns those that now have."""
-        clients = self.drawn_clients()
+        clients, pending = self.drawn_clients(), self.transport.pending()
+        self._reserved = {client: most for client, most in self._reserved.items() if client in pending}
         new = [
             each
             for each in clients
@@ -107,11 +114,11 @@ class Coordinator:
             client: (Order(self.round, downloads[client], steps, start, end, earlier, most.up),) for client in left
         }
         answers = self.transport.ask("train", orders, self.settings.deadline)
-        average, uploads, self.deliveries = Average(self.model), {}, {}
+        accepted, uploads, self.deliveries = 0, {}, {}
         for client, reply in self.transport.late_answers():
+            self._reserved.pop(client, None)
             if isinstance(reply, Reply):
-                self._awaited.pop(client, None)
-                self._add(average, client, reply, range(self.round + 1))
+                accepted += self._add(client, reply, range(self.round + 1))
         # In the clients' order, whichever came first, so that their sums round alike.
         for client, reply in sorted(answers.items()):
             if not isinstance(reply, Fault) or reply.asked:
@@ -120,16 +127,17 @@ class Coordinator:
             if isinstance(reply, Fault):
                 self._leave_out(client, reply)
                 if reply.asked and not reply.lost and most.up < math.inf:
-                    self._awaited[client] = most.up
-            elif self._add(average, client, reply, range(self.round, self.round + 1)):
+                    self._reserved[client] = most.up
+            elif self._add(client, reply, range(self.round, self.round + 1)):
+                accepted += 1
                 uploads[client], self._held_rounds[client] = reply.upload, self.round
                 self.deliveries[client] = Delivery(reply.error, len(reply.upload), lengths[client])
-        self._empty_rounds = 0 if average.count else self._empty_rounds + 1
+        self._empty_rounds = 0 if accepted else self._empty_rounds + 1
         if self._empty_rounds == _MOST_EMPTY_ROUNDS:
             raise InputError(f"No client has delivered an update in {_MOST_EMPTY_ROUNDS} tries. The warnings say why")
-        if average.count:
+        if accepted:
             self.uploads = uploads
-            self._publish(average, most.down)
+            self._publish(most.down)
 
     def save_clients(self, folder: Path) -> None:
         """Each client keeps its own state on its own machine, under this path."""
@@ -151,6 +159,8 @@ class Coordinator:
             "local_seconds": self.local_seconds,
             "model": tuple(self.model),
             "shared": tuple(self._shared),
+            "aggregation": self.settings.aggregation,
+            "aggregator": self._aggregator.state_dict(),
             "downloads": [as_tensor(download) for download in self.downloads],
             "traffic": [asdict(each) for each in self.traffic],
             "introduced": sorted(self._introduced),
@@ -158,6 +168,9 @@ class Coordinator:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["aggregation"] != self.settings.aggregation:
+            raise checkpoints.mismatch(f"it had --pipeline.aggregation {state['aggregation']}")
+        self._aggregator.load_state_dict(state["aggregator"])
         self.round, self.local_seconds = state["round"], state["local_seconds"]
         self.model, self._shared = Values(*state["model"]), Values(*state["shared"])
         self.downloads = [as_bytes(download) for download in state["downloads"]]
@@ -175,10 +188,10 @@ class Coordinator:
             self._held_rounds.pop(client, None)
 
     def _bytes_left(self, client: int) -> float:
-        spent = self.traffic[client].up + self.traffic[client].down + self._awaited.get(client, 0)
+        spent = self.traffic[client].up + self.traffic[client].down + self._reserved.get(client, 0)
         return 1e6 * (self.plan.codec.traffic_mb or math.inf) - spent
 
-    def _add(self, average: Average, client: int, reply: Any, rounds: range) -> bool:
+    def _add(self, client: int, reply: Any, rounds: range) -> bool:
         """Whether it was a sound change, from one of those rounds."""
         try:
             numbers = (reply.seconds, reply.error) if isinstance(reply, Reply) else (None,)
@@ -191,7 +204,8 @@ class Coordinator:
         except BadMessage as error:
             self._leave_out(client, Fault(f"its update {error}", lost=True))
             return False
-        average.add(update, self.views[client])
+        self._aggregator.add(Contribution(client, self.views[client], update))
+        update.count_rows(self._senders, self.views[client])
         self.local_seconds += reply.seconds
         return True
 
@@ -201,13 +215,13 @@ class Coordinator:
             return self.downloads[len(self.downloads) - missing :]
         return [messages.write_dense(self._shared, self.round - 1, Kind.WHOLE_MODEL)]
 
-    def _publish(self, average: Average, most_bytes: float) -> None:
+    def _publish(self, most_bytes: float) -> None:
         plan = self.plan
-        average.apply_to(self.model)
+        self._aggregator.apply_to(self.model)
         owed = Values(*(exact - shared for exact, shared in zip(self.model, self._shared, strict=True)))
-        download = codec.encode_download(
-            plan.codec, plan.shape, self.round, owed, average.row_weights / max(self.views), most_bytes
-        )
+        senders = self._senders / max(self.views)
+        self._senders.zero_()
+        download = codec.encode_download(plan.codec, plan.shape, self.round, owed, senders, most_bytes)
         messages.read(download, plan.shape).add_to(self._shared)
         self.downloads.append(download)
         # Beyond this, sending the whole model is shorter.
@@ -218,7 +232,7 @@ class Coordinator:
 
 def as_tensor(message: bytes) -> Tensor:
     """Checkpoints hold tensors, where pickle would spell bytes out as text."""
-    return torch.frombuffer(bytearray(message), dtype=torch.uint8)
+    return torch.from_numpy(np.frombuffer(message, np.uint8).copy())
 
 
 def as_bytes(stored: Tensor) -> bytes:

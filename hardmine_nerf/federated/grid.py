@@ -97,8 +97,8 @@ class GridPlan(NamedTuple):
         if self.refines_frames and client > 0:
             parts.corrections.poses = FrameCorrection(len(table.poses), self.pose_mode).to(backend.device)
         seed = random_bits(client, self.seed)
-        # Averaging takes out noise, as a larger batch would, so a team can go faster and cool down later.
-        # In an unbounded scene, that speed lets each client paint its own photos into the air.
+        # Averaging takes out noise, as a larger batch would, so a team can use a higher rate and decay it later.
+        # In an unbounded scene, that rate lets each client overfit its own photos with floaters.
         boost = 1 if self.space.contracted else min(self.team, _FULL_TEAM) ** _BOOST_POWER
         mining = replace(self.mining, learning_rate=min(boost * self.mining.learning_rate, 1))
         learner = Learner(parts, table.to(backend.device), mining, seed, depths, self.losses)
@@ -119,7 +119,7 @@ class GridTrainee:
         return values_of(self.learner.parts.scene.field)
 
     def train(self, steps: int, start: float, end: float, earlier: ResumeState | None = None) -> Tensor:
-        """A row's importance is its summed squared gradient, the diagonal of the empirical Fisher matrix."""
+        """A row's importance is its summed squared gradient, the diagonal of the empirical Fisher information."""
         if earlier is not None:
             self._go_on_from(earlier)
         self._find_others_floaters()

@@ -8,7 +8,7 @@ _MOST_GROWTH = 10
 
 
 def progress_at(round: int, rounds: int, warms_up: bool) -> float:
-    """At the start of a round. A warm-up has short rounds, because young networks drift apart fastest."""
+    """At the start of a round. A warm-up has short rounds, because client drift is fastest early in training."""
     if not warms_up:
         return min(round / rounds, 1.0)
     lengths = [_FIRST_LENGTH ** max(0.0, 1 - each / (_WARM_UP * rounds)) for each in range(rounds)]

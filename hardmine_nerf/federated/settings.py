@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from hardmine_nerf.federated.aggregation import AGGREGATORS
 from hardmine_nerf.settings import require, require_positive, require_ranges, require_share
 
 Partition = Literal["interleave", "sectors", "folders"]
@@ -27,6 +28,8 @@ class FederationSettings:
     """Steps that a client takes in a round, on average."""
     client_share: float = 1.0
     """The part of the clients that is drawn for each round."""
+    aggregation: str = "average"
+    """The rule that merges the clients' updates. average is FedAvg, weighted by image count."""
     transport: Literal["local", "ray"] = "local"
     """local runs the clients in turn in this process; ray runs each as a Ray actor."""
     ray_address: str | None = None
@@ -47,6 +50,7 @@ class FederationSettings:
         whole = (1, math.inf)
         require_ranges(self, FLAG, clients=whole, rounds=whole, local_steps=whole, deadline=(0.001, math.inf))
         require_share(self, FLAG, "client_share")
+        require(self, FLAG, "aggregation", self.aggregation in AGGREGATORS, " or ".join(AGGREGATORS))
         own = len(self.client_folders)
         require(self, FLAG, "clients", not own or self.clients in (None, own), f"{own}, as there are {own} folders")
         require(self, FLAG, "anchors", self.anchors is None or own > 0, "left out without --pipeline.client-folders")
@@ -56,7 +60,7 @@ class FederationSettings:
 @dataclass
 class CodecSettings:
     codec: Literal["sparse", "dense"] = "sparse"
-    """sparse sends the rows that matter most, quantised and entropy-coded. dense sends every value in float32."""
+    """sparse is top-k sparsification of rows, quantised and entropy-coded. dense sends every value in float32."""
     share_sent: float = 0.16
     """The part of the hash table's rows in a sparse upload. A download has up to three times as many."""
     traffic_mb: float | None = None

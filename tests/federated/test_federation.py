@@ -2,14 +2,18 @@
 
 import io
 import sys
+from contextlib import nullcontext
 
 import bare
+import fake_ray
 import halls
 import pytest
 import torch
 from PIL import Image
 
 from hardmine_nerf.captures.views import PhotoFile, View, load_views, read_views
+from hardmine_nerf.federated.aggregation import AGGREGATORS
+from hardmine_nerf.federated.aggregation.base import Aggregator
 from hardmine_nerf.federated.alignment.agreement import agree
 from hardmine_nerf.federated.client import Client
 from hardmine_nerf.federated.coordinator import Coordinator
@@ -18,6 +22,7 @@ from hardmine_nerf.federated.partition import split
 from hardmine_nerf.federated.plan import Reply
 from hardmine_nerf.federated.settings import CodecSettings, FederationSettings
 from hardmine_nerf.federated.transport.base import LocalTransport
+from hardmine_nerf.federated.transport.ray_transport import RayTransport
 from hardmine_nerf.federated.wire import messages
 from hardmine_nerf.federated.wire.messages import Values
 from hardmine_nerf.geometry.space import fit_space, locate_scene
@@ -141,6 +146,48 @@ def test_a_row_is_averaged_over_the_clients_that_changed_it(cpu, object_scene, m
     assert weights[0].item() == pytest.approx((7 + 12) / 20)
 
 
+class Momentum(Aggregator):
+    """A toy rule with state: it adds up every update that it has ever had, whatever the client's size."""
+
+    def __init__(self, shape):
+        self.velocity = shape.zeros()
+
+    def add(self, contribution):
+        contribution.update.add_to(self.velocity)
+
+    def apply_to(self, model):
+        for part, velocity in zip(model, self.velocity, strict=True):
+            part.add_(velocity)
+
+    def state_dict(self):
+        return {"velocity": tuple(self.velocity)}
+
+    def load_state_dict(self, state):
+        self.velocity = Values(*state["velocity"])
+
+
+def test_a_new_rule_of_aggregation_is_one_class_and_one_line_and_resumes(cpu, object_scene, monkeypatch):
+    def train(client, order):
+        change = Values(*map(torch.zeros_like, client._global))
+        change.table[0] = 1
+        return Reply(messages.write_dense(change, order.round), 0.0)
+
+    monkeypatch.setattr(Client, "train", train)
+    with pytest.raises(InputError, match=r"--pipeline\.aggregation must be average"):
+        FederationSettings(aggregation="momentum")
+    monkeypatch.setitem(AGGREGATORS, "momentum", Momentum)
+
+    first, resumed = (Federation(object_scene, cpu, aggregation="momentum") for _ in range(2))
+    torch.save(first.play(1).coordinator.state_dict(), file := io.BytesIO())
+    state = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    resumed.coordinator.load_state_dict(state)
+    coordinator = resumed.play(2).coordinator
+    assert float(coordinator.model.table[0, 0]) == pytest.approx(3 + 6, abs=0.01)
+    assert messages.read(coordinator.downloads[-1], coordinator.plan.shape).rows.tolist() == [0]
+    with pytest.raises(InputError, match=r"it had --pipeline\.aggregation momentum"):
+        Federation(object_scene, cpu).coordinator.load_state_dict(state)
+
+
 def test_every_counted_byte_is_a_messages(cpu, object_scene, monkeypatch):
     honest, seen = Client.train, {"up": 0, "down": 0}
 
@@ -187,6 +234,39 @@ def test_no_client_passes_the_traffic_limit(cpu, object_scene, monkeypatch, trou
     counted = [each.up + each.down for each in federation.coordinator.traffic]
     assert all(sent <= total <= 150_000 for sent, total in zip(passed, counted, strict=True))
     assert trouble or (min(passed) > 130_000 and federation.psnr() > 18)
+
+
+@pytest.mark.parametrize("drawn", [True, False])
+@pytest.mark.parametrize("outcome", ["dies", "answers", "answers nonsense", "stays busy"])
+def test_a_late_uploads_bytes_are_reserved_only_while_it_may_come(cpu, object_scene, monkeypatch, outcome, drawn):
+    ray, federation = fake_ray.Ray(), Federation(object_scene, cpu, traffic_mb=0.15, rounds=10)
+    monkeypatch.setattr("hardmine_nerf.federated.transport.ray_transport.running_ray", lambda _: nullcontext(ray))
+    monkeypatch.setattr("hardmine_nerf.federated.transport.ray_transport.choose_backend", lambda *_: cpu)
+    coordinator = federation.coordinator
+    coordinator.transport = RayTransport(federation.transport.sources, "cpu", None)
+    ray.stalls = lambda client, method: (client, method) == (1, "train")
+    federation.play(1)
+
+    def reserved():
+        return 150_000 - coordinator.traffic[1].up - coordinator.traffic[1].down - coordinator._bytes_left(1)
+
+    assert reserved() > 1000
+    (call,), ray.stalls = ray.stalled, lambda *_: False
+    call.done = outcome != "stays busy"
+    call.result = {"dies": ray.exceptions.RayError(), "answers nonsense": (None, [])}.get(outcome, call.result)
+    if not drawn:
+        coordinator.drawn_clients = lambda: [0, 2]
+    federation.play(3)
+    assert (reserved() > 0) == (outcome == "stays busy")
+    assert (1 in coordinator.uploads) == (drawn and outcome != "stays busy")
+
+
+def test_a_client_clears_what_an_earlier_run_left_in_its_folder(cpu, object_scene, tmp_path):
+    earlier = Federation(object_scene, cpu, clients=1)
+    for round in (1, 3):
+        earlier.play(round, steps=1).coordinator.save_clients(tmp_path)
+    Federation(object_scene, cpu, clients=1).play(2, steps=1).coordinator.save_clients(tmp_path)
+    assert [path.name for path in tmp_path.rglob("*.ckpt")] == ["step-000000002.ckpt"]
 
 
 def test_a_late_upload_joins_the_next_round(cpu, object_scene, monkeypatch):

@@ -1,13 +1,17 @@
 """The published method's fast passes against plain torch, and its initial model."""
 
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 import torch
 from torch.nn.functional import linear, softplus
 
+from hardmine_nerf import checkpoints
 from hardmine_nerf.captures.views import load_views, read_views
-from hardmine_nerf.federated.lowrank import mlp_passes
+from hardmine_nerf.federated.lowrank import initial_model, mlp_passes
 from hardmine_nerf.federated.lowrank.initial_model import train_initial_model
 from hardmine_nerf.federated.lowrank.mlp_field import MlpField, MlpSizes
 from hardmine_nerf.federated.lowrank.trainee import MlpTrainee
@@ -75,3 +79,30 @@ def test_an_initial_model_goes_on_from_its_last_save_and_only_for_the_same_setti
     assert not trained("a", 1, seed=1)[1] and not trained("a", 1)[1]
     (resumed, went_on), (whole, _) = trained("a", 120), trained("b", 120)
     assert went_on and torch.equal(resumed, whole)
+
+
+def test_two_runs_save_one_initial_model_at_the_same_moment(object_scene, tmp_path, monkeypatch):
+    honest, trained, written = torch.save, threading.Barrier(2, timeout=60), threading.Barrier(2, timeout=0.2)
+
+    def save(*arguments):
+        honest(*arguments)
+        with suppress(threading.BrokenBarrierError):  # The other never comes, if they take turns.
+            written.wait()
+
+    def run(trainee):
+        train_initial_model(trainee, 2, tmp_path, lambda _: trained.wait(), print)
+
+    monkeypatch.setattr(torch, "save", save)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run, [trainee_of(object_scene) for _ in range(2)]))
+    (path,) = tmp_path.rglob("*.ckpt")
+    assert checkpoints.load(path)["trainee"]["steps"] == 2
+
+
+def test_a_slower_run_leaves_a_faster_ones_initial_model_alone(object_scene, tmp_path, monkeypatch):
+    def overtake(_):
+        train_initial_model(trainee_of(object_scene), 6, tmp_path, print, print)
+
+    monkeypatch.setattr(initial_model, "_STEPS_PER_SAVE", 2)
+    train_initial_model(slower := trainee_of(object_scene), 4, tmp_path, overtake, print)
+    assert slower.steps == 4 and [path.name for path in tmp_path.rglob("*.ckpt")] == ["step-000000006.ckpt"]

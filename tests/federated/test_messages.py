@@ -51,7 +51,7 @@ def test_dense_is_exact():
 
 
 @given(st.integers(0, 1000), st.floats(0.01, 1))
-def test_sparse_sends_the_rows_of_most_worth_to_within_a_step(seed, share):
+def test_sparse_sends_the_most_salient_rows_to_within_a_step(seed, share):
     values, importance = change(seed), torch.rand(SHAPE.rows, generator=torch.Generator().manual_seed(seed + 1))
     message, received = sent(CodecSettings(share_sent=share), values, importance)
     rows = messages.read(message, SHAPE).rows

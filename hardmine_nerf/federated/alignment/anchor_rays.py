@@ -16,7 +16,7 @@ from hardmine_nerf.geometry.poses import Similarity
 
 _SIDE, _FEWEST_RAYS = 8, 20
 _NEAR_COSINE = np.cos(np.radians(4))
-_USUAL_MISS, _PULL = 2e-3, 0.03
+_USUAL_RESIDUAL, _PRIOR_WEIGHT = 2e-3, 0.03
 """In radians; and the weight that holds what the rays leave open, such as the distance of a far scene."""
 
 
@@ -46,7 +46,7 @@ class Anchor(NamedTuple):
 
 
 def along_rays(placement: Similarity, own: list[Anchor], common: list[Anchor]) -> Similarity:
-    """Moves what the client sees at each pixel onto the common frame's ray of that pixel."""
+    """Minimises a robust reprojection error, in angles, of the client's points in the common frame's cameras."""
     points = np.concatenate([each.pose[:, 3] + each.distances[:, None] * each.directions for each in own])
     origins = np.repeat([each.pose[:, 3] for each in common], _SIDE**2, 0)
     rays = np.stack([placement.points(points), origins, np.concatenate([each.directions for each in common])])
@@ -59,10 +59,11 @@ def along_rays(placement: Similarity, own: list[Anchor], common: list[Anchor]) -
         rotation, scale = Rotation.from_rotvec(change[:3]).as_matrix(), float(np.exp(change[6]))
         return Similarity(rotation, middle - rotation.T @ (middle + reach * change[3:6]) / scale, scale)
 
-    def misses(change: np.ndarray) -> np.ndarray:
-        return np.append(_unit(moved(change).points(points) - origins) - directions, _PULL * change)
+    def residuals(change: np.ndarray) -> np.ndarray:
+        return np.append(_unit(moved(change).points(points) - origins) - directions, _PRIOR_WEIGHT * change)
 
-    rotation, centre, scale = moved(least_squares(misses, np.zeros(7), loss="soft_l1", f_scale=_USUAL_MISS).x)
+    fitted = least_squares(residuals, np.zeros(7), loss="soft_l1", f_scale=_USUAL_RESIDUAL)
+    rotation, centre, scale = moved(fitted.x)
     centre = placement.centre + placement.rotation.T @ centre / placement.scale
     return Similarity(rotation @ placement.rotation, centre, scale * placement.scale)
 

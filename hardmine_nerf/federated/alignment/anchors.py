@@ -20,8 +20,8 @@ from hardmine_nerf.settings import InputError
 FEWEST_ANCHORS, MOST_ANCHORS = 3, 32
 _LEAST_BREADTH = 0.05
 """Of the anchors' positions across their longest direction, over their spread along it."""
-_MOST_SHIFT, _MOST_TURN = 0.1, np.radians(3)
-"""Beyond either, an anchor was misplaced. The shift is in spreads of the anchors' positions."""
+_MOST_TRANSLATION, _MOST_ROTATION = 0.1, np.radians(3)
+"""Beyond either, an anchor was misplaced. The translation is in spreads of the anchors' positions."""
 _FRAME_RATE = 4e-4
 
 Anchors = dict[int, Anchor]
@@ -30,7 +30,7 @@ Anchors = dict[int, Anchor]
 def place_client(
     client: str, own: Anchors, common: Anchors, names: list[str], say: Callable[[str], None]
 ) -> Similarity:
-    """Every three anchors propose a frame. The one that most agree with is fitted again to those."""
+    """RANSAC over all triples of anchors, with a truncated loss. The best similarity is fitted again to its inliers."""
     shared = sorted(own.keys() & common.keys())
     if len(shared) < FEWEST_ANCHORS:
         missing = [name for index, name in enumerate(names) if index not in shared]
@@ -45,11 +45,11 @@ def place_client(
             "in a line. Add one from well to the side"
         )
     triples = (list(each) for each in combinations(range(len(shared)), FEWEST_ANCHORS))
-    misses = min(
-        (_misses(_fit(source[each], target[each]), source, target) for each in triples),
+    residuals = min(
+        (_residuals(_fit(source[each], target[each]), source, target) for each in triples),
         key=lambda each: np.minimum(each, 1).sum(),
     )
-    agreeing = misses < 1
+    agreeing = residuals < 1
     odd = some([names[index] for index, agrees in zip(shared, agreeing, strict=True) if not agrees])
     if agreeing.sum() < max(FEWEST_ANCHORS, len(shared) / 2) or _in_a_line(target[agreeing]):
         raise InputError(
@@ -72,7 +72,10 @@ def _spread(poses: Poses) -> float:
 
 
 def _fit(source: Poses, target: Poses) -> Similarity:
-    """The rotation is from the cameras' axes and their positions alike."""
+    """Procrustes (Umeyama 1991, eq. 40 and 41), on the cameras' axes and positions alike.
+
+    The scale is the ratio of the spreads, as in Horn 1987, which is the same whichever frame is the source.
+    """
     middles = [each[..., 3].mean(0) for each in (source, target)]
     before, after = (
         np.concatenate([each[..., :3], (each[..., 3] - middle)[..., None] / _spread(each)], 2)
@@ -83,11 +86,12 @@ def _fit(source: Poses, target: Poses) -> Similarity:
     return Similarity(rotation, middles[0] - rotation.T @ middles[1] / scale, scale)
 
 
-def _misses(placement: Similarity, source: Poses, target: Poses) -> Float[np.ndarray, " anchors"]:
+def _residuals(placement: Similarity, source: Poses, target: Poses) -> Float[np.ndarray, " anchors"]:
     """1 is the most that is allowed."""
     errors = placement.poses(source) - target
-    shifts, turns = np.linalg.norm(errors[..., 3], axis=1), np.linalg.norm(errors[..., :3], axis=(1, 2)) / 2**0.5
-    return np.maximum(shifts / (_MOST_SHIFT * _spread(target)), turns / _MOST_TURN)
+    translations = np.linalg.norm(errors[..., 3], axis=1)
+    rotations = np.linalg.norm(errors[..., :3], axis=(1, 2)) / 2**0.5  # The chordal distance: about the angle.
+    return np.maximum(translations / (_MOST_TRANSLATION * _spread(target)), rotations / _MOST_ROTATION)
 
 
 class FrameCorrection(PoseCorrection):

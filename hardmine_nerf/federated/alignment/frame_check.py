@@ -17,7 +17,7 @@ _MOST_PROBE_BYTES = 90_000
 MOST_BYTES = 3 * _MOST_PROBE_BYTES
 """A client sends its probe, and gets those of the clients before and after it."""
 _FEWEST_IN_PLACE, _IN_PLACE_PER_DISPLACED = 8, 4
-_LEAST_SURPRISE = 2.8
+_LEAST_Z_SCORE = 2.8
 
 
 def check_frames(transport: Transport, kind: SpaceKind, deadline: float, traffic: list[Traffic]) -> list[int]:
@@ -56,13 +56,13 @@ def misplaced_clients(count: int, matches: dict[tuple[int, int], Matches]) -> li
     if len(groups) < 3 or groups[-1].sum() > groups[-2].sum():
         groups.pop()  # The largest is taken to be right.
 
-    def surprise(group: np.ndarray) -> float:
-        """In deviations, by how much more than a quarter of its matches with the others are displaced."""
+    def z_score(group: np.ndarray) -> float:
+        """In standard deviations, by how much more than a quarter of its matches with the others are displaced."""
         right, wrong = (counts[group][:, ~group].sum() for counts in (in_place, displaced))
         return (wrong - right / 3) / math.sqrt(max(right + wrong, 1))
 
-    worst = max(groups, key=surprise, default=None)
-    return np.flatnonzero(worst).tolist() if worst is not None and surprise(worst) > _LEAST_SURPRISE else []
+    worst = max(groups, key=z_score, default=None)
+    return np.flatnonzero(worst).tolist() if worst is not None and z_score(worst) > _LEAST_Z_SCORE else []
 
 
 def _counts(count: int, matches: dict[tuple[int, int], Matches]) -> tuple[np.ndarray, np.ndarray]:

@@ -28,7 +28,7 @@ from hardmine_nerf.training.schedule import YOUNG_STEPS
 _FIELD = SceneSettings(num_levels=3, log2_hashmap_size=13, max_res=160, hidden_dim=32, colour_layers=1, march_steps=64)
 _SAMPLES_PER_STEP = 32_000
 _MOST_VIEWS, _SIDE = 16, 64
-_SIGHTINGS = (12, 12, 12, 54)
+_VISIBILITY = (12, 12, 12, 54)
 """Cells of the field's cube, and directions from which each was seen: nine on each side of a cube."""
 _OCCLUDED_BEYOND = 1.25
 
@@ -39,18 +39,18 @@ class Probe(NamedTuple):
     space: SceneSpace
     values: bytes
     occupied: bytes
-    sightings: bytes
+    visibility: bytes
 
     @property
     def size(self) -> int:
-        return len(self.values) + len(self.occupied) + len(self.sightings)
+        return len(self.values) + len(self.occupied) + len(self.visibility)
 
 
-class _Pictures(NamedTuple):
+class _Renders(NamedTuple):
     grey: Float[Tensor, "views side side"]
     hits: Bool[Tensor, " rays"]
     depths: Float[Tensor, " rays"]
-    sightings: Int[Tensor, " rays"]
+    visibility: Int[Tensor, " rays"]
 
 
 class Prober:
@@ -61,19 +61,19 @@ class Prober:
         learner = Learner(Parts.around(scene, len(table.poses)), table.to(backend.device), mining, 0, depths)
         train(learner, Budget(YOUNG_STEPS))
         self._backend, self._rays = backend, [part.to(backend.device) for part in _thumbnail_rays(table)]
-        self._own = self._pictures(scene)
-        sightings = torch.zeros(_SIGHTINGS, dtype=torch.bool)
-        sightings.view(-1)[self._own.sightings[self._own.hits]] = True
+        self._own = self._renders(scene)
+        visibility = torch.zeros(_VISIBILITY, dtype=torch.bool)
+        visibility.view(-1)[self._own.visibility[self._own.hits]] = True
         values = codec.encode_finely(shape_of(scene.field.layout), values_of(scene.field).copy())
         occupied = scene.grid.densities >= scene.grid.threshold
-        self.probe = Probe(space, values, messages.write_cells(occupied), messages.write_cells(sightings))
+        self.probe = Probe(space, values, messages.write_cells(occupied), messages.write_cells(visibility))
 
     def compare(self, other: Probe) -> Matches:
-        """Looks for tiles of the other's pictures in its own, where the other has seen that part from this side."""
-        theirs = self._pictures(self._scene_of(other))
-        sighted = messages.read_cells(other.sightings, *_SIGHTINGS).view(-1)[theirs.sightings]
+        """Looks for tiles of the other's renders in its own, where the other has seen that part from this side."""
+        theirs = self._renders(self._scene_of(other))
+        seen = messages.read_cells(other.visibility, *_VISIBILITY).view(-1)[theirs.visibility]
         in_sight = ~self._own.hits | (theirs.depths < _OCCLUDED_BEYOND * self._own.depths)
-        return match_tiles(theirs.grey, self._own.grey, (theirs.hits & sighted & in_sight).view_as(theirs.grey))
+        return match_tiles(theirs.grey, self._own.grey, (theirs.hits & seen & in_sight).view_as(theirs.grey))
 
     def _scene_of(self, probe: Probe) -> Scene:
         scene = Scene(_FIELD, probe.space, self._backend, 0)
@@ -85,15 +85,15 @@ class Prober:
         scene.grid.threshold = 1.0
         return scene
 
-    def _pictures(self, scene: Scene) -> _Pictures:
+    def _renders(self, scene: Scene) -> _Renders:
         origins, directions = self._rays
         rays = scene_rays(scene.space, scene.preset.near, origins, directions, None, None)
         colours, opacities, depths, _ = scene.backend.composite(scene.trace(rays, Keep.NOTHING, scene.step_size))
         points = to_unit_cube(scene.space.contracted, rays.origins + depths[:, None] * rays.directions)
-        x, y, z = (points * _SIGHTINGS[0]).long().T
-        sightings = ((z * _SIGHTINGS[1] + y) * _SIGHTINGS[2] + x) * _SIGHTINGS[3] + _direction_bins(directions)
+        x, y, z = (points * _VISIBILITY[0]).long().T
+        visibility = ((z * _VISIBILITY[1] + y) * _VISIBILITY[2] + x) * _VISIBILITY[3] + _direction_bins(directions)
         grey = (colours.mean(1) + 1 - opacities).view(-1, _SIDE, _SIDE)
-        return _Pictures(*(each.cpu() for each in (grey, opacities > 0.5, depths * scene.space.radius, sightings)))
+        return _Renders(*(each.cpu() for each in (grey, opacities > 0.5, depths * scene.space.radius, visibility)))
 
 
 def _thumbnail_rays(table: PixelTable) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""Whether two sets of small pictures show the same things in the same places."""
+"""Whether two sets of small renders show the same things in the same places, by template matching."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from torch.nn.functional import avg_pool2d, pad
 _TILE, _STRIDE, _REACH = 14, 7, 10
 _LEAST_COVER, _LEAST_CONTRAST = 0.5, 0.008
 _ALIKE, _NO_WORSE, _FAR_WORSE = 0.6, 0.1, 0.25
-"""Of normalised correlations."""
+"""Of zero-mean normalised cross-correlations."""
 
 
 class Matches(NamedTuple):
@@ -39,5 +39,5 @@ def match_tiles(
 
 
 def _detail(grey: Float[Tensor, "views y x"]) -> Float[Tensor, "views y x"]:
-    """Without exposure and shading."""
+    """A high-pass filter, against exposure and shading."""
     return grey - avg_pool2d(grey, 7, 1, 3, count_include_pad=False)

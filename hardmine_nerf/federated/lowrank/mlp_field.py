@@ -1,4 +1,4 @@
-"""The original NeRF, a coarse and a fine MLP, with the low-rank layers of Holden et al."""
+"""NeRF's coarse and fine MLP (Mildenhall et al. 2020), with low-rank layers (Holden et al. 2023, arXiv:2305.01163)."""
 
 from typing import NamedTuple
 
@@ -63,12 +63,16 @@ class MlpField(nn.Module):
         self.ranks, self.weights.data, self.rights = ranks, weights.to(self.weights).clone(), rights.to(self.rights)
 
     def factorise(self, kept_share: float, rank: int | None = None) -> None:
-        """Keeps the fewest singular values that add up to `kept_share` of their sum (the paper's alpha), or `rank`."""
+        """Truncated SVD, as in Holden et al.: W = U S V^T gives L = U_r S_r and R = V_r^T.
+
+        r is `rank`, or the fewest singular values that add up to `kept_share` of their sum (the paper's alpha).
+        """
         ranks, weights, rights = [], [], []
         for matrix, bias in self._layers():
-            left, sizes, right = torch.linalg.svd(matrix.detach(), full_matrices=False)
-            ranks.append(min(rank or 1 + int((sizes.cumsum(0) < kept_share * sizes.sum()).sum()), len(sizes)))
-            weights += [(left[:, : ranks[-1]] * sizes[: ranks[-1]]).flatten(), bias.detach()]
+            left, singular, right = torch.linalg.svd(matrix.detach(), full_matrices=False)
+            enough = 1 + int((singular.cumsum(0) < kept_share * singular.sum()).sum())
+            ranks.append(min(rank or enough, len(singular)))
+            weights += [(left[:, : ranks[-1]] * singular[: ranks[-1]]).flatten(), bias.detach()]
             rights.append(right[: ranks[-1]].flatten())
         self.install(tuple(ranks), torch.cat(weights), torch.cat(rights))
 
@@ -87,7 +91,10 @@ class MlpField(nn.Module):
     def trace(
         self, rays: Rays, contracted: bool, jitter: Tensor | None = None, dtype: torch.dtype = torch.float32
     ) -> tuple[Traced, Traced]:
-        """The coarse and the fine result. `jitter` [rays, coarse + fine samples] is uniform noise, for training."""
+        """The coarse and the fine result, by stratified and hierarchical sampling (Mildenhall et al., eq. 2 and 5).
+
+        `jitter` [rays, coarse + fine samples] is uniform noise, for training.
+        """
         layers, (_, _, coarse_count, fine_count) = self._layers(), self.sizes
         jitter = rays.nears.new_full((len(rays.nears), coarse_count + fine_count), 0.5) if jitter is None else jitter
         coarse_shares, draws = (
@@ -104,7 +111,8 @@ class MlpField(nn.Module):
         return mlp_passes.densities(layers[len(layers) // 2 :], points, torch.float32)
 
     def _trace(self, layers: Layers, rays: Rays, contracted: bool, shares: Tensor, dtype: torch.dtype) -> Traced:
-        points, distances, deltas = _placed(rays, contracted, shares)
+        """Volume rendering: Mildenhall et al., eq. 3."""
+        points, distances, deltas = _sample_points(rays, contracted, shares)
         wanted = deltas > 0
         if self.occupied is not None:
             side = len(self.occupied)
@@ -115,10 +123,10 @@ class MlpField(nn.Module):
         densities, colours = mlp_passes.radiance(
             layers, points.flatten(0, 1).index_select(0, kept), rays.directions, ray_indices, dtype
         )
-        thickness = deltas.new_zeros(deltas.numel()).index_copy(0, kept, densities).view_as(deltas) * deltas
-        weights = (thickness - thickness.cumsum(1)).exp() * -torch.expm1(-thickness)
-        light = weights.flatten().index_select(0, kept) * colours
-        return Traced(light.new_zeros(3, len(weights)).index_add(1, ray_indices, light).T, weights, distances)
+        optical_depth = deltas.new_zeros(deltas.numel()).index_copy(0, kept, densities).view_as(deltas) * deltas
+        weights = (optical_depth - optical_depth.cumsum(1)).exp() * -torch.expm1(-optical_depth)
+        weighted = weights.flatten().index_select(0, kept) * colours
+        return Traced(weighted.new_zeros(3, len(weights)).index_add(1, ray_indices, weighted).T, weights, distances)
 
     def _layers(self) -> Layers:
         layers, at, right_at = [], 0, 0
@@ -133,7 +141,7 @@ class MlpField(nn.Module):
         return layers
 
 
-def _placed(rays: Rays, contracted: bool, shares: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _sample_points(rays: Rays, contracted: bool, shares: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Contracted points, their distances and their steps' lengths. `shares` run from 0 to 1 along each ray."""
     ends = torch.cat([shares, torch.ones_like(shares[:, :1])], 1)
     if not contracted:

@@ -49,13 +49,13 @@ def radiance(
     by_features, by_direction = view.split([len(features), DIRECTION_INPUTS], 1)
     folded = by_features @ features, view_bias + by_features @ feature_bias
     parameters = [part for layer in (*layers[:-4], density, folded, colour) for part in layer]
-    per_ray = _encoded(directions, _DIRECTION_OCTAVES, torch.float32) @ by_direction.T
+    per_ray = _positional_encoding(directions, _DIRECTION_OCTAVES, torch.float32) @ by_direction.T
     logits = _Logits.apply(points, ray_indices, dtype, per_ray, *parameters)
     return _density(logits[0]), logits[1:].sigmoid()
 
 
 class _Logits(torch.autograd.Function):
-    """Keeps no activations. The backward pass makes them again, but not for samples in the dark or in thin air."""
+    """Keeps no activations. The backward pass makes them again, but not for occluded or empty samples."""
 
     @staticmethod
     def forward(ctx: Any, points: Tensor, ray_indices: Tensor, dtype: torch.dtype, *inputs: Tensor) -> Tensor:
@@ -102,14 +102,14 @@ def _layer(inputs: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
 
 
 def _trunk(trunk: Layers, points: Tensor) -> Tensor:
-    hidden = _encoded(points * (math.pi / 2), _POSITION_OCTAVES, trunk[0][0].dtype)
+    hidden = _positional_encoding(points * (math.pi / 2), _POSITION_OCTAVES, trunk[0][0].dtype)
     for layer in trunk:
         hidden = _layer(hidden, *layer).relu_()
     return hidden
 
 
-def _encoded(vectors: Tensor, octaves: int, dtype: torch.dtype) -> Tensor:
-    """Made column by column, which vectorises."""
+def _positional_encoding(vectors: Tensor, octaves: int, dtype: torch.dtype) -> Tensor:
+    """Positional encoding (Mildenhall et al. 2020, eq. 4), made column by column, which vectorises."""
     columns = vectors.T.contiguous()
     angles = (columns * 2.0 ** torch.arange(octaves, device=vectors.device)[:, None, None]).flatten(0, 1)
     return torch.cat([columns, angles.sin(), angles.cos()]).to(dtype).T

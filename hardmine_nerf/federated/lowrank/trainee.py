@@ -50,7 +50,7 @@ class MlpTrainee:
         return flat_values(self.field.weights)
 
     def errors(self, step: int) -> Tensor:
-        """The coarse and the fine network's mean squared error on that step's rays."""
+        """The coarse and the fine network's mean squared error on that step's rays (Mildenhall et al. 2020, eq. 6)."""
         seed, sizes = random_bits(step, self.seed), self.field.sizes
         rays, targets, *_ = draw_rays(self.table, self._cumulative, self.rays, 0.0, seed)
         generator = torch.Generator().manual_seed(seed)

@@ -38,6 +38,9 @@ class Transport(Protocol):
     def late_answers(self) -> list[tuple[int, Any]]:
         """Those that have come since their deadlines, each with its client, and each only once."""
 
+    def pending(self) -> set[int]:
+        """The clients for which `late_answers` may yet give something. One that died without answering is not."""
+
     def close(self) -> None: ...
 
 
@@ -71,6 +74,9 @@ class LocalTransport:
     def late_answers(self) -> list[tuple[int, Any]]:
         arrived, self._arrived = self._arrived, []
         return arrived
+
+    def pending(self) -> set[int]:
+        return {index for index, _ in self._arrived + self._late}
 
     def close(self) -> None:
         self.clients.clear()

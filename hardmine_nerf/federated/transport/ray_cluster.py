@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import platformdirs
 
@@ -22,7 +21,7 @@ def running_ray(address: str | None) -> Iterator[Any]:
     """Gives the `ray` module. Ray reads some of its settings on import, so nothing of ours imports it earlier."""
     with tempfile.TemporaryDirectory(prefix="hm-", ignore_cleanup_errors=True) as scratch:
         settings = {"RAY_USAGE_STATS_ENABLED": "0", **({} if address else _private_settings())}
-        with mock.patch.dict(os.environ, settings):
+        with _environment(settings):
             try:
                 import ray
             except ImportError as error:
@@ -40,6 +39,19 @@ def running_ray(address: str | None) -> Iterator[Any]:
                 yield ray
             finally:
                 ray.shutdown()
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """Ray and the processes that it starts take these settings from nowhere else."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def _private_settings() -> dict[str, str]:
@@ -62,7 +74,7 @@ def _start(ray: Any, scratch: Path) -> None:
         "TRITON_HOME": str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),
     }
-    with mock.patch.dict(os.environ, {**from_real_home, **os.environ, "HOME": str(scratch)}):
+    with _environment({**from_real_home, **os.environ, "HOME": str(scratch)}):
         # One CPU, as Ray would start an idle worker for each. Our actors reserve none.
         ray.init(
             "local", num_cpus=1, include_dashboard=False, _node_ip_address="127.0.0.1", _temp_dir=str(scratch), **_QUIET

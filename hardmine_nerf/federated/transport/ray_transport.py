@@ -54,7 +54,7 @@ class RayTransport:
         self._uses_gpus, self._say = not cpu_only and backend not in ("cpu", "rehearsal"), say
         self.size, self.actors = len(sources), dict[int, Any]()
         self.sources, self._backend, self._late = sources, backend, dict[int, Any]()
-        self._arrived = list[tuple[int, Any]]()
+        self._arrived, self._late_faults = list[tuple[int, Any]](), dict[int, Fault]()
         # On one machine, the same thread count as in-process keeps the results alike.
         self._threads = None if address else torch.get_num_threads()
         with ExitStack() as stack:
@@ -63,10 +63,13 @@ class RayTransport:
             self._stack = stack.pop_all()
 
     def ask(self, method: str, arguments: dict[int, tuple], deadline: float) -> dict[int, Any]:
-        answers, calls = {}, {}
+        self._collect_late()
+        answers, calls = dict[int, Any](), {}
         for index, each in arguments.items():
-            if fault := self._fault_from_before(index):
-                answers[index] = fault
+            if index in self._late:
+                answers[index] = Fault("it is still busy with an earlier task", lost=False, asked=False)
+            elif index in self._late_faults:
+                answers[index] = self._late_faults.pop(index)
             else:
                 calls[index] = self._actor(index).call.remote(method, each)
         done = self._ray.wait(list(calls.values()), num_returns=len(calls), timeout=deadline)[0] if calls else []
@@ -80,6 +83,10 @@ class RayTransport:
     def late_answers(self) -> list[tuple[int, Any]]:
         arrived, self._arrived = self._arrived, []
         return arrived
+
+    def pending(self) -> set[int]:
+        self._collect_late()
+        return {*self._late, *(index for index, _ in self._arrived)}
 
     def process_id(self, index: int) -> int:
         """On the client's own node."""
@@ -97,16 +104,14 @@ class RayTransport:
             self.actors[index] = actor.remote(index, self.sources[index], self._backend, device, self._threads)
         return self.actors[index]
 
-    def _fault_from_before(self, index: int) -> Fault | None:
-        if index not in self._late:
-            return None
-        if not self._ray.wait([self._late[index]], timeout=0)[0]:
-            return Fault("it is still busy with an earlier task", lost=False, asked=False)
-        answer = self._answer(index, self._late.pop(index))
-        if isinstance(answer, Fault):
-            return answer._replace(asked=False)
-        self._arrived.append((index, answer))
-        return None
+    def _collect_late(self) -> None:
+        """Of every client, as one that is not drawn, or is out of bytes, is asked nothing."""
+        for index in [index for index, call in self._late.items() if self._ray.wait([call], timeout=0)[0]]:
+            answer = self._answer(index, self._late.pop(index))
+            if isinstance(answer, Fault):
+                self._late_faults[index] = answer._replace(asked=False)
+            else:
+                self._arrived.append((index, answer))
 
     def _answer(self, index: int, call: Any) -> Any:
         try:

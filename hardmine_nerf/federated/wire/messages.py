@@ -57,6 +57,9 @@ class Shape(NamedTuple):
         """The length of a dense message."""
         return _HEADER.size + 3 * _WORD.size + 4 * (self.rows * FEATURES + sum(self.matrix_sizes))
 
+    def zeros(self) -> "Values":
+        return Values(torch.zeros(self.rows, FEATURES), torch.zeros(sum(self.matrix_sizes)))
+
 
 class Values(NamedTuple):
     table: Float[Tensor, "rows 4"]
@@ -70,7 +73,7 @@ class Values(NamedTuple):
 class Update(NamedTuple):
     kind: Kind
     round: int
-    rows: Int[Tensor, " listed"] | None
+    rows: Int[Tensor, " kept"] | None
     """The rows that `values.table` holds; None for all."""
     values: Values
 
@@ -83,16 +86,21 @@ class Update(NamedTuple):
             target.table.index_copy_(0, rows, target.table.index_select(0, rows).add_(table, alpha=factor))
         target.weights.add_(weights, alpha=factor)
 
+    def count_rows(self, counts: Float[Tensor, " rows"], weight: float) -> None:
+        """Adds `weight` at each row that it changes."""
+        if self.rows is None:
+            counts.add_(self.values.table.any(1), alpha=weight)
+        else:
+            counts.index_add_(0, self.rows, torch.ones(len(self.rows)), alpha=weight)
+
 
 def write_dense(values: Values, round: int, kind: Kind = Kind.DENSE) -> bytes:
     return _seal(kind, round, len(values.table), len(values.weights), [_raw(part, "<f4") for part in values])
 
 
-def write_coded(
-    shape: Shape, round: int, listed: Bool[Tensor, " rows"], steps: Tensor, multiples: list[Tensor]
-) -> bytes:
-    """Each level's listed rows, and then each matrix, have a step and its flat multiples."""
-    masks = [mask.numpy() for mask in listed.split(shape.level_rows)]
+def write_coded(shape: Shape, round: int, kept: Bool[Tensor, " rows"], steps: Tensor, multiples: list[Tensor]) -> bytes:
+    """Each level's kept rows, and then each matrix, have a quantisation step and its flat multiples."""
+    masks = [mask.numpy() for mask in kept.split(shape.level_rows)]
     sections = [_raw(steps, "<f4"), *entropy.encode(masks, [each.numpy() for each in multiples])]
     return _seal(Kind.CODED, round, shape.rows, sum(shape.matrix_sizes), sections)
 
@@ -107,8 +115,8 @@ def read(message: bytes, shape: Shape) -> Update:
     elif kind == Kind.CODED and len(sections) == 3:
         update = Update(kind, round, *_decoded(shape, *sections))
     elif kind == Kind.SPARSE and len(sections) == 5:
-        listed = _bits(sections[1], shape.rows)
-        rows = torch.from_numpy(np.flatnonzero(listed))
+        kept = _bits(sections[1], shape.rows)
+        rows = torch.from_numpy(np.flatnonzero(kept))
         symbols = _numbers(_inflate(sections[2], len(rows) * FEATURES), "i1", len(rows) * FEATURES).view(-1, FEATURES)
         ends = torch.searchsorted(rows, torch.tensor(shape.level_rows).cumsum(0))
         steps = _numbers(sections[0], "<f4", len(ends)).repeat_interleave(ends.diff(prepend=ends.new_zeros(1)))

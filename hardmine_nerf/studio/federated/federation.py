@@ -1,6 +1,7 @@
 """Joins the capture, the clients and the global model."""
 
 import re
+import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,6 +67,8 @@ class BaseFederatedPipeline(BasePipeline):
         super().__init__(config, device, **kwargs)
         self.model.background = self.datamanager.train_dataset.background()
         self.budget, self.seed = Budget(), run_seed()
+        self.run_id = secrets.randbits(63)
+        """Not from the seed: it tells this run's client states from those of a run with the same name."""
         self.rounds = config.rounds
         """More than the flag says, once a run is extended by seconds."""
         self.runs_folder: Path
@@ -91,7 +94,8 @@ class BaseFederatedPipeline(BasePipeline):
     def connect(self, state: dict[str, Any] | None, cpu_only: bool = False, client_states: Path | None = None) -> None:
         """Starts the clients, for a new run or for one that `federation_state` saved."""
         config = self.config
-        self.seed = self.seed if state is None else state["seed"]
+        if state is not None:
+            self.seed, self.run_id = state["seed"], state.get("run_id", 0)
         sources = self._sources()
         anchors = own_captures.list_anchors(config.anchors) if config.anchors and state is None else None
         if config.transport == "ray":
@@ -135,6 +139,7 @@ class BaseFederatedPipeline(BasePipeline):
         space, cells, *counts = self.agreement
         return {
             "seed": self.seed,
+            "run_id": self.run_id,
             "agreement": (tuple(space), as_tensor(cells), *counts),
             "coordinator": self.coordinator.state_dict(),
             "steps": self.budget.steps,

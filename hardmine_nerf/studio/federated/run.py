@@ -1,7 +1,7 @@
 """The trainer and the flags of the federated methods. An iteration of Nerfstudio's loop is a round."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from nerfstudio.data.dataparsers.instant_ngp_dataparser import InstantNGPDataPar
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from nerfstudio.utils import writer
 
+from hardmine_nerf.federated.client_states import folder_on_cluster
 from hardmine_nerf.federated.transport.base import LocalTransport
 from hardmine_nerf.ops.queued import QueuedBackend
 from hardmine_nerf.radiance.metrics import mse_to_psnr
@@ -128,15 +129,13 @@ class FederatedTrainer(BaseTrainer):
         """After the last save."""
         if self.pipeline.transport is not None and self.pipeline.rounds_left() <= 0:
             self.pipeline.coordinator.discard_client_states(self._client_states())
-            with suppress(OSError):
-                self._client_states().rmdir()
         self.pipeline.disconnect()
 
     def _client_states(self) -> Path:
         """On each client's own machine."""
         if self.pipeline.config.ray_address is None:
             return self.base_dir / "clients"
-        return Path("~/.local/state/hardmine-nerf", *self.base_dir.parts[-3:])
+        return folder_on_cluster(self.base_dir, self.pipeline.run_id)
 
     @contextmanager
     def _viewer_let_in(self) -> Iterator[None]:
