@@ -36,7 +36,7 @@ class BaseModelConfig(ModelConfig):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Runs when config.yml is read."""
-        vars(self).update(migrate_model_settings(state))
+        self.__dict__.update(migrate_model_settings(state))
 
 
 class BaseModel(Model):
