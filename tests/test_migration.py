@@ -6,9 +6,12 @@ import torch
 from released_archives import ARCHIVES, unpack
 
 from hardmine_nerf import checkpoints
+from hardmine_nerf.federated.grid import shape_of, values_of
+from hardmine_nerf.federated.wire import messages
 from hardmine_nerf.migration.checkpoints import migrate_pipeline
 from hardmine_nerf.radiance.corrections import ViewCorrections
-from hardmine_nerf.radiance.settings import Preset
+from hardmine_nerf.radiance.field import HashField
+from hardmine_nerf.radiance.settings import Preset, field_layout
 
 
 @pytest.fixture(scope="module", params=["0.1.0", "0.2.0"])
@@ -45,3 +48,18 @@ def test_a_clients_state_loads_into_todays_parts(cpu, outputs, object_scene):
         assert state[name].keys() == module.state_dict().keys()
     assert state["learner"]["_extra_state"].keys() == learner.get_extra_state().keys()
     assert Preset(**state["scene"]["_extra_state"]["recipe"]).max_res == 48
+
+
+def test_a_federations_stored_downloads_still_add_up_to_its_model(outputs):
+    (path,) = outputs.glob("scene/federated-nerf/**/*.ckpt")
+    stored = torch.load(path, weights_only=True)
+    coordinator = stored["federation"]["coordinator"]
+    stored["pipeline"]["_model._extra_state"]["uploads"] = dict(enumerate(coordinator["downloads"]))
+    state = migrate_pipeline(stored["pipeline"])
+    layout = field_layout(Preset(**state["_model.scene._extra_state"]["recipe"]))
+    values = values_of(HashField(layout, torch.Generator().manual_seed(stored["federation"]["seed"])))
+    for download in state["_model._extra_state"]["uploads"].values():
+        messages.read(download.numpy().tobytes(), shape_of(layout)).add_to(values)
+    assert all(map(torch.equal, values, coordinator["shared"]))
+    kept = checkpoints.load(path)["federation"]["coordinator"]["downloads"]
+    assert len(kept) == (0 if stored["format_version"] == 1 else 4)

@@ -11,7 +11,7 @@ from results_page import MANUAL, filled_page, publish, read_records
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    *("settings", "interrupts", "files", "migration", "checkpoints", "ops", "geometry", "radiance", "captures"),
+    *("settings", "interrupts", "files", "ops", "migration", "checkpoints", "geometry", "radiance", "captures"),
     *("mining", "training", "splats", "ensemble", "brdf", "federated", "posing", "export", "studio", "demo", "cli"),
 ]
 PAGES = [ROOT / "README.md", *sorted(MANUAL.glob("*.md"))]

@@ -48,7 +48,7 @@ def open_trained_run(config: Path) -> TrainedRun:
     if "federation" in state:
         reached = model["_model._extra_state"]
         scene = renderable(
-            scene, values_of(scene.field), model["_model.allowed"], reached["progress"], reached.get("steps", 0)
+            scene, values_of(scene.field), model["_model.allowed"], reached["progress"], reached["steps"]
         )
     name = state.get("experiment") or config.resolve().parent.parent.parent.name
     grades = model.get(f"{_QUANTISER}grades", ())

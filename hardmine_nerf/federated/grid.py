@@ -92,6 +92,7 @@ class GridPlan(NamedTuple):
         self, table: PixelTable, backend: Backend, client: int, depths: PatchDepths | None = None
     ) -> "GridTrainee":
         scene = Scene(SceneSettings.fixed_to(self.preset), self.space, backend, self.seed)
+        scene.preset = self.preset  # With what no setting carries, which a stored run can have otherwise.
         scene.grid.restrict_to(messages.read_cells(self.allowed_cells, *(FIRST_RESOLUTION,) * 3))
         parts = Parts.around(scene, len(table.poses), self.pose_mode, self.exposure)
         if self.refines_frames and client > 0:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from hardmine_nerf.migration.configs import migrate_model_settings
+from hardmine_nerf.migration.federation import migrate_federation, migrate_global_model
 
 State = dict[str, Any]
 
@@ -23,6 +24,8 @@ def migrate(state: State) -> State:
     state = {**state, "format_version": FORMAT_VERSION}
     if "pipeline" in state:
         state["pipeline"] = migrate_pipeline(state["pipeline"])
+    if "federation" in state:
+        state["federation"] = migrate_federation(state["federation"])
     if "scene" in state.get("trainee", ()):
         trainee = state["trainee"] = {name: dict(part) for name, part in state["trainee"].items()}
         _migrate_scene(trainee["scene"], "")
@@ -42,7 +45,7 @@ def migrate_pipeline(state: State) -> State:
             state.setdefault("camera_box", torch.tensor([*space["centre"], space["radius"], space["contracted"]]))
         if "learner.members.values" in state:
             _migrate_ensemble(state, scene["recipe"])
-    return state
+    return migrate_global_model(state)
 
 
 def _migrate_preset(preset: State) -> State:

@@ -130,6 +130,12 @@ def test_a_client_finds_what_others_put_in_the_cells_that_it_pruned(cpu, open_sc
     assert (grid.densities[filled] >= grid.threshold).float().mean() > 0.5
 
 
+def test_a_client_trains_with_the_whole_of_a_stored_preset(cpu, object_scene):
+    plan = Federation(object_scene, cpu).coordinator.plan
+    plan = plan._replace(preset=plan.preset._replace(empty_density=1.0))
+    assert plan.trainee(load_views(read_views(object_scene)), cpu, 0).learner.parts.scene.preset == plan.preset
+
+
 def test_a_row_is_averaged_over_the_clients_that_changed_it(cpu, object_scene, monkeypatch):
     def train(client, order):
         change = Values(*map(torch.zeros_like, client._global))

@@ -42,7 +42,7 @@ def resealed(message):
 
 def test_the_format_is_pinned():
     message = messages.write_dense(Values(torch.ones(1, 4), torch.tensor([2.0])), 3)
-    assert message[:-4] == struct.pack("<4sBBIII" + "I4f" + "If", b"HMFU", 1, 0, 3, 1, 1, 16, 1, 1, 1, 1, 4, 2)
+    assert message[:-4] == struct.pack("<4sBBIII" + "I4f" + "If", b"HMFU", 2, 0, 3, 1, 1, 16, 1, 1, 1, 1, 4, 2)
     assert message == resealed(message) and len(message) == Shape((1,), ((1, 1),)).dense_bytes
 
 
@@ -80,15 +80,6 @@ def test_the_coder_comes_near_the_entropy_and_keeps_its_bytes():
     assert (read_mask == mask).all() and (read_group == group).all()
 
 
-def test_a_sparse_message_of_format_1_is_read():
-    steps, units = (struct.pack(f"<{len(each)}f", *each) for each in ([0.5], [2.0]))
-    sections = [steps, zlib.compress(b"\x40"), zlib.compress(b"\1\xff\0\2"), units, zlib.compress(b"\3")]
-    message = messages._seal(Kind.SPARSE, 1, 3, 1, sections)
-    _, _, rows, values = messages.read(message, Shape((3,), ((1, 1),)))
-    assert message[4] == 1 and rows.tolist() == [1]
-    assert values.table.tolist() == [[0.5, -0.5, 0, 1]] and values.weights.tolist() == [6]
-
-
 def test_error_feedback_delivers_everything_in_the_end():
     owed = change()
     for _ in range(40):
@@ -110,6 +101,7 @@ def test_a_spoilt_message_is_refused_with_the_cause(settings):
         (message[:-9], "truncated or damaged"),
         (message[:40] + bytes([message[40] ^ 1]) + message[41:], "truncated or damaged"),
         (message[:4] + b"\x09" + message[5:], "has format 9"),
+        (resealed(message[:5] + b"\x02" + message[6:]), "another model"),
         (message + bytes(10**6), "none needs more than"),
         (resealed(message + bytes(4)), "sections|not an update"),
     ]:
@@ -128,9 +120,9 @@ def test_values_that_are_not_sound_are_refused(bad):
 
 
 def test_a_section_that_unpacks_to_gigabytes_is_not_unpacked():
-    sections = [bytes(12), zlib.compress(bytes(50_000_000)), b"", b"", b""]
+    message = messages._seal(Kind.CELLS, 0, 64**3, 0, [zlib.compress(bytes(50_000_000))])
     with pytest.raises(BadMessage, match="wrong length"):
-        messages.read(messages._seal(Kind.SPARSE, 0, SHAPE.rows, 768, sections), SHAPE)
+        messages.read_cells(message, 64, 64, 64)
 
 
 @pytest.mark.parametrize("settings", CODECS)

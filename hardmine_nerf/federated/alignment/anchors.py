@@ -95,10 +95,10 @@ def _residuals(placement: Similarity, source: Poses, target: Poses) -> Float[np.
 
 
 class FrameCorrection(PoseCorrection):
-    """Also learns one shift, turn and scale for all of a client's views, which the anchors gave only roughly."""
+    """Also learns one translation, rotation and scale for all of a client's views, as anchors give them roughly."""
 
     frame: Float[Tensor, "2 4"]
-    """The shift and the scale's logarithm, then the turn. Both are about the scene's centre."""
+    """The translation and the scale's logarithm, then the rotation vector. Both are about the scene's centre."""
     frame_moments: Float[Tensor, "2 8"]
 
     def __init__(self, views: int, pose_mode: PoseMode) -> None:
@@ -113,11 +113,11 @@ class FrameCorrection(PoseCorrection):
         return torch.cat([axes, positions * self.frame[0, 3].exp() + self.frame[0, :3, None]], 2)
 
     def update(self, update: Update) -> None:
-        shifts, turns = self.translations.gradients[:, :3], self.rotations.gradients[:, :3]
+        by_translation, by_rotation = self.translations.gradients[:, :3], self.rotations.gradients[:, :3]
         positions = update.poses[..., 3]
         gradient = torch.zeros_like(self.frame)
-        gradient[0, :3], gradient[0, 3] = shifts.sum(0), (shifts * positions).sum()
-        gradient[1, :3] = (turns + torch.linalg.cross(positions, shifts)).sum(0)
+        gradient[0, :3], gradient[0, 3] = by_translation.sum(0), (by_translation * positions).sum()
+        gradient[1, :3] = (by_rotation + torch.linalg.cross(positions, by_translation)).sum(0)
         step = adam_step(_FRAME_RATE * update.pose_rate_share, update.number)
         update.backend.adam(self.frame, self.frame_moments, RowGradient.of_all_rows(gradient), step)
         super().update(update._replace(pose_rate_share=update.pose_rate_share * self._moves_single_views))

@@ -31,11 +31,9 @@ class Kind(IntEnum):
     DENSE = 0
     WHOLE_MODEL = 1
     """Dense too, but values and not changes."""
-    SPARSE = 2
-    """As release 0.1.0 wrote a sparse change. Its checkpoints hold some."""
     CELLS = 3
     CODED = 4
-    """A sparse change, and all that format 2 adds."""
+    """A sparse change, quantised and entropy-coded. Kind 2 is retired."""
 
 
 class Shape(NamedTuple):
@@ -95,13 +93,13 @@ class Update(NamedTuple):
 
 
 def write_dense(values: Values, round: int, kind: Kind = Kind.DENSE) -> bytes:
-    return _seal(kind, round, len(values.table), len(values.weights), [_raw(part, "<f4") for part in values])
+    return _seal(kind, round, len(values.table), len(values.weights), [_raw(part) for part in values])
 
 
 def write_coded(shape: Shape, round: int, kept: Bool[Tensor, " rows"], steps: Tensor, multiples: list[Tensor]) -> bytes:
     """Each level's kept rows, and then each matrix, have a quantisation step and its flat multiples."""
     masks = [mask.numpy() for mask in kept.split(shape.level_rows)]
-    sections = [_raw(steps, "<f4"), *entropy.encode(masks, [each.numpy() for each in multiples])]
+    sections = [_raw(steps), *entropy.encode(masks, [each.numpy() for each in multiples])]
     return _seal(Kind.CODED, round, shape.rows, sum(shape.matrix_sizes), sections)
 
 
@@ -110,19 +108,10 @@ def read(message: bytes, shape: Shape) -> Update:
     # Coding a small model's values can't save what the sections' headers cost.
     kind, round, sections = _unseal(message, shape.rows, weights, shape.dense_bytes + 4096)
     if kind in (Kind.DENSE, Kind.WHOLE_MODEL) and len(sections) == 2:
-        table = _numbers(sections[0], "<f4", shape.rows * FEATURES).view(-1, FEATURES)
-        update = Update(kind, round, None, Values(table, _numbers(sections[1], "<f4", weights)))
+        table = _numbers(sections[0], shape.rows * FEATURES).view(-1, FEATURES)
+        update = Update(kind, round, None, Values(table, _numbers(sections[1], weights)))
     elif kind == Kind.CODED and len(sections) == 3:
         update = Update(kind, round, *_decoded(shape, *sections))
-    elif kind == Kind.SPARSE and len(sections) == 5:
-        kept = _bits(sections[1], shape.rows)
-        rows = torch.from_numpy(np.flatnonzero(kept))
-        symbols = _numbers(_inflate(sections[2], len(rows) * FEATURES), "i1", len(rows) * FEATURES).view(-1, FEATURES)
-        ends = torch.searchsorted(rows, torch.tensor(shape.level_rows).cumsum(0))
-        steps = _numbers(sections[0], "<f4", len(ends)).repeat_interleave(ends.diff(prepend=ends.new_zeros(1)))
-        update = Update(
-            kind, round, rows, Values(symbols.mul_(steps[:, None]), _quantised_weights(shape, *sections[3:]))
-        )
     else:
         raise BadMessage("is not an update")
     if not all(-_LARGEST_VALUE < end < _LARGEST_VALUE for part in update.values if len(part) for end in part.aminmax()):
@@ -147,20 +136,14 @@ def _decoded(shape: Shape, steps: bytes, models: bytes, coded: bytes) -> tuple[T
         masks, groups = entropy.decode(models, coded, shape.level_rows, FEATURES, shape.matrix_sizes)
     except ValueError as error:
         raise BadMessage(f"has a section that can't be unpacked ({error})") from error
-    units = _numbers(steps, "<f4", len(groups))
+    units = _numbers(steps, len(groups))
     values = torch.cat([torch.from_numpy(group) * unit for group, unit in zip(groups, units, strict=True)])
     rows = torch.from_numpy(np.flatnonzero(np.concatenate(masks)))
     return rows, Values(values[: FEATURES * len(rows)].view(-1, FEATURES), values[FEATURES * len(rows) :])
 
 
-def _quantised_weights(shape: Shape, units: bytes, counts: bytes) -> Tensor:
-    total = sum(shape.matrix_sizes)
-    per_weight = _numbers(units, "<f4", len(shape.matrices)).repeat_interleave(torch.tensor(shape.matrix_sizes))
-    return _numbers(_inflate(counts, total), "i1", total) * per_weight
-
-
 def _seal(kind: Kind, round: int, rows: int, weights: int, sections: list[bytes]) -> bytes:
-    parts = [_HEADER.pack(_MAGIC, 2 if kind == Kind.CODED else 1, kind, round, rows, weights)]
+    parts = [_HEADER.pack(_MAGIC, FORMAT_VERSION, kind, round, rows, weights)]
     for section in sections:
         parts += [_WORD.pack(len(section)), section]
     body = b"".join(parts)
@@ -178,10 +161,10 @@ def _unseal(message: Any, rows: int, weights: int, longest: int) -> tuple[Kind, 
     end = len(message) - _WORD.size
     if zlib.crc32(memoryview(message)[:end]) != _WORD.unpack_from(message, end)[0]:
         raise BadMessage("is truncated or damaged")
-    if sizes != [rows, weights] or kind > max(Kind):
+    if sizes != [rows, weights] or kind not in set(Kind):
         raise BadMessage("is for another model")
     sections, at = list[bytes](), _HEADER.size
-    while at + _WORD.size <= end and len(sections) < 5:
+    while at + _WORD.size <= end and len(sections) < 3:
         (length,), at = _WORD.unpack_from(message, at), at + _WORD.size
         sections.append(message[at : at + length])
         at += length
@@ -190,14 +173,14 @@ def _unseal(message: Any, rows: int, weights: int, longest: int) -> tuple[Kind, 
     return Kind(kind), round, sections
 
 
-def _raw(values: Tensor, dtype: str) -> bytes:
-    return values.detach().cpu().numpy().astype(dtype, copy=False).tobytes()
+def _raw(values: Tensor) -> bytes:
+    return values.detach().cpu().numpy().astype("<f4", copy=False).tobytes()
 
 
-def _numbers(raw: bytes, dtype: str, count: int) -> Tensor:
-    if len(raw) != count * np.dtype(dtype).itemsize:
+def _numbers(raw: bytes, count: int) -> Tensor:
+    if len(raw) != 4 * count:
         raise BadMessage("has a section of the wrong length")
-    return torch.from_numpy(np.frombuffer(raw, dtype).astype(np.float32))
+    return torch.from_numpy(np.frombuffer(raw, "<f4").astype(np.float32))
 
 
 def _bits(section: bytes, count: int) -> np.ndarray:

@@ -95,7 +95,7 @@ class BaseFederatedPipeline(BasePipeline):
         """Starts the clients, for a new run or for one that `federation_state` saved."""
         config = self.config
         if state is not None:
-            self.seed, self.run_id = state["seed"], state.get("run_id", 0)
+            self.seed, self.run_id = state["seed"], state["run_id"]
         sources = self._sources()
         anchors = own_captures.list_anchors(config.anchors) if config.anchors and state is None else None
         if config.transport == "ray":
@@ -114,9 +114,10 @@ class BaseFederatedPipeline(BasePipeline):
                 for source, views in zip(sources, self.agreement.views, strict=True)
             ):
                 raise checkpoints.mismatch(f"it had clients with {self.agreement.views} images")
-            frames = state.get("frames", [])
-            self._place(self.transport, [Similarity(np.array(turn), np.array(at), size) for turn, at, size in frames])
-        self._fingerprint_clients(self.transport, state.get("captures", {}) if state else {})
+            frames = state["frames"]
+            placements = [Similarity(np.array(rotation), np.array(centre), scale) for rotation, centre, scale in frames]
+            self._place(self.transport, placements)
+        self._fingerprint_clients(self.transport, state["captures"] if state else {})
         plan = self.make_plan(resumed=state is not None)
         self._check_memory(plan)
         self.coordinator = Coordinator(config, plan, self.transport, self.agreement.views, self.seed, say)
@@ -229,10 +230,10 @@ class BaseFederatedPipeline(BasePipeline):
                 self._fingerprints[client] = tuple(answer)
 
     def _rounds_after_resuming(self, state: dict[str, Any]) -> int:
-        limit, before, played = self.budget.max_seconds, state.get("max_seconds"), self.coordinator.round
+        limit, before, played = self.budget.max_seconds, state["max_seconds"], self.coordinator.round
         if limit is None:
             return self.config.rounds
-        rounds = max(self.config.rounds, state.get("rounds", 0))
+        rounds = max(self.config.rounds, state["rounds"])
         extended = limit > before if before else played >= rounds
         return rounds_to_extend(played, rounds, self.budget.seconds / limit, self.warms_up) if extended else rounds
 

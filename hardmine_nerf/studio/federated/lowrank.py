@@ -69,7 +69,7 @@ class LowRankModel(GlobalModel):
         self.field = MlpField(sizes, torch.Generator().manual_seed(run_seed()))
         self.agreed_space = SceneSpace((0, 0, 0), 1, False)
         self.allowed_cells = b""
-        """Empty for a model that was trained without skipping any space."""
+        """While it is empty, no space is skipped."""
 
     @property
     def space(self) -> SceneSpace:
@@ -101,7 +101,7 @@ class LowRankModel(GlobalModel):
 
     def get_extra_state(self) -> dict[str, Any]:
         sizes = {"sizes": tuple(self.field.sizes), "weights": len(self.field.weights), "rights": len(self.field.rights)}
-        cells = {"allowed": as_tensor(self.allowed_cells)} if self.allowed_cells else {}
+        cells = {"allowed": as_tensor(self.allowed_cells)}
         return {**super().get_extra_state(), "space": tuple(self.space), "ranks": self.field.ranks, **sizes, **cells}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
@@ -111,7 +111,7 @@ class LowRankModel(GlobalModel):
         if (depth, width) != self.field.sizes[:2]:
             raise InputError(f"The checkpoint was trained with --pipeline.model.depth {depth} and hidden-dim {width}")
         self.agreed_space = SceneSpace(*state["space"])
-        self.allowed_cells = as_bytes(state["allowed"]) if "allowed" in state else b""
+        self.allowed_cells = as_bytes(state["allowed"])
         self.field.install(state["ranks"], torch.zeros(state["weights"]), torch.zeros(state["rights"]))
 
 

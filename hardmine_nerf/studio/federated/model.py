@@ -58,7 +58,8 @@ class GlobalModel(BaseModel):
             self.steps = steps
             for own, averaged in zip(self.federated_values()[1], coordinator.model, strict=True):
                 own.copy_(averaged)
-            download = coordinator.downloads[-1] if coordinator.downloads else b""
+            # A resumed coordinator has no uploads yet, and the checkpoint's still stand.
+            download = coordinator.downloads[-1] if coordinator.uploads else self._download
             self._remember(download, coordinator.uploads or self._uploads, max(progress, self._progress))
 
     def prepared(self) -> Any:
@@ -74,12 +75,12 @@ class GlobalModel(BaseModel):
 
     def get_extra_state(self) -> dict[str, Any]:
         uploads = {client: as_tensor(upload) for client, upload in self._uploads.items()}
-        state = {"download": as_tensor(self._download or b"\0"), "uploads": uploads, "progress": self._progress}
+        state = {"download": as_tensor(self._download), "uploads": uploads, "progress": self._progress}
         return {**state, "steps": self.steps, "trained_views": self.trained_views}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         uploads = {client: as_bytes(upload) for client, upload in state["uploads"].items()}
-        self.steps, self.trained_views = state.get("steps", 0), state.get("trained_views", [])
+        self.steps, self.trained_views = state["steps"], state["trained_views"]
         self._remember(as_bytes(state["download"]), uploads, state["progress"])
 
     def _remember(self, download: bytes, uploads: dict[int, bytes], progress: float) -> None:
