@@ -45,7 +45,9 @@ class Splats(NamedTuple):
     def check_shapes(self) -> None:
         coefficients = self.harmonics.shape[1] if self.harmonics.ndim == 3 else 0
         if coefficients not in (1, 4, 9, 16):
-            raise ValueError(f"harmonics must have the shape [splats, 1, 4, 9 or 16, 3], not {list(self.harmonics.shape)}")
+            raise ValueError(
+                f"harmonics must have the shape [splats, 1, 4, 9 or 16, 3], not {list(self.harmonics.shape)}"
+            )
         for name, part, shape in zip(self._fields, self, ((3,), (3,), (4,), (), (coefficients, 3)), strict=True):
             expect(name, part, self.size, *shape)
 
@@ -78,4 +80,4 @@ class SplatImage(NamedTuple):
     """Over black, and not clamped to 1."""
     opacities: Float[Tensor, "height width"]
     depths: Float[Tensor, "height width"]
-    """The weighted mean of the splats' depths along the optical axis, or 0 where nothing is drawn. It has no gradient."""
+    """The weighted mean of the splats' depths along the optical axis, or 0 where there is none. No gradient."""
