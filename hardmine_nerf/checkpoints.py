@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from hardmine_nerf.files import atomic_write
 from hardmine_nerf.migration.checkpoints import FORMAT_VERSION, migrate
 from hardmine_nerf.settings import InputError
 
@@ -36,20 +37,12 @@ def find_step(folder: Path, step: int | None) -> int:
 
 def save(folder: Path, step: int, state: dict[str, Any], keep_older: bool) -> None:
     """Raises OSError, with the earlier checkpoints untouched, if the disk is full."""
-    folder.mkdir(parents=True, exist_ok=True)
-    # Outside the folder, because Nerfstudio's own loader reads every name in it as a step.
-    partial = folder.parent / "checkpoint.partial"
-    try:
-        with partial.open("wb") as file:
-            try:
-                torch.save({"format_version": FORMAT_VERSION, "step": step, **state}, file)
-            except RuntimeError as error:  # Torch reports a failed write as this.
-                raise OSError(str(error.__context__ or error)) from error
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path_of(folder, step))
-    finally:
-        partial.unlink(missing_ok=True)
+    # Begun outside the folder, because Nerfstudio's own loader reads every name in it as a step.
+    with atomic_write(path_of(folder, step), scratch=folder.parent) as partial, partial.open("wb") as file:
+        try:
+            torch.save({"format_version": FORMAT_VERSION, "step": step, **state}, file)
+        except RuntimeError as error:  # Torch reports a failed write as this.
+            raise OSError(str(error.__context__ or error)) from error
     if os.name == "posix":  # The new name must be on disk before the old one goes.
         descriptor = os.open(folder, os.O_RDONLY)
         try:

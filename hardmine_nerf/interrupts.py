@@ -21,6 +21,12 @@ def exit_on_interrupt() -> None:
         signal.signal(signal.SIGINT, _interrupt)
 
 
+def raise_if_interrupted() -> None:
+    """An interrupt inside an import or a library can be swallowed, or come out as another error."""
+    if sys.unraisablehook is _exit_if_lost:
+        raise Interrupted(STATUS)
+
+
 def _interrupt(*_: Any) -> NoReturn:
     print("\nInterrupted.", file=sys.stderr, flush=True)
     sys.unraisablehook = _exit_if_lost

@@ -1,34 +1,49 @@
 """`hardmine-nerf demo`: from nothing to a trained scene, through the commands that a user would type."""
 
+import io
 import json
 import shlex
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from datetime import datetime
 from pathlib import Path
 
+from hardmine_nerf.export.formats.page import is_ours as is_our_page
+from hardmine_nerf.files import OwnFiles, require_replaceable, require_writable
 
-def demo(output_dir: Path = Path("outputs/demo"), max_seconds: float = 60, size: int = 200) -> int:
+_PICTURE = "truth_beside_render.png"
+
+
+def demo(
+    output_dir: Path = Path("outputs/demo"), max_seconds: float = 60, size: int = 200, overwrite: bool = False
+) -> int:
     """Generates a small scene, trains it, scores it, and saves a picture and a web page of it.
 
     Args:
         output_dir: Where the scene, the run, the picture and the page go.
         max_seconds: Training time.
         size: Width and height of the generated images.
+        overwrite: Replace files in that folder even if they are not an earlier demo's.
     """
     import numpy as np
     from PIL import Image
 
     from hardmine_nerf.demo.scene import write_scene
-    from hardmine_nerf.files import replacing
 
     if size < 16:
         print(f"Error: --size must be at least 16, not {size}.", file=sys.stderr)
         return 2
     scene, stamp = output_dir / "scene", datetime.now().strftime("%Y-%m-%d_%H%M%S")
+    own, page = OwnFiles(output_dir, overwrite), output_dir / "scene.html"
+    require_writable(output_dir, 1)
+    require_replaceable(page, is_our_page, overwrite)
+    own.require_replaceable([_PICTURE, "scene/transforms.json"])
     print(f"Generating the scene in {scene} ...", flush=True)
-    write_scene(scene, size=size)
+    with tempfile.TemporaryDirectory() as scratch:
+        write_scene(Path(scratch, "scene"), size=size)
+        own.write({each.relative_to(scratch).as_posix(): each.read_bytes() for each in Path(scratch).rglob("*.*")})
     train = [
         "--max-seconds",
         max_seconds,
@@ -41,24 +56,24 @@ def demo(output_dir: Path = Path("outputs/demo"), max_seconds: float = 60, size:
     ]
     run = output_dir / "runs" / "hardmine-ngp" / stamp
     config, scores, renders = run / "config.yml", run / "scores.json", run / "renders"
-    page = output_dir / "scene.html"
+    export = ["--output", page, "--name", "Still life", *["--overwrite"] * overwrite]
     for command in (
         _command("ns-train", "hardmine-ngp", *train, "blender-data", "--data", scene),
         _command("ns-eval", "--load-config", config, "--output-path", scores, "--render-output-path", renders),
-        _command("hardmine-nerf", "export", "--load-config", config, "--output", page, "--name", "Still life"),
+        _command("hardmine-nerf", "export", "--load-config", config, *export),
     ):
         print(f"\n$ {shlex.join(command)}", flush=True)
         if status := subprocess.run(command).returncode:
             return status
     pairs = [np.asarray(Image.open(path)) for path in sorted(renders.glob("eval_img_*.png"))[:3]]
-    with replacing(output_dir / "truth_beside_render.png") as partial:
-        Image.fromarray(np.concatenate(pairs)).save(partial)
+    Image.fromarray(np.concatenate(pairs)).save(picture := io.BytesIO(), "png")
+    own.write({_PICTURE: picture.getvalue()})
     results = json.loads(scores.read_text())["results"]
     print(
         "\nOn views that training never saw:",
         ", ".join(f"{name.upper()} {results[name]:.3f}" for name in ("psnr", "ssim", "lpips") if name in results),
     )
-    print(f"Truth beside render: {output_dir / 'truth_beside_render.png'}")
+    print(f"Truth beside render: {output_dir / _PICTURE}")
     print(f"To look around, open this page in a browser: {page.absolute()}")
     return 0
 

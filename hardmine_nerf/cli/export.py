@@ -1,79 +1,57 @@
 """`hardmine-nerf export`: a trained scene as a file that others can open."""
 
+from dataclasses import asdict, field, make_dataclass
 from pathlib import Path
-from types import SimpleNamespace
+from typing import Annotated, Any
 
-from hardmine_nerf.files import require_writable, write_files
-from hardmine_nerf.settings import InputError, require_ranges
+import tyro
 
-_ENDINGS = (".html", ".nerf", ".mp4", ".glb")
-_MEGABYTES, _UNSHIPPED_MEGABYTES = 3.0, 12.0
+from hardmine_nerf.export.formats import formats_by_ending
+from hardmine_nerf.files import replacing, require_replaceable, require_writable
+from hardmine_nerf.interrupts import raise_if_interrupted
+from hardmine_nerf.settings import InputError
+
+_FORMATS = formats_by_ending()
+_ENDINGS = "; ".join(f"{ending}, {each.description}" for ending, each in _FORMATS.items())
+_KINDS = list(dict.fromkeys(kind for each in _FORMATS.values() for kind in each.options))
+_Options: Any = make_dataclass(
+    "Options",
+    [(kind.__name__, Annotated[kind, tyro.conf.arg(name="")], field(default_factory=kind)) for kind in _KINDS],
+)
+"""Every format's options, side by side."""
 
 
 def export(
     load_config: Path,
-    output: Path,
-    megabytes: float | None = None,
+    output: Annotated[Path, tyro.conf.arg(help=f"Its ending says what is made: {_ENDINGS}.")],
+    options: Annotated[_Options, tyro.conf.arg(name="")],
     name: str | None = None,
-    seconds: float = 6,
-    height: int = 480,
-    crop: float = 1,
-    capture_coordinates: bool = False,
+    overwrite: bool = False,
 ) -> None:
-    """Writes a web page, a scene file, a video or a mesh, by the output's ending. It needs no photos.
+    """Writes a trained scene as a file that others can open.
 
     Args:
         load_config: A run's config.yml, or a .nerf file.
-        output: An .html page, a .nerf scene, an .mp4 video or a .glb mesh.
-        megabytes: The most that a run's scene may take. Left out, it is 3, or 0.256 for ensemble-nerf.
         name: The scene's name. Left out, it is the run's experiment name.
-        seconds: The video's length.
-        height: The video's height in pixels.
-        crop: Scales the box that the mesh is cut to, which holds the subject.
-        capture_coordinates: Leave the mesh where the capture's poses have it, and not level with y up.
+        overwrite: Replace the output even if it is not an earlier export.
     """
-    from hardmine_nerf.cli.trained_runs import open_trained_run
-    from hardmine_nerf.export.compression.packing import pack
-    from hardmine_nerf.export.compression.quantised_training import ENSEMBLE_BYTES
-    from hardmine_nerf.export.scene_file import read_scene_file
-
-    flags, ending = (
-        SimpleNamespace(megabytes=megabytes, seconds=seconds, height=height, crop=crop),
-        output.suffix.lower(),
-    )
-    require_ranges(flags, "", megabytes=(0.01, 200), seconds=(0.05, 600), height=(16, 4320), crop=(0.01, 100))
-    if ending not in _ENDINGS or output.is_dir():
-        raise InputError(
-            f"--output must be a file that ends in {', '.join(_ENDINGS[:-1])} or {_ENDINGS[-1]}, not {output}"
-        )
+    if (chosen := _FORMATS.get(output.suffix.lower())) is None or output.is_dir():
+        *first, last = _FORMATS
+        raise InputError(f"--output must be a file that ends in {', '.join(first)} or {last}, not {output}")
     if not load_config.is_file():
         raise InputError(f"--load-config {load_config} is not a file. It names a run's config.yml, or a .nerf file")
     require_writable(output.parent, named=output)
-    if load_config.suffix.lower() == ".nerf":
-        if megabytes is not None:
-            raise InputError("--megabytes needs a run's config.yml, as a .nerf file is already rounded")
-        file = read_scene_file(load_config)
-    else:
-        run = open_trained_run(load_config)
-        usual = ENSEMBLE_BYTES / 1e6 if run.method == "ensemble-nerf" else _MEGABYTES
-        megabytes = megabytes or (usual if ending in (".html", ".nerf") else _UNSHIPPED_MEGABYTES)
-        file = pack(run.scene, run.training_cameras, round(megabytes * 1e6), run.grading)
-        name = run.name if name is None else name
-    if name is not None:
-        file = file._replace(
-            header=file.header.model_copy(update={"name": name[:200].encode(errors="replace").decode()})
-        )
+    require_replaceable(output, chosen.is_ours, overwrite)
+    given = {kind: getattr(options, kind.__name__) for kind in _KINDS}
+    for kind in (kind for kind in _KINDS if kind not in chosen.options):
+        for flag in (flag for flag, value in asdict(given[kind]).items() if value != getattr(kind(), flag)):
+            print(f"--{flag.replace('_', '-')} does nothing for {chosen.ending}.")
 
-    if ending == ".mp4":
-        from hardmine_nerf.export.formats.video import write_video
+    from hardmine_nerf.cli.export_sources import open_source
 
-        write_video(file, output, seconds, height)
-    elif ending == ".glb":
-        from hardmine_nerf.export.formats.mesh import mesh_bytes
-
-        write_files(output.parent, {output.name: mesh_bytes(file, crop, capture_coordinates)})
-    else:
-        from hardmine_nerf.export.formats.web_page import page_bytes
-
-        write_files(output.parent, {output.name: page_bytes(file) if ending == ".html" else file.to_bytes()})
+    source = open_source(load_config, name)
+    with replacing(output) as partial:
+        chosen.write(source, partial, *(given[kind] for kind in chosen.options))
+        raise_if_interrupted()
+        require_replaceable(output, chosen.is_ours, overwrite)  # The work may have taken minutes.
     print(f"Wrote {output} ({output.stat().st_size / 1e6:.2f} MB).")

@@ -9,7 +9,7 @@ from hardmine_nerf.cli.demo import demo
 from hardmine_nerf.cli.doctor import doctor
 from hardmine_nerf.cli.export import export
 from hardmine_nerf.cli.fit_brdf import fit_brdf
-from hardmine_nerf.interrupts import exit_on_interrupt
+from hardmine_nerf.interrupts import exit_on_interrupt, raise_if_interrupted
 from hardmine_nerf.settings import InputError
 
 
@@ -20,3 +20,5 @@ def main() -> None:
         sys.exit(tyro.extras.subcommand_cli_from_dict(commands, prog="hardmine-nerf"))  # type: ignore[arg-type]
     except InputError as error:
         sys.exit(f"Error: {error}.")
+    finally:
+        raise_if_interrupted()

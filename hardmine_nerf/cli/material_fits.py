@@ -16,18 +16,30 @@ from hardmine_nerf.brdf.pictures import compare, plot_losses
 from hardmine_nerf.brdf.samples import Material
 from hardmine_nerf.brdf.settings import FitSettings
 from hardmine_nerf.export.material_page import material_page
-from hardmine_nerf.files import require_writable, write_files
+from hardmine_nerf.files import OwnFiles, require_writable
 from hardmine_nerf.settings import InputError
 
 _LEAST_BYTES = 1 << 15
 """Of the largest result."""
+_RESULTS = (
+    "weights.safetensors",
+    "brdf.glsl",
+    "material.glsl",
+    "material.html",
+    "sphere.png",
+    "losses.png",
+    "metrics.json",
+)
+_TEXTURES = ("latents0.png", "latents1.png", "latents2.png")
 
 
-def fit_into(folder: Path, name: str, material: Material, settings: FitSettings) -> None:
+def fit_into(folder: Path, name: str, material: Material, settings: FitSettings, overwrite: bool = False) -> None:
     try:
         require_writable(folder, _LEAST_BYTES)  # Now, so that no fit is lost to a folder that can't be written.
     except InputError as error:
         raise InputError(f"--output-dir {error}") from error
+    own = OwnFiles(folder, overwrite)
+    own.require_replaceable(_RESULTS + _TEXTURES * (material.attributes is not None))
     folder.mkdir(parents=True, exist_ok=True)  # So that a second fit takes another.
     print("Drawing samples of the material. The first time, compiling the kernels takes some seconds more.", flush=True)
     data, layout = Data.of(material, settings), settings.layout(material)
@@ -65,5 +77,5 @@ def fit_into(folder: Path, name: str, material: Material, settings: FitSettings)
         "losses.png": plot.getvalue(),
         "metrics.json": json.dumps({**metrics, "backend": kernels.name, "settings": used}, indent=1).encode(),
     }
-    write_files(folder, results)
+    own.write(results)
     print(f"Held-out loss {loss:.4f} and HDR FLIP {flip:.4f}, after {seconds:.1f} s. The results are in {folder}.")

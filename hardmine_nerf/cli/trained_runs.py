@@ -27,11 +27,11 @@ class TrainedRun(NamedTuple):
 
 
 def open_trained_run(config: Path) -> TrainedRun:
+    read_config(config)  # Any other file beside the checkpoints would pass for it.
     folder = config.parent / "nerfstudio_models"
     steps = checkpoints.saved_steps(folder)
     state = checkpoints.load(checkpoints.path_of(folder, steps[-1])) if steps else {}
     if "filming" not in state:
-        read_config(config)  # Before Nerfstudio's slow import.
         from hardmine_nerf.studio.runs.opening import open_run
 
         checkpoint, training_cameras = open_run(config)

@@ -9,13 +9,14 @@ from torch import Tensor
 
 from hardmine_nerf.export.scene_file import SceneFile
 from hardmine_nerf.geometry.space import SceneSpace
+from hardmine_nerf.geometry.staging import Stage
 from hardmine_nerf.geometry.training_cameras import pinhole_rays
 from hardmine_nerf.ops.backends import choose_backend, limited_torch_threads
 from hardmine_nerf.ops.interface import FieldParams, Keep, Marching
 from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.ops.memory import table_zeros
 from hardmine_nerf.radiance.renderer import scene_rays
-from hardmine_nerf.radiance.scene import MIN_TRANSMITTANCE
+from hardmine_nerf.radiance.scene import MIN_TRANSMITTANCE, Scene
 
 _RAYS_PER_CHUNK = 1 << 15
 
@@ -29,14 +30,22 @@ class Frame(NamedTuple):
 
 
 class FrameRenderer:
-    def __init__(self, file: SceneFile) -> None:
-        self.header = header = file.header
-        layout = header.layout
-        self._backend = backend = choose_backend("auto", _warn, like=layout, trains=False)
-        table = file.table.values(layout, table_zeros(layout.table_rows, FEATURES)).to(backend.device)
-        self._field = FieldParams(layout, table, file.mlp_params.to(backend.device), layout.num_levels)
+    def __init__(self, file: SceneFile, trained: Scene | None = None) -> None:
+        """The `trained` scene that the file was made of lends its exact values."""
+        self._file, self.header, header, layout = file, file.header, file.header, file.header.layout
+        if trained is None:
+            self._backend = backend = choose_backend("auto", _warn, like=layout, trains=False)
+            table = file.table.values(layout, table_zeros(layout.table_rows, FEATURES)).to(backend.device)
+            self._field = FieldParams(layout, table, file.mlp_params.to(backend.device), layout.num_levels)
+        else:
+            self._backend = backend = trained.backend
+            self._field = trained.field_params()
         self._occupancy = backend.pack_occupancy(file.occupied.float().to(backend.device), 0.5)
         self._marching = Marching(header.contracted, header.step_size, header.min_density, MIN_TRANSMITTANCE)
+
+    @property
+    def stage(self) -> Stage:
+        return self._file.stage()
 
     def intrinsics(self, width: int, height: int) -> np.ndarray:
         focal = min(width, height) / 2 / self.header.slope

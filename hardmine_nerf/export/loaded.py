@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from hardmine_nerf.export.frames import Frame, FrameRenderer
 from hardmine_nerf.export.scene_file import read_scene_file
-from hardmine_nerf.geometry.poses import Similarity, rigid_pose
+from hardmine_nerf.geometry.poses import rigid_pose
 from hardmine_nerf.geometry.staging import looking_at
 from hardmine_nerf.settings import InputError
 
@@ -22,7 +22,7 @@ class LoadedScene:
     def __init__(self, path: PathLike[str] | str) -> None:
         file = read_scene_file(Path(path))
         self._renderer, header = FrameRenderer(file), file.header
-        self._to_scene = to_scene = Similarity(np.array(header.rotation), np.array(header.centre), header.scale)
+        self._to_scene = to_scene = header.to_scene
         self._to_capture = to_scene.inverse()
         self.name, self.up = header.name, to_scene.rotation.T @ header.up
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from torch import Tensor
 
 from hardmine_nerf.export.compression.quantising import GRADES, QuantisedTable
+from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.geometry.staging import Stage
 from hardmine_nerf.ops.layout import FEATURES, FieldLayout
@@ -20,7 +21,10 @@ from hardmine_nerf.settings import InputError
 
 FORMAT_VERSION = 1
 MAX_BYTES, MAX_ROWS, MAX_VIEWS = 256_000_000, 1 << 26, 512
-_MAGIC, _START = b"HMNF", struct.Struct("<4sI")
+MAGIC, _START = b"HMNF", struct.Struct("<4sI")
+_MAP_RADII, _MAP_UNITS = 100, 1e5
+"""A scene is on a map if it lies farther from its capture's origin than either."""
+_UNTURNED = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
 
 Number = Annotated[float, Field(ge=-1e12, le=1e12)]
 Positive = Annotated[float, Field(ge=1e-12, le=1e12)]
@@ -54,6 +58,33 @@ class Header(BaseModel):
     target: Vector
     slope: Annotated[float, Field(ge=1e-4, le=100)]
     """These three are the opening view. This is the tangent of half its angle, across the picture's shorter side."""
+    has_capture_coordinates: bool = True
+    """False once a map position has been left out."""
+
+    @property
+    def to_scene(self) -> Similarity:
+        return Similarity(np.array(self.rotation), np.array(self.centre), self.scale)
+
+    @property
+    def is_georeferenced(self) -> bool:
+        return bool(np.linalg.norm(self.centre) > min(_MAP_RADII / self.scale, _MAP_UNITS))
+
+    def without_map_position(self) -> "Header":
+        """The capture's units stay. So do its axes, unless up points away from its origin, as on the globe."""
+        up = self.to_scene.rotation.T @ self.up
+        tells_latitude = up @ self.centre > 0.9 * np.linalg.norm(self.centre)
+        kept = {"scale": self.scale, "rotation": _UNTURNED if tells_latitude else self.rotation}
+        return self.without_capture_coordinates().model_copy(update=kept)
+
+    def without_capture_coordinates(self) -> "Header":
+        nowhere = {"rotation": _UNTURNED, "centre": (0.0, 0.0, 0.0), "scale": 1.0, "has_capture_coordinates": False}
+        return self.model_copy(update=nowhere)
+
+    def require_capture_coordinates(self) -> None:
+        if not self.has_capture_coordinates:
+            raise InputError(
+                "--capture-coordinates: this .nerf file was written without them. Export from the run's config.yml"
+            )
 
     @property
     def layout(self) -> FieldLayout:
@@ -67,6 +98,9 @@ class SceneFile(NamedTuple):
     mlp_params: Float[Tensor, " params"]
     occupied: Bool[Tensor, "z y x"]
     poses: Float[Tensor, "views 3 4"]
+
+    def named(self, name: str) -> "SceneFile":
+        return self._replace(header=self.header.model_copy(update={"name": name}))
 
     def stage(self) -> Stage:
         return Stage.of(self.poses, self.header.slope, SceneSpace((0, 0, 0), 1, self.header.contracted))
@@ -87,7 +121,7 @@ class SceneFile(NamedTuple):
         }
         deflate = zlib.compressobj(9, strategy=zlib.Z_RLE)
         body = safetensors.numpy.save({name: np.ascontiguousarray(each) for name, each in arrays.items()})
-        return _START.pack(_MAGIC, FORMAT_VERSION) + deflate.compress(body) + deflate.flush()
+        return _START.pack(MAGIC, FORMAT_VERSION) + deflate.compress(body) + deflate.flush()
 
 
 def _packed(values: np.ndarray, bits: int) -> np.ndarray:
@@ -103,7 +137,7 @@ def read_scene_file(path: Path) -> SceneFile:
     try:
         with path.open("rb") as file:
             start, body = file.read(_START.size), b""
-            if len(start) < _START.size or not start.startswith(_MAGIC):
+            if len(start) < _START.size or not start.startswith(MAGIC):
                 raise InputError(f"{path} is not a scene that `hardmine-nerf export` wrote")
             if (version := _START.unpack(start)[1]) > FORMAT_VERSION:
                 raise InputError(

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.staging import Stage, Vector
+from hardmine_nerf.ops import formulas
 from hardmine_nerf.ops.splats.interface import Splats
 
 _SOLID_LOGIT = -1.0
@@ -30,7 +31,7 @@ class SplatScene(NamedTuple):
 
 def upright_scene(splats: Splats, stage: Stage, name: str, background: tuple[float, float, float]) -> SplatScene:
     """`splats` and `stage` share any one frame."""
-    surfaces = splats.means[splats.opacity_logits.flatten() > _SOLID_LOGIT].detach().cpu().double()
+    surfaces = splats.means[splats.opacity_logits > _SOLID_LOGIT].detach().cpu().double()
     stage = stage.standing_on(surfaces)
     move = stage.to_upright()
     stage, surfaces = stage.moved(move), torch.from_numpy(move.points(surfaces.numpy()))
@@ -68,9 +69,5 @@ def _harmonics_rotation(rotation: np.ndarray, coeffs: int) -> Float[Tensor, "coe
     return torch.linalg.lstsq(after, before).solution.float()
 
 
-def _basis(directions: Tensor) -> Tensor:
-    x, y, z = directions.T
-    a, b = 0.4886025119029199, 1.0925484305920792
-    terms = [0.28209479177387814 + 0 * x, -a * y, a * z, -a * x, b * x * y, -b * y * z]
-    terms += [0.31539156525252005 * (3 * z * z - 1), -b * x * z, b / 2 * (x * x - y * y)]
-    return torch.stack(terms, 1)
+def _basis(directions: Float[Tensor, "directions 3"]) -> Float[Tensor, "directions 16"]:
+    return torch.stack(formulas.harmonics(*directions.unbind(1)), 1)

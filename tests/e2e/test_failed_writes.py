@@ -80,7 +80,7 @@ def test_fit_brdf_keeps_an_earlier_fit_whole(cpu, tmp_path, limit):
     words = ["hardmine-nerf", "fit-brdf", write_textures(tmp_path / "textures"), "--output-dir", tmp_path / "fit"]
     before = {tmp_path / "fit" / name: b"earlier" for name in ("weights.safetensors", "brdf.glsl", "metrics.json")}
     write_files(tmp_path / "fit", {path.name: content for path, content in before.items()})
-    assert "can't be written (File too large)" in refusal(*words, "--steps", 50, file_bytes=limit)
+    assert "can't be written (File too large)" in refusal(*words, "--steps", 50, "--overwrite", file_bytes=limit)
     assert contents(tmp_path / "fit") == before
 
 

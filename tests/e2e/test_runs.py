@@ -14,6 +14,7 @@ import torch
 from commands import NO_VIEWER, Command, checkpoint_of, refusal, run, run_folder, train_words
 
 from hardmine_nerf import checkpoints
+from hardmine_nerf.files import PARTIAL
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.settings import InputError
@@ -165,14 +166,14 @@ def test_twenty_kills_lose_no_finished_save(cpu, object_scene, tmp_path):
     )
     last, during_a_save = -1, 0
     for kill in range(20):
-        (folder / "checkpoint.partial").unlink(missing_ok=True)
+        left = set(folder.glob(f"{PARTIAL}*"))
         with Command(*words, *(["--load-dir", folder] if kill else [])) as command:
             command.wait_until(lambda last=last: max(has_saved(tmp_path, "a")(), default=-1) > last)
             time.sleep(chance.uniform(0, 0.3))
             if kill % 2:
-                command.wait_until((folder / "checkpoint.partial").exists)
+                command.wait_until(lambda left=left: set(folder.glob(f"{PARTIAL}*")) - left)
         assert not kill or f"step-{last:09d}.ckpt" in command.output
-        during_a_save += (folder / "checkpoint.partial").exists()
+        during_a_save += bool(set(folder.glob(f"{PARTIAL}*")) - left)
         last = has_saved(tmp_path, "a")()[-1]
         run("ns-eval", "--load-config", folder / "config.yml", cwd=tmp_path)
         assert json.loads((tmp_path / "output.json").read_text())["checkpoint"].endswith(f"{last:09d}.ckpt")

@@ -11,22 +11,17 @@ import numpy as np
 import pytest
 import trimesh
 from commands import NO_VIEWER, refusal, run
-from exported import TURN, psnr, train_moved_scene
+from exported import TURN, export, psnr, train_moved_scene
 from PIL import Image
 from released_archives import ARCHIVES, unpack
 
 from hardmine_nerf import load_scene
-from hardmine_nerf.export.formats.mesh import _levelled
+from hardmine_nerf.export.formats import glb
 
 
 @pytest.fixture(scope="module")
 def trained(cpu, object_scene, tmp_path_factory):
     return train_moved_scene(object_scene, tmp_path_factory.mktemp("export"))
-
-
-def export(source, output, *flags):
-    run("hardmine-nerf", "export", "--load-config", source, "--output", output, *flags)
-    return output
 
 
 def test_the_file_renders_the_runs_picture_from_the_captures_own_pose(trained):
@@ -46,7 +41,7 @@ def test_megabytes_trades_size_for_quality(trained, tmp_path):
     view = (*full.opening_view(48, 48), 48, 48)
     sizes, scores = (0.06, 0.1), []
     for size in sizes:
-        file = export(trained.config, tmp_path / "small.nerf", "--megabytes", size)
+        file = export(trained.config, tmp_path / "small.nerf", "--megabytes", size, "--capture-coordinates")
         assert 0.75 * size < file.stat().st_size / 1e6 <= size
         scores.append(psnr(load_scene(file).render(*view).colour, full.render(*view).colour))
     assert 25 < scores[0] < scores[1] - 2
@@ -62,7 +57,7 @@ def test_load_scene_needs_no_nerfstudio(trained):
 
 def test_the_video_goes_round_the_subject(trained, tmp_path):
     frames = imageio_ffmpeg.read_frames(
-        str(export(trained.scene, tmp_path / "a b.MP4", "--seconds", 1, "--height", 61))
+        str(export(trained.scene, tmp_path / "a b.MP4", "--seconds", 1, "--height", 61, "--width", 80))
     )
     assert next(frames)["size"] == (80, 60)
     pictures = np.array([np.frombuffer(frame, np.uint8).reshape(60, 80, 3) for frame in frames]) / 255
@@ -79,14 +74,7 @@ def test_the_mesh_stands_level_or_where_the_capture_has_it(trained, tmp_path):
     assert level.bounds[0, 1] == pytest.approx(0, abs=1e-6)
     assert np.corrcoef(level.vertices[:, 1], upright[:, 2])[0, 1] > 0.999
     text = (tmp_path / "level.glb").read_bytes()
-    assert b"COLOR_0" in text and b'"metallicFactor":0' in text
-
-
-@pytest.mark.parametrize(("slope", "left"), [(0.07, 0), (0.4, 0.4)])
-def test_a_floor_is_levelled_and_a_hillside_is_not(slope, left):
-    x, z = np.random.default_rng(0).uniform(-1, 1, (2, 500))
-    levelled = _levelled(np.stack([x, slope * x, z], 1), np.tile([0, 1.0, 0], (500, 1)), 1)
-    assert np.polyfit(*levelled.T[:2], 1)[0] == pytest.approx(left, abs=1e-3)
+    assert b"COLOR_0" in text and b'"metallicFactor":0' in text and glb.is_ours(tmp_path / "level.glb")
 
 
 @pytest.mark.parametrize("method", ["hardmine-ngp", "ensemble-nerf", "federated-nerf", "hardmine-nerfacto"])
@@ -129,7 +117,7 @@ def test_a_camera_path_renders_without_the_capture(trained, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--output a.ply", "--output must be a file that ends in .html, .nerf, .mp4 or .glb, not a.ply"),
+        ("--output a.ply", "--output must be a file that ends in .html, .mp4, .glb or .nerf, not a.ply"),
         ("--output a.nerf --megabytes 0.01", "--megabytes is too small for this scene"),
         ("--output a.mp4 --seconds nan", "--seconds must be between"),
         ("--output a.glb --crop 0.01", "no surface"),
@@ -144,10 +132,15 @@ def test_bad_input_is_refused_by_name(trained, tmp_path, flags, message):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
+def test_a_file_beside_a_run_is_not_taken_for_its_config(trained, tmp_path):
+    (page := trained.config.with_name("garden.html")).write_text("<p>hardmine_nerf.studio")
+    assert "is neither" in refusal("hardmine-nerf", "export", "--load-config", page, "--output", tmp_path / "a.nerf")
+
+
 @pytest.mark.parametrize("ending", ["html", "mp4"])
 def test_a_failed_export_keeps_the_earlier_one(trained, tmp_path, ending):
     earlier = shutil.copy(trained.config, tmp_path / f"a.{ending}")
-    flags = ["--load-config", trained.scene, "--output", earlier, "--height", 100, "--seconds", 1]
+    flags = ["--load-config", trained.scene, "--output", earlier, "--height", 100, "--seconds", 1, "--overwrite"]
     assert "can't be written" in refusal("hardmine-nerf", "export", *flags, file_bytes=4200)
     assert earlier.read_text() == trained.config.read_text() and len(list(tmp_path.iterdir())) == 1
 

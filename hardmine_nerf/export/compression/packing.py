@@ -23,20 +23,14 @@ def pack(scene: Scene, training_cameras: TrainingCameras, most_bytes: int, train
     layout, table = scene.field.layout, scene.field.table.detach().cpu()
     if layout.table_rows > MAX_ROWS:
         raise InputError(f"This field has {layout.table_rows:,} rows, and a scene file holds at most {MAX_ROWS:,}")
-    if not all(part.isfinite().all() for part in scene.field.parameters()):
-        raise InputError("This field has values that are not finite, so its training diverged")
+    require_finite(scene)
     if trained is not None:
         packed = file_around(scene, training_cameras, trained.applied_to(layout, table))
         if len(packed.to_bytes()) <= most_bytes:
             return packed
     with limited_torch_threads(scene.backend.name):
         importance = row_importance(scene, training_cameras)
-    nothing = QuantisedTable(
-        torch.zeros(len(table), dtype=torch.uint8),
-        torch.ones(layout.num_levels, 3),
-        torch.zeros(0, 4, dtype=torch.int8),
-    )
-    packed = file_around(scene, training_cameras, nothing)
+    packed = file_around(scene, training_cameras)
     least = len(packed.to_bytes())
     room = (1 - _SPARE_SHARE) * (most_bytes - least)
     for _ in range(4 if room > 0 else 0):
@@ -47,7 +41,18 @@ def pack(scene: Scene, training_cameras: TrainingCameras, most_bytes: int, train
     raise InputError(f"--megabytes is too small for this scene: all but its table takes {least / 1e6:.3f} MB")
 
 
-def file_around(scene: Scene, training_cameras: TrainingCameras, table: QuantisedTable) -> SceneFile:
+def require_finite(scene: Scene) -> None:
+    if not all(part.isfinite().all() for part in scene.field.parameters()):
+        raise InputError("This field has values that are not finite, so its training diverged")
+
+
+def file_around(scene: Scene, training_cameras: TrainingCameras, table: QuantisedTable | None = None) -> SceneFile:
+    """Without a `table`, every row is left out."""
+    if table is None:
+        grades = torch.zeros(scene.field.layout.table_rows, dtype=torch.uint8)
+        table = QuantisedTable(
+            grades, torch.ones(scene.field.layout.num_levels, 3), torch.zeros(0, 4, dtype=torch.int8)
+        )
     space = scene.space
     stage = training_cameras.stage(space).moved(Similarity(centre=np.array(space.centre), scale=1 / space.radius))
     with limited_torch_threads(scene.backend.name):
