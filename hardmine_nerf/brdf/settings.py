@@ -2,13 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from hardmine_nerf.ops.material_layout import Activation, MaterialLayout
 from hardmine_nerf.settings import require, require_positive, require_ranges
-
-if TYPE_CHECKING:  # `hardmine-nerf --help` reads this file, and shouldn't wait for torch.
-    from hardmine_nerf.brdf.samples import Material
 
 Parameterisation = Literal["stable", "rusinkiewicz", "plain"]
 
@@ -71,9 +68,9 @@ class FitSettings:
         given = {name: value for name in Regime._fields if (value := getattr(self, name, None))}
         return (_PAPER if self.paper else _TUNED)._replace(**given)
 
-    def layout(self, material: "Material") -> MaterialLayout:
+    def layout(self, textured: bool) -> MaterialLayout:
         activation = Activation[self.activation.upper().replace("-", "_")]
-        return MaterialLayout(material.attributes is not None, self.width, activation, self.regime.encoder)
+        return MaterialLayout(textured, self.width, activation, self.regime.encoder)
 
     def batch_on(self, backend: str, threads: int) -> int:
         if self.batch or self.paper or backend == "torch":

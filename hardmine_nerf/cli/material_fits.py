@@ -42,7 +42,7 @@ def fit_into(folder: Path, name: str, material: Material, settings: FitSettings,
     own.require_replaceable(_RESULTS + _TEXTURES * (material.attributes is not None))
     folder.mkdir(parents=True, exist_ok=True)  # So that a second fit takes another.
     print("Drawing samples of the material. The first time, compiling the kernels takes some seconds more.", flush=True)
-    data, layout = Data.of(material, settings), settings.layout(material)
+    data, layout = Data.of(material, settings), settings.layout(material.attributes is not None)
     kernels, interrupted = choose_kernels(layout, settings, data.pool, print), list[int]()
     handler = signal.signal(signal.SIGINT, lambda number, _: interrupted.append(number))
     with Progress() as progress:

@@ -19,7 +19,7 @@ from hardmine_nerf.federated.wire import codec, messages
 from hardmine_nerf.federated.wire.messages import Kind, Values
 from hardmine_nerf.geometry.cameras import axes_spread
 from hardmine_nerf.geometry.space import Point, SceneSpace, SpaceKind, fit_space
-from hardmine_nerf.geometry.visibility import carve, seen_cells
+from hardmine_nerf.geometry.visibility import seen_and_empty_cells
 from hardmine_nerf.ops.backends import choose_backend, limited_torch_threads
 from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.radiance.fingerprint import Fingerprint
@@ -96,11 +96,10 @@ class Client:
     def outline(self, space: SceneSpace, with_prior: bool) -> bytes:
         """The cells that its cameras see, and those that they see to be empty."""
         table = space.table_to_scene(self.data.pixel_table)
-        prior = None
-        if with_prior and space.contracted:
-            prior = DepthPrior.of(self.data.pixel_table, self.data.depths("unbounded"), space.radius)
-        seen = seen_cells(table, space.contracted, FIRST_RESOLUTION, prior.clear_distances(table) if prior else None)
-        return messages.write_cells(torch.stack([seen, seen & ~(seen if space.contracted else carve(table, seen))]))
+        depths = self.data.depths("unbounded") if space.contracted else None
+        prior = DepthPrior.of(self.data.pixel_table, depths, space.radius) if with_prior and space.contracted else None
+        clear = prior.clear_distances(table) if prior else None
+        return messages.write_cells(torch.stack(seen_and_empty_cells(table, space, FIRST_RESOLUTION, clear, depths)))
 
     def join(self, plan: Plan, saved: Path | None, saved_round: int) -> int:
         """Goes on from its own saved state, if it finds one. Returns the round whose global model it holds."""

@@ -94,6 +94,17 @@ def thumbnail(table: PixelTable, view: int, stride: int = 4) -> UInt8[Tensor, "h
     return image[: -(-height // stride), : -(-width // stride)]
 
 
+def border_alphas(table: PixelTable) -> tuple[UInt8[Tensor, " pixels"], int]:
+    """Of one pixel of each patch along the images' edges, where it is usable; and how many such patches there are."""
+    views, lefts, tops = table.corners.long().unbind(1)
+    last_columns, last_rows = table.lenses[views, 3] - 1 - lefts, table.lenses[views, 4] - 1 - tops
+    patches = ((lefts == 0) | (tops == 0) | (last_columns < PATCH) | (last_rows < PATCH)).nonzero()[:, 0]
+    pixels = (last_rows.where(last_rows < PATCH, 0) * PATCH + last_columns.where(last_columns < PATCH, 0))[patches]
+    alphas = table.pixels[patches, pixels, 3][(table.usable[patches, pixels >> 3] >> (pixels & 7)) & 1 > 0]
+    sides = (table.lenses[:, 3:] + PATCH - 1) // PATCH
+    return alphas, int((sides.prod(1) - (sides - 2).clamp(min=0).prod(1)).sum())
+
+
 def image_plane_lattice(table: PixelTable, view: int) -> Float[Tensor, "down across 2"] | None:
     """(x / depth, y / depth) of a view's lattice, or None if its rays fit in no pyramid."""
     first, across, down, _, _ = table.lenses[view].tolist()

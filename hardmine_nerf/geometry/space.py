@@ -11,9 +11,9 @@ from torch import Tensor
 
 from hardmine_nerf.geometry.cameras import camera_spacing, circles_a_subject, find_focus, stray_cameras
 from hardmine_nerf.geometry.depth_maps import PatchDepths, estimate_depths, patch_rays
-from hardmine_nerf.geometry.pixel_table import image_plane_lattice
+from hardmine_nerf.geometry.pixel_table import border_alphas, image_plane_lattice
 from hardmine_nerf.geometry.points import SeenPoints
-from hardmine_nerf.ops.interface import PATCH, PixelTable
+from hardmine_nerf.ops.interface import PixelTable
 
 SpaceKind = Literal["auto", "bounded", "unbounded"]
 Point = tuple[float, float, float]
@@ -82,13 +82,16 @@ def fit_space(
 
 
 def is_unbounded(table: PixelTable, kind: SpaceKind) -> bool:
-    return kind == "unbounded" or (kind == "auto" and _clear_border(table) < _CLEAR_BORDER)
+    if kind != "auto":
+        return kind == "unbounded"
+    alphas = border_alphas(table)[0]
+    return float((alphas < 128).sum() / max(len(alphas), 1)) < _CLEAR_BORDER
 
 
 def fit_to_poses(
     table: PixelTable, kind: SpaceKind, centre: Point | None = None, with_strays: bool = False
 ) -> SceneSpace:
-    """Around the point that the cameras look at. `with_strays`, it is the space that checkpoints of format 1 hold."""
+    """Around the point that the cameras look at. `with_strays`, it is a checkpoint's `camera_box`."""
     poses = table.poses.cpu().double()
     focus, spread = find_focus(poses, with_strays)
     focus = focus if centre is None else poses.new_tensor(centre)
@@ -98,8 +101,8 @@ def fit_to_poses(
     if is_unbounded(table, kind):
         return SceneSpace((x, y, z), _INNER_SHARE * float(distances.median()), contracted=True)
     # The object is as large as what the wider shots frame at the focus.
-    slopes = (image_plane_lattice(table, view) for view in views.tolist())
-    widths = torch.tensor([1.0 if each is None else min(float(each.abs().max()), 1.0) for each in slopes])
+    planes = (image_plane_lattice(table, view) for view in views.tolist())
+    widths = torch.tensor([1.0 if each is None else min(float(each.abs().max()), 1.0) for each in planes])
     return SceneSpace((x, y, z), 1.04 * float((distances * widths).quantile(0.9)), contracted=False)
 
 
@@ -121,13 +124,3 @@ def _fit_to_surfaces(table: PixelTable, centre: Point | None, depths: PatchDepth
             (x, y, z), radius = around.centre, _MOST_ORBIT_RADII * around.radius
     clearance = min(_NEAR_SHARE * usual, 0.5 * float(distances.quantile(0.01)))
     return SceneSpace((x, y, z), radius, True, usual / radius, clearance / radius)
-
-
-def _clear_border(table: PixelTable) -> float:
-    """Judged by one pixel of each patch along the images' edges."""
-    views, lefts, tops = table.corners.long().unbind(1)
-    last_columns, last_rows = table.lenses[views, 3] - 1 - lefts, table.lenses[views, 4] - 1 - tops
-    patches = ((lefts == 0) | (tops == 0) | (last_columns < PATCH) | (last_rows < PATCH)).nonzero()[:, 0]
-    pixels = (last_rows.where(last_rows < PATCH, 0) * PATCH + last_columns.where(last_columns < PATCH, 0))[patches]
-    alphas = table.pixels[patches, pixels, 3][(table.usable[patches, pixels >> 3] >> (pixels & 7)) & 1 > 0]
-    return float((alphas < 128).sum() / max(len(alphas), 1))

@@ -19,10 +19,10 @@ from hardmine_nerf.training import losses as _losses  # noqa: F401  Importing th
 from hardmine_nerf.training.hardness import STEPS_PER_RECORD
 from hardmine_nerf.training.parts import Parts
 from hardmine_nerf.training.ray_count import FIRST_RAYS, next_ray_count
-from hardmine_nerf.training.schedule import DECAY, phase_at
+from hardmine_nerf.training.schedule import DECAY, YOUNG_STEPS, phase_at
 from hardmine_nerf.training.scoring import LossInputs, Scored, score
 from hardmine_nerf.training.settings import LossSettings
-from hardmine_nerf.training.upkeep import TrainingViews, empty_unseen_cells, update_occupancy
+from hardmine_nerf.training.upkeep import TrainingViews, empty_unseen_cells, tighten_object_hull, update_occupancy
 
 _DRAWING, _SELECTING = range(2)
 
@@ -84,6 +84,8 @@ class Learner(nn.Module):
         if self.steps == 0:
             empty_unseen_cells(self.parts.scene, self.views, self.alone)
         update_occupancy(self.parts.scene, self.steps, self.phase)
+        if self.steps == YOUNG_STEPS and self.alone:
+            tighten_object_hull(self.parts.scene, self.views)
         self.keep_up()
         self._drawn_rays = self.rays
 

@@ -1,7 +1,8 @@
 """The work between steps. It falls due by true steps, however a backend takes them."""
 
 from hardmine_nerf.geometry.depth_maps import PatchDepths
-from hardmine_nerf.geometry.visibility import carve, seen_cells
+from hardmine_nerf.geometry.object_masks import object_hull
+from hardmine_nerf.geometry.visibility import seen_and_empty_cells
 from hardmine_nerf.ops.interface import PixelTable
 from hardmine_nerf.radiance.corrections.base import STEPS_PER_UPDATE, Update
 from hardmine_nerf.radiance.scene import Scene
@@ -15,7 +16,7 @@ class TrainingViews:
 
     def __init__(self, parts: Parts, table: PixelTable, depths: PatchDepths | None) -> None:
         self._parts, scene = parts, parts.scene
-        self.table = scene.space.table_to_scene(table)
+        self.table, self.depths = scene.space.table_to_scene(table), depths
         self.given_poses, self._poses_stale = self.table.poses.clone(), True
         self.depth_prior = DepthPrior.of(table, depths, scene.space.radius) if scene.preset.geometry_prior else None
 
@@ -35,8 +36,14 @@ class TrainingViews:
 def empty_unseen_cells(scene: Scene, views: TrainingViews, alone: bool) -> None:
     """Unless these views are `alone`, others may fill the cells near their cameras, so those have to be trained."""
     clear = views.depth_prior.clear_distances(views.table) if views.depth_prior and alone else None
-    seen = seen_cells(views.table, scene.space.contracted, len(scene.grid.densities), clear)
-    scene.grid.restrict_to(seen if scene.space.contracted else carve(views.table, seen))
+    seen, empty = seen_and_empty_cells(views.table, scene.space, len(scene.grid.densities), clear, views.depths)
+    scene.grid.restrict_to(seen & ~empty)
+
+
+def tighten_object_hull(scene: Scene, views: TrainingViews) -> None:
+    """Once the grid is subdivided. In a federation the cells left out here would be rendered, but never trained."""
+    if hull := object_hull(views.table, scene.space, scene.grid.densities >= 0, views.depths):
+        scene.grid.restrict_to(hull.cells)
 
 
 def update_occupancy(scene: Scene, steps: int, phase: Phase) -> None:

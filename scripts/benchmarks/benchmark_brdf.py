@@ -103,7 +103,10 @@ class Studies:
         def flip(**changes: Any) -> float:
             members, settings = self._fit(**changes).members, replace(self.default, **changes)
             brdf = bake(
-                settings.layout(self.material), members.values[members.leader], self.material, settings.directions
+                settings.layout(self.material.attributes is not None),
+                members.values[members.leader],
+                self.material,
+                settings.directions,
             )
             return compare(self.material, brdf).flip
 
@@ -136,7 +139,7 @@ class Studies:
         if settings.directions not in self._data:
             self._data[settings.directions] = Data.of(self.material, settings)
         data = self._data[settings.directions]
-        return choose_kernels(settings.layout(self.material), settings, data.pool, print), data
+        return choose_kernels(settings.layout(self.material.attributes is not None), settings, data.pool, print), data
 
     def _fit(self, **changes: Any) -> Fit:
         settings = replace(self.default, **changes)

@@ -117,7 +117,11 @@ def test_members_are_ranked_by_a_running_mean():
 )
 def test_a_fit_learns_repeats_and_keeps_its_work_constant_and_its_threads_busy(path, members, expected):
     material, settings = open_material(path), FitSettings(members=members, steps=400, batch=1024)
-    data, kernels, work = Data.of(material, settings, 1 << 14), CpuMaterials(settings.layout(material), False, 2), set()
+    data, kernels, work = (
+        Data.of(material, settings, 1 << 14),
+        CpuMaterials(settings.layout(material.attributes is not None), False, 2),
+        set(),
+    )
     honest = kernels.train
     kernels.train = lambda values, *rest: (work.add((*values.shape[:2], rest[2].size)), honest(values, *rest))[1]
     first, again = (fit(settings, kernels, data) for _ in range(2))
@@ -128,7 +132,11 @@ def test_a_fit_learns_repeats_and_keeps_its_work_constant_and_its_threads_busy(p
 
 def test_the_papers_regime_keeps_its_work_constant_on_fresh_samples(path):
     material, settings = open_material(path), FitSettings(paper=True, steps=200, batch=4096)
-    data, kernels, calls = Data.of(material, settings, 1 << 12), CpuMaterials(settings.layout(material), False, 1), []
+    data, kernels, calls = (
+        Data.of(material, settings, 1 << 12),
+        CpuMaterials(settings.layout(material.attributes is not None), False, 1),
+        [],
+    )
     honest = kernels.train
     kernels.train = lambda values, *rest: (calls.append((values.shape[1], *rest[1:])), honest(values, *rest))[1]
     fit(settings, kernels, data)
@@ -181,7 +189,11 @@ def shaded(opengl, program, inputs):
 )
 def test_the_shader_and_the_saved_weights_give_what_torch_does(opengl, path, tmp_path, changes):
     material, settings = open_material(path), FitSettings(**changes)
-    layout, (wi, wo), uv = settings.layout(material), draw_pairs(200, torch.Generator().manual_seed(0)), uniform(200, 2)
+    layout, (wi, wo), uv = (
+        settings.layout(material.attributes is not None),
+        draw_pairs(200, torch.Generator().manual_seed(0)),
+        uniform(200, 2),
+    )
     brdf = bake(layout, rough_values(layout, 1)[0], material, settings.directions)
     wo[0] *= -1
     brdf.save(tmp_path / "weights.safetensors")

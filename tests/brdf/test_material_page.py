@@ -40,7 +40,7 @@ def expected(brdf, around, above):
 def test_the_page_shows_what_torch_does_wherever_the_light_is(tmp_path, textured):
     (tmp_path / "measured").write_bytes(tensor_file(measured_fields()))
     material = open_material(write_textures(tmp_path / "textures") if textured else tmp_path / "measured")
-    layout = FitSettings().layout(material)
+    layout = FitSettings().layout(material.attributes is not None)
     brdf = bake(layout, 1.5 * first_values(layout, 1, 0)[0], material, "stable")
     (tmp_path / "page.html").write_bytes(material_page(NAME, engine_files(brdf)))
     with opened(tmp_path / "page.html", SIDE, SIDE) as page:

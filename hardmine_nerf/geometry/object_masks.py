@@ -1,0 +1,86 @@
+"""Masks that hold one object, though training only ignores their black pixels.
+
+Every training ray then ends on the object, so nothing would ever clear the space around it. The object lies within
+the masks' visual hull (Laurentini 1994), and the rest can be emptied.
+"""
+
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from hardmine_nerf.geometry.depth_maps import PatchDepths, patch_rays
+from hardmine_nerf.geometry.pixel_table import border_alphas
+from hardmine_nerf.geometry.silhouettes import Silhouette, carving_views, usable_parts
+from hardmine_nerf.geometry.space import SceneSpace
+from hardmine_nerf.ops.interface import PixelTable
+from hardmine_nerf.ops.reference.marching import to_unit_cube, uncontract
+from hardmine_nerf.ops.reference.pixels import draw_rays
+
+_MASKED_BORDER = 0.6
+_LEAST_SUPPORT = 0.2
+"""A part of the object is within the masks of this share of as many views as its best-seen part."""
+_MOST_DISSENT = 0.1
+"""So that a few bad masks, or a hand before the object, cut nothing off."""
+_RAYS, _STEPS, _MOST_PATCHES = 2048, 256, 50_000
+_LEAST_RAYS_THROUGH, _LEAST_SURFACES_INSIDE = 0.98, 0.9
+_STILL_OUTLINE = 0.9
+"""Masks stand still if the average one covers this much of their union."""
+
+
+class Hull(NamedTuple):
+    supported: Bool[Tensor, "z y x"]
+    """Within many views' masks."""
+    refuted: Bool[Tensor, "z y x"]
+    """Outside too many."""
+
+    @property
+    def cells(self) -> Bool[Tensor, "z y x"]:
+        return self.supported & ~self.refuted
+
+
+def object_hull(
+    table: PixelTable, space: SceneSpace, candidates: Bool[Tensor, "z y x"], depths: PatchDepths | None
+) -> Hull | None:
+    """None for masks of another kind: of passers-by, the sky, or a lens's rim. Only `depths` is in world units."""
+    alphas, border = border_alphas(table)
+    if len(alphas) > (1 - _MASKED_BORDER) * border:
+        return None
+    outlines = [each for view in carving_views(table) if (each := usable_parts(table, view))]
+    if not (outlines and candidates.any()):
+        return None
+    hull = _vote(outlines, space.contracted, candidates)
+
+    def holds(points: Tensor) -> Tensor:
+        x, y, z = (to_unit_cube(space.contracted, points) * len(candidates)).long().unbind(-1)
+        return hull.cells[z, y, x]
+
+    rays, targets, *_ = draw_rays(table, None, _RAYS, 0.0, 0)
+    origins, directions = (each[targets.loss_weights > 0, None] for each in (rays.origins, rays.directions))
+    distances = 2 * origins.norm(dim=2, keepdim=True) * torch.linspace(0, 1, _STEPS, device=origins.device)[:, None]
+    if not holds(origins + distances * directions).any(1).float().mean() >= _LEAST_RAYS_THROUGH:
+        return None
+    # A lens's rim looks like the outline of a ball. But it stands still, and the surfaces lie beyond that ball.
+    if depths is None:
+        stacked = torch.stack([each.bins for each in outlines])
+        return hull if stacked.mean() < _STILL_OUTLINE * stacked.amax(0).mean() else None
+    some = slice(None, None, len(depths.gaps) // _MOST_PATCHES | 1)
+    origins, directions = patch_rays(table, some)
+    surfaces = origins + depths.distances[some, None].to(origins.device) / space.radius * directions
+    return hull if holds(surfaces[depths.gaps[some] == 0]).float().mean() >= _LEAST_SURFACES_INSIDE else None
+
+
+def _vote(outlines: list[Silhouette], contracted: bool, candidates: Bool[Tensor, "z y x"]) -> Hull:
+    centres = (candidates.nonzero().flip(1) + 0.5) * (2 / len(candidates)) - 1
+    radii = torch.full_like(centres[:, 0], 3**0.5 / len(candidates))
+    if contracted:
+        centres = uncontract(2 * centres)
+        radii = 2 * radii * centres.abs().amax(1).clamp(min=1)
+    centres, support, dissent = centres.T.contiguous(), torch.zeros_like(radii), torch.zeros_like(radii)
+    for usable in outlines:
+        ahead = usable.pose[:, 2] @ (usable.pose[:, 3:] - centres) > 2 * radii
+        support += ahead & usable.touches(centres, radii)
+        dissent += ~usable.with_surroundings().touches(centres, radii)
+    votes = support >= _LEAST_SUPPORT * support.max(), dissent > _MOST_DISSENT * support
+    return Hull(*(candidates.masked_scatter(candidates, each) for each in votes))
