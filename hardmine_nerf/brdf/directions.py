@@ -26,7 +26,10 @@ def spherical(theta: Tensor, phi: Tensor) -> Vectors:
 
 
 def difference(wi: Vectors, half: Vectors) -> Vectors:
-    """wi under the shortest rotation that takes `half` to +z. Unlike Rusinkiewicz's, it is continuous at the peak."""
+    """wi under the shortest rotation that takes `half` to +z.
+
+    Bitterli et al. 2026's difference vector. Unlike that of Rusinkiewicz 1998, it is continuous at the peak.
+    """
     axis, cosine = torch.stack([half[:, 1], -half[:, 0], torch.zeros_like(half[:, 0])], 1), half[:, 2:]
     return cosine * wi + torch.linalg.cross(axis, wi) + dot(axis, wi) * axis / (1 + cosine)
 

@@ -99,9 +99,9 @@ def fit(
     settings: FitSettings,
     kernels: Any,
     data: Data,
-    watch: Callable[[Reading], bool | None] = lambda _: None,
+    on_reading: Callable[[Reading], bool | None] = lambda _: None,
 ) -> Fit:
-    """`watch` is called now and then, and ends the fit early by returning True."""
+    """`on_reading` is called now and then, and ends the fit early by returning True."""
     layout, regime, threads = kernels.layout, settings.regime, kernels.threads
     schedule, batch = Schedule(regime.members, regime.contest), settings.batch_on(kernels.name, threads)
     device = "cuda" if kernels.name == "torch" and torch.cuda.is_available() else "cpu"
@@ -140,7 +140,7 @@ def fit(
             last = history[-1].progress if history else 0
             if budget.progress >= min(last * _READING_GROWTH, last + 1 / _READINGS, 1):
                 history.append(Reading(budget.progress, members.numbers.tolist(), members.losses.tolist()))
-                if watch(history[-1]):
+                if on_reading(history[-1]):
                     break
         members.losses = kernels.losses(members.values, pool[:_HELD_OUT])
         members.prune(schedule.size_at(1))

@@ -29,7 +29,10 @@ class TexturedMaterial:
 
 
 def ggx_lobe(wi: Vectors, wo: Vectors, normal: Vectors, roughness: Tensor) -> Float[Tensor, "samples 1"]:
-    """Times the cosine of wo, and without Fresnel's factor."""
+    """Times the cosine of wo, and without Fresnel's factor.
+
+    The distribution is Walter et al. 2007, Eq. 33, and the height-correlated masking is Heitz 2014, Eq. 99.
+    """
     half, spread = torch.nn.functional.normalize(wi + wo, dim=1), roughness.clamp(min=_LEAST_ROUGHNESS) ** 4
     cos_i, cos_o = dot(normal, wi).clamp(min=1e-4), dot(normal, wo).clamp(min=0)
     # The sine comes from a cross product: 1 - cos^2 would round away a sharp peak.
@@ -40,4 +43,5 @@ def ggx_lobe(wi: Vectors, wo: Vectors, normal: Vectors, roughness: Tensor) -> Fl
 
 
 def schlick(head_on: Tensor | float, cosine: Tensor) -> Tensor:
+    """Schlick 1994's approximation of Fresnel's factor."""
     return head_on + (1 - head_on) * (1 - cosine).clamp(min=0) ** 5

@@ -54,7 +54,7 @@ def fit_into(folder: Path, name: str, material: Material, settings: FitSettings,
             return bool(interrupted)
 
         try:
-            members, loss, seconds, steps, evaluations, history = fit(settings, kernels, data, watch=watch)
+            members, loss, seconds, steps, evaluations, history = fit(settings, kernels, data, on_reading=watch)
         finally:
             signal.signal(signal.SIGINT, handler)
 

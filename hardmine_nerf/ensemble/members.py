@@ -11,7 +11,7 @@ _MEMORY_PARTS = 8
 
 
 class Schedule(NamedTuple):
-    """Each pruning keeps a quarter. The caller grows its batch to match."""
+    """Bitterli et al. 2026: each pruning keeps a quarter. The caller grows its batch to match."""
 
     members: int
     contest: float

@@ -8,7 +8,11 @@ from torch import Tensor, nn
 
 
 class PaperRule(nn.Module):
-    """Korhonen et al.'s count: the more the scores differ (their tau), the fewer samples say as much as all."""
+    """Korhonen et al. 2024, as in their code: b = B / tau of B samples, held between 5% and 50%.
+
+    For scores g that sum to 1, tau = sqrt(B sum g^2) is the gain of importance sampling in batch size (Katharopoulos
+    and Fleuret 2018). The more the scores differ, the fewer samples say as much as all.
+    """
 
     def __init__(self) -> None:
         super().__init__()

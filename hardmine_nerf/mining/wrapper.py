@@ -20,7 +20,7 @@ Score = Callable[[Tensors, Tensors], Tensor]
 """From the field's outputs and the loss's gradients by them, to one number of at least zero for each sample."""
 
 
-def gradient_norm(outputs: Tensors, gradients: Tensors) -> Float[Tensor, "samples"]:
+def gradient_norm(outputs: Tensors, gradients: Tensors) -> Float[Tensor, " samples"]:
     """The paper's score, if the outputs are logits and log-density."""
     return torch.cat([part.reshape(len(part), -1).float() for part in gradients], 1).norm(dim=1)
 

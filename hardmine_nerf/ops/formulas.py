@@ -16,7 +16,7 @@ LAST_SPACING = 1.999
 LAST_POSITION = 1 - 2.0**-20
 """Keeps a point on the far face of the unit cube inside its last cell."""
 SEEN_WEIGHT = 0.1
-"""A sample with more than this share of its ray's light keeps its cell occupied."""
+"""A sample with a greater rendering weight keeps its cell occupied."""
 THRESHOLD_ROUNDS = 8
 """Newton steps to find the score above which a sample is always kept."""
 
@@ -51,5 +51,5 @@ def stratum_mark(index: Whole, count: int, total: int, bits: Whole) -> Whole:
 
 
 def bias_correction(betas: tuple[float, float], steps: Count) -> Count:
-    """The factor on Adam's rate that makes up for moments that began at zero."""
+    """The factor on Adam's rate that makes up for moments that began at zero (Kingma and Ba 2015, Section 2)."""
     return (1 - betas[1] ** steps) ** 0.5 / (1 - betas[0] ** steps)

@@ -125,7 +125,7 @@ class Scores(NamedTuple):
     distortions: Float[Tensor, " rays"]
     """Without that loss's weight."""
     weights: Float[Tensor, " samples"]
-    """Each sample's share of its ray's light."""
+    """Each sample's rendering weight."""
 
 
 class Rendering(NamedTuple):
@@ -135,7 +135,7 @@ class Rendering(NamedTuple):
     depths: Float[Tensor, " rays"]
     """The distance at which half of the ray's opacity is reached; 0 for a ray without samples."""
     weights: Float[Tensor, " samples"]
-    """Each sample's share of its ray's light."""
+    """Each sample's rendering weight."""
 
 
 class Selection(NamedTuple):

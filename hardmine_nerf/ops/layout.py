@@ -54,7 +54,7 @@ class FieldLayout:
 
     @property
     def growth(self) -> float:
-        """From one level's resolution to the next."""
+        """From one level's resolution to the next (Müller et al. 2022, Eq. 3)."""
         return (self.max_res / self.base_res) ** (1 / max(self.num_levels - 1, 1))
 
     @cached_property

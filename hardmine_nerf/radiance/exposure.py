@@ -9,7 +9,7 @@ from torch import Tensor
 _NEAREST_POSES = 4
 _MOST_FITTED = 512
 _RIDGE = 2.0
-"""In views that say that nothing can be foretold."""
+"""The ridge penalty, as a number of views that say that nothing can be predicted."""
 
 
 class Shots(NamedTuple):
@@ -28,7 +28,7 @@ class Shots(NamedTuple):
 
 
 def guess_log_gains(trained: Shots, log_gains: Float[Tensor, "views 3"], others: Shots) -> Float[Tensor, "others 3"]:
-    """A mix of several guesses, in the shares that best foretell each training view's gains from the others'.
+    """A mix of several guesses, weighted by ridge regression to predict each training view's gains from the others'.
 
     So a guess that means nothing in this capture, such as the order of shuffled files, gets no say.
     """

@@ -28,7 +28,8 @@ def greatest_around(cells: Tensor) -> Tensor:
 class OccupancyGrid(nn.Module):
     """Each cell holds a decaying maximum of the densities found in it, indexed [z, y, x].
 
-    Probes find new matter. They often miss a thin surface, so training's visible samples count too.
+    As in Instant-NGP (Müller et al. 2022, Appendix E.2), probes find new matter. They often miss a thin surface, so
+    training's visible samples count too.
     """
 
     densities: Tensor

@@ -22,7 +22,7 @@ def adam_step(rate: float, steps: int) -> AdamStep:
 
 
 class SparseAdam(torch.optim.Optimizer):
-    """A value whose gradient is zero or not finite is skipped, moments too.
+    """Kingma and Ba 2015, Algorithm 1. A value whose gradient is zero or not finite is skipped, moments too.
 
     Bias correction counts the optimizer's steps, where tiny-cuda-nn counts each value's own: a count a value would
     make the moments, which are most of a step's memory traffic, half as large again.

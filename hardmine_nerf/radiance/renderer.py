@@ -76,5 +76,5 @@ def _normals(
     surface = points.index_select(0, hits)
     reach = step_size * surface.abs().amax(1).clamp(min=1)
     probes = to_unit_cube(contracted, surface[:, None] + reach[:, None, None] * corners)
-    slopes = log_density(probes.view(-1, 3)).view(-1, len(corners)) @ corners
-    return torch.zeros_like(points).index_copy_(0, hits, torch.nn.functional.normalize(-slopes, dim=1))
+    gradients = log_density(probes.view(-1, 3)).view(-1, len(corners)) @ corners
+    return torch.zeros_like(points).index_copy_(0, hits, torch.nn.functional.normalize(-gradients, dim=1))

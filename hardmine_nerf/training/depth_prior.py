@@ -1,4 +1,7 @@
-"""A loss on light that stops far from where the sparse points put the surface."""
+"""A loss on rays that terminate far from where the sparse points put the surface.
+
+It is our own hinge in log-distance, for the purpose of DS-NeRF's depth loss (Deng et al. 2022).
+"""
 
 from typing import NamedTuple
 
@@ -18,7 +21,7 @@ _ANYWHERE = 50.0
 
 
 class DepthPrior(NamedTuple):
-    """For each patch, the span of ln(distance) in which light may stop for free, and the cost of never stopping."""
+    """For each patch, the span of ln(distance) in which a ray may terminate for free, and the cost if it never does."""
 
     spans: Float[Tensor, "patches 3"]
 
@@ -44,7 +47,7 @@ class DepthPrior(NamedTuple):
         return _CLEAR_SHARE * torch.stack([each.quantile(0.1) if len(each) else each.sum() for each in fronts])
 
     def costs(self, patches: Int[Tensor, " rays"], samples: Samples) -> tuple[Tensor, Tensor]:
-        """What each ray costs if its light never stops, and what stopping at each sample costs more than that."""
+        """What each ray costs if it never terminates, and what terminating at each sample costs more than that."""
         spans = self.spans.index_select(0, patches).T
         fronts, backs, misses = (each.index_select(0, samples.ray_indices) for each in spans)
         logs = samples.distances.clamp(min=1e-9).log_()

@@ -77,7 +77,7 @@ class Learner(nn.Module):
         if progress is not None:
             self.prepare(progress)
         scored = self.score(self.draw())
-        return Step(scored, self.select(scored) if progress is None or self.watch(scored) else None)
+        return Step(scored, self.select(scored) if progress is None or self.read_back(scored) else None)
 
     def prepare(self, progress: float) -> None:
         self.follow_schedule(progress)
@@ -116,7 +116,7 @@ class Learner(nn.Module):
         inputs = LossInputs(self.parts.scene, batch, samples, self.views.depth_prior, self.reached)
         return score(inputs, self.losses, float(self.phase.distortion))
 
-    def watch(self, scored: Scored) -> bool:
+    def read_back(self, scored: Scored) -> bool:
         """All that the host reads of a batch. False if it has nothing sound to teach."""
         batch, samples, scores, loss, _ = scored
         steps, self._eager_step = max(self.steps - self._eager_step, 1), self.steps
@@ -129,7 +129,7 @@ class Learner(nn.Module):
         return True
 
     def fit_ray_count(self, steps: int) -> None:
-        """For the next watched step. Replays draw as many rays as the last one, which the capacities were fitted to."""
+        """For the next eager step. Replays draw as many rays as the last one, which the capacities were fitted to."""
         self.rays = next_ray_count(self._drawn_rays, self._eager_samples, self._wanted_samples(), steps)
 
     def select(self, scored: Scored) -> Selection:

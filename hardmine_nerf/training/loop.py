@@ -38,7 +38,7 @@ def take_steps(
     observe: Observer = lambda _: None,
     most: float = math.inf,
 ) -> None:
-    """One step that the host watches. A queued backend then replays it, until the occupancy grid is next due."""
+    """One eager step. A queued backend then replays it, until the occupancy grid is next due."""
     with budget.clock():
         first = learner.steps
         eager_step()

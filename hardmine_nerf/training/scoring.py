@@ -37,7 +37,7 @@ class LossInputs:
     def logits(self) -> Float[Tensor, "samples 4"]:
         return self.samples.logits.detach().requires_grad_()
 
-    def sum_by_ray(self, values: Float[Tensor, "samples *rest"]) -> Float[Tensor, "rays *rest"]:
+    def sum_by_ray(self, values: Float[Tensor, " samples *rest"]) -> Float[Tensor, " rays *rest"]:
         """Without any padding."""
         real = (self.samples.deltas > 0).view(-1, *[1] * (values.ndim - 1))
         return sum_by_ray(values.where(real, 0), self.samples)

@@ -47,7 +47,7 @@ def test_exposure_that_jumps_is_found_by_exif():
     assert guess_error(noise(1) / 2.2, RANKS / 8, log_exposures=noise(1) - 5) < 0.1
 
 
-def test_exposure_that_nothing_foretells_is_left_about_alone():
+def test_exposure_that_nothing_predicts_is_left_about_alone():
     assert np.mean([guess_error(noise(seed), RANKS / 8, log_exposures=noise(99)) for seed in range(20)]) < 1.1
 
 

@@ -14,7 +14,7 @@ _ONE = np.float32(1)
 
 @inline
 def _activate(samples: Samples, sample: int) -> tuple[Vec, np.float32, np.float32]:
-    """A sample's colour, its optical thickness, and the share of light that passes it."""
+    """A sample's colour, its optical thickness, and its transmittance."""
     logits = load4(samples.logits, sample * 4)
     powers = exp(with_lane(0.0 - logits, 3, min(lane(logits, 3), np.float32(MAX_LOG_DENSITY))))
     thickness = lane(powers, 3) * samples.deltas[sample]

@@ -55,9 +55,9 @@ def start_ray(marching: Marching, rays: Rays, ray: int, lines: np.ndarray, curso
         lines[PIVOT + axis, slot] = pivot
         miss += pivot * pivot
         if not marching.contracted:
-            slope = np.float32(1) / (direction[axis] if abs(direction[axis]) > 1e-9 else np.float32(1e-9))
-            middle = -origin[axis] * slope
-            near, far = max(near, middle - abs(slope)), min(far, middle + abs(slope))
+            inverse = np.float32(1) / (direction[axis] if abs(direction[axis]) > 1e-9 else np.float32(1e-9))
+            middle = -origin[axis] * inverse
+            near, far = max(near, middle - abs(inverse)), min(far, middle + abs(inverse))
     reach = max(np.sqrt(miss), np.float32(1)) if marching.contracted else np.float32(1)
     first, last = np.float64((near - pivot_distance) / reach), np.float64((far - pivot_distance) / reach)
     if marching.contracted:

@@ -16,7 +16,7 @@ def _in_front(before: Block, values: Block) -> Block:
 
 @triton.jit
 def _absorb(logits: Pointer, deltas: Pointer, sample: Block, present: Block, depth: Block) -> tuple[Block, ...]:
-    """A chunk's optical thicknesses, weights, and the light that passes each sample, and the depth after it."""
+    """A chunk's optical thicknesses, weights, and the transmittance after each sample, and the depth after it."""
     log_density = tl.load(logits + sample * 4 + 3, present, 0.0)
     thickness = density_of(log_density) * tl.load(deltas + sample, present, 0.0)
     # Capped, so that taking a huge thickness back out of the running sum leaves the small ones intact.

@@ -86,9 +86,9 @@ def start_rays(
         first = _warp((near - pivot_distance) / reach)
         last = tl.minimum(_warp((far - pivot_distance) / reach), _LAST_SPACING)
     else:
-        reach, slope = tl.zeros_like(miss) + 1, 1 / tl.where(tl.abs(direction) > 1e-9, direction, 1e-9)
-        first = tl.maximum(near, tl.max(-origin * slope - tl.abs(slope), 1)) - pivot_distance
-        last = tl.minimum(far, tl.min(-origin * slope + tl.abs(slope), 1)) - pivot_distance
+        reach, inverse = tl.zeros_like(miss) + 1, 1 / tl.where(tl.abs(direction) > 1e-9, direction, 1e-9)
+        first = tl.maximum(near, tl.max(-origin * inverse - tl.abs(inverse), 1)) - pivot_distance
+        last = tl.minimum(far, tl.min(-origin * inverse + tl.abs(inverse), 1)) - pivot_distance
     first += tl.load(offsets + ray) * step_size
     # No ray spans more than 4; the test also turns away rays that are not finite.
     steps = tl.where((last > first) & (last - first <= 4) & (miss < INFINITY), (last - first) / step_size + 1, 0.0)

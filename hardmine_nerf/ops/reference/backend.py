@@ -98,6 +98,7 @@ class TorchBackend(Compositing):
         return Samples(packed_info, found.ray_indices.int(), logits[kept], *along, evaluated, saved)
 
     def select_by_chance(self, scores: Tensor, keys: Tensor | None, expected: float, seed: int) -> Selection:
+        """Poisson sampling, with chances min(1, score / threshold). Dividing by them keeps the gradient unbiased."""
         threshold = float("inf")
         for _ in range(THRESHOLD_ROUNDS):
             below = scores < threshold
@@ -110,6 +111,7 @@ class TorchBackend(Compositing):
         return Selection(indices, (threshold / scores[indices]).clamp(min=1))
 
     def select_count(self, scores: Tensor, count: int, seed: int) -> Selection:
+        """In proportion to the scores, without replacement (Efraimidis and Spirakis 2006). Nothing is reweighted."""
         waits = -uniform(torch.arange(len(scores), device=scores.device), seed).log()
         return Selection((scores / waits).topk(count, sorted=False).indices.sort().values, scores.new_ones(count))
 

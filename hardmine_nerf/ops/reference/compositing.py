@@ -30,12 +30,13 @@ class Compositing:
         return padded.index_put((rows, columns + 1), values).cumsum(1)[rows, columns]
 
     def sample_weights(self, samples: Samples) -> Float[Tensor, " samples"]:
+        """NeRF (Mildenhall et al. 2020), Eq. 3: w_i = T_i (1 - exp(-sigma_i delta_i))."""
         thickness = density(samples.logits[:, 3]) * samples.deltas
         return (-self.sum_in_front(thickness, samples.ray_indices)).exp() * -torch.expm1(-thickness)
 
     def composite(self, samples: Samples) -> Rendering:
         weights = self.sample_weights(samples)
-        colours, opacities = _light(samples, weights)
+        colours, opacities = _accumulate(samples, weights)
         indices = samples.ray_indices.long()
         reached = 2 * (self.sum_in_front(weights, samples.ray_indices) + weights) >= opacities[indices]
         depths = torch.zeros_like(opacities).scatter_reduce(
@@ -44,7 +45,7 @@ class Compositing:
         return Rendering(colours, opacities, depths, weights)
 
     def distortion(self, samples: Samples, weights: Tensor, step_size: float) -> Float[Tensor, " rays"]:
-        """The sum over pairs of w_i w_j |s_i - s_j|, and each step's spread within itself."""
+        """Mip-NeRF 360 (Barron et al. 2022), Eq. 15: w_i w_j |s_i - s_j| over pairs, and each step's own spread."""
         indices, spacings = samples.ray_indices, samples.spacings
         to_front = spacings * self.sum_in_front(weights, indices) - self.sum_in_front(weights * spacings, indices)
         return sum_by_ray(2 * weights * to_front + weights**2 * step_size / 3, samples)
@@ -53,7 +54,7 @@ class Compositing:
     def score(self, samples: Samples, targets: Targets, step_size: float, regularisers: Regularisers) -> Scores:
         samples = samples._replace(logits=samples.logits.detach().requires_grad_())
         weights = self.sample_weights(samples)
-        colours, opacities = _light(samples, weights)
+        colours, opacities = _accumulate(samples, weights)
         rgb, alpha = (targets.pixels / 255).split([3, 1], 1)
         gains = (torch.ones_like(colours) if targets.gains is None else targets.gains).detach().requires_grad_()
         rendered = gains * colours + (1 - opacities[:, None]) * targets.backgrounds
@@ -65,7 +66,7 @@ class Compositing:
         distortions = self.distortion(samples, weights, step_size)
         total = losses + regularisers.distortion * distortions if regularisers.distortion else losses
         gradients, grad_gains = torch.autograd.grad(total.mean(), (samples.logits, gains), retain_graph=True)
-        if regularisers.gradient_scaling_distance:
+        if regularisers.gradient_scaling_distance:  # Philip and Deschaintre 2023, "Floaters No More".
             gradients = (
                 gradients * (samples.distances[:, None] / regularisers.gradient_scaling_distance).clamp(max=1) ** 2
             )
@@ -79,5 +80,5 @@ class Compositing:
         )
 
 
-def _light(samples: Samples, weights: Tensor) -> tuple[Tensor, Tensor]:
+def _accumulate(samples: Samples, weights: Tensor) -> tuple[Tensor, Tensor]:
     return sum_by_ray(weights[:, None] * samples.logits[:, :3].sigmoid(), samples), sum_by_ray(weights, samples)

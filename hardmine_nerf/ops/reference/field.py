@@ -11,7 +11,7 @@ Positions = Float[Tensor, "samples 3"]
 
 
 def corners(level: Level, positions: Positions) -> tuple[Int[Tensor, "samples 8"], Float[Tensor, "samples 8"]]:
-    """The table rows around each position, and their trilinear weights."""
+    """The table rows around each position, and their trilinear weights (Müller et al. 2022; the hash is Eq. 4)."""
     scaled = positions * level.scale + 0.5
     cell = scaled.detach().floor()
     x, y, z = torch.stack([1 - (scaled - cell), scaled - cell], -1).unbind(1)

@@ -27,7 +27,10 @@ class Candidates(NamedTuple):
 
 
 def contract(points: Tensor) -> Tensor:
-    """Leaves [-1, 1] alone along the last axis, and squeezes all beyond it into (-2, 2)."""
+    """Leaves [-1, 1] alone along the last axis, and squeezes all beyond it into (-2, 2).
+
+    Mip-NeRF 360 (Barron et al. 2022), Eq. 10, with the maximum norm, so that space fills a cube.
+    """
     size = points.abs().amax(-1, keepdim=True).clamp(min=1)
     return points * (2 - 1 / size) / size
 
@@ -49,9 +52,9 @@ def is_occupied(occupancy: Occupancy, positions: Float[Tensor, "... 3"]) -> Bool
 
 def box_span(rays: Rays) -> tuple[Tensor, Tensor]:
     """The rays' nears and fars, narrowed to [-1, 1]^3."""
-    slopes = 1 / torch.where(rays.directions.abs() > 1e-9, rays.directions, 1e-9)
-    middles = -rays.origins * slopes
-    return rays.nears.maximum((middles - slopes.abs()).amax(1)), rays.fars.minimum((middles + slopes.abs()).amin(1))
+    inverses = 1 / torch.where(rays.directions.abs() > 1e-9, rays.directions, 1e-9)
+    middles = -rays.origins * inverses
+    return rays.nears.maximum((middles - inverses.abs()).amax(1)), rays.fars.minimum((middles + inverses.abs()).amin(1))
 
 
 def march(occupancy: Occupancy, marching: Marching, rays: Rays) -> Candidates:

@@ -22,7 +22,7 @@ from hardmine_nerf.ops.material_layout import (
     Steps,
 )
 
-Dense = tuple[Float[Tensor, "... in out"], Float[Tensor, "... 1 out"], int]
+Dense = tuple[Float[Tensor, "... inputs outputs"], Float[Tensor, "... 1 outputs"], int]
 """A matrix, a bias and an `Activation`."""
 
 
@@ -36,7 +36,7 @@ def unpack(layers: Sequence[Layer], values: Float[Tensor, "... values"]) -> list
 
 
 def activate(x: Tensor, activation: int) -> Tensor:
-    if activation == Activation.LEAKY_SMELU:
+    if activation == Activation.LEAKY_SMELU:  # Shamir et al. 2020's SmeLU, with Bitterli et al.'s leak.
         bend = (x + SMOOTHING).clamp(0, 2 * SMOOTHING).square() / (4 * SMOOTHING) + (x - SMOOTHING).relu()
         return LEAK * x + (1 - LEAK) * bend
     if activation == Activation.LEAKY_RELU:
