@@ -1,10 +1,8 @@
 #!/usr/bin/env python
 """Times `hardmine-nerf capture` and `export` as typed, and scores what they make. Run nothing else meanwhile."""
 
-import base64
-import io
+import json
 import re
-import shutil
 import statistics
 import subprocess
 import sys
@@ -16,7 +14,7 @@ import numpy as np
 import torch
 import trimesh
 import tyro
-from PIL import Image
+from page_driver import open_page, picture, timed_frame
 from results_page import OUTPUTS, publish
 
 from hardmine_nerf import load_scene
@@ -29,6 +27,11 @@ _COUNTING_READS = {
     "out vec4 pixel;": "out vec4 pixel; int reads = 0;\n#define texelFetch(a, b, c) (reads++, texelFetch(a, b, c))",
     "pixel = vec4(light + transmittance * BACKGROUND, 1.0);": "pixel = vec4(reads >> 8, reads & 255, 0, 255) / 255.0;",
 }
+_EDITING_SHADERS = f"""const {{ shaderSource }} = WebGL2RenderingContext.prototype;
+WebGL2RenderingContext.prototype.shaderSource = function (shader, text) {{
+  const edits = Object.entries({json.dumps(_COUNTING_READS)});
+  shaderSource.call(this, shader, edits.reduce((source, edit) => source.replace(...edit), text));
+}};"""
 
 
 def _timed(*words: object) -> tuple[float, str]:
@@ -80,35 +83,15 @@ def viewing(scene: tyro.conf.Positional[Path], output_dir: Path = OUTPUTS) -> No
         figures["one_piece"] = np.bincount(trimesh.graph.connected_component_labels(faces.face_adjacency)).max() / len(
             faces.faces
         )
-        figures["page_time"], shown = _page_picture(page)
-        text = page.read_text("utf8")
-        for plain, counting in _COUNTING_READS.items():
-            text = text.replace(plain, counting)
-        page.write_text(text, "utf8")
-        figures["reads"] = float((_page_picture(page)[1] @ (256, 1, 0)).mean())
+        with open_page(page, *_PAGE_SIZE) as tab:
+            figures["page_time"], shown = timed_frame(tab), picture(tab)
+        with open_page(page, *_PAGE_SIZE, first=_EDITING_SHADERS) as tab:
+            figures["reads"] = float((picture(tab) @ (256, 1, 0)).mean())
     loaded = load_scene(scene)
     misses = loaded.render(*loaded.opening_view(*_PAGE_SIZE), *_PAGE_SIZE).colour - shown / 255
     publish(
         output_dir, "viewing", {"scene": loaded.name}, {**figures, "psnr": -10 * np.log10(np.square(misses).mean())}
     )
-
-
-def _page_picture(file: Path) -> tuple[float, np.ndarray]:
-    """The opening view, and the seconds that drawing it a second time takes."""
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--enable-unsafe-swiftshader"]
-        )
-        page = browser.new_page(viewport={"width": _PAGE_SIZE[0], "height": _PAGE_SIZE[1]})
-        page.goto(file.as_uri())
-        page.wait_for_selector("body[data-state=sharp]", timeout=0)
-        start = time.perf_counter()
-        page.get_by_role("button").click()
-        page.wait_for_selector("body[data-state=sharp]", timeout=0)
-        seconds, address = time.perf_counter() - start, page.evaluate("document.querySelector('canvas').toDataURL()")
-    return seconds, np.asarray(Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2]))).convert("RGB"))
 
 
 @torch.no_grad()

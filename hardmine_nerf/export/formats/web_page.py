@@ -1,44 +1,45 @@
-"""A scene as one HTML file, made of the sources in page/."""
+"""A scene file as one HTML file, which marches its field."""
 
 import base64
-import html
-import json
-from importlib.resources import files
-from string import Template
 
+import numpy as np
+import torch
+from torch import Tensor
+
+from hardmine_nerf.export.frames import FrameRenderer
+from hardmine_nerf.export.page.navigation import Navigation
+from hardmine_nerf.export.page.template import filled_page, page_source
 from hardmine_nerf.export.scene_file import SceneFile
 from hardmine_nerf.radiance.scene import MIN_TRANSMITTANCE
 
-_SHARED_SCRIPTS = ("page.js", "program.js", "controls.js")
-
-
-def page_source(name: str) -> str:
-    return (files("hardmine_nerf.export") / "page" / name).read_text("utf8")
-
-
-def filled_page(name: str, scripts: tuple[str, ...], **parts: str) -> str:
-    """`name` is text. The other `parts` of index.html are markup."""
-    script = "\n".join(map(page_source, _SHARED_SCRIPTS + scripts))
-    template = Template(page_source("index.html"))
-    return template.substitute(parts, name=html.escape(name), style=page_source("style.css"), script=script)
+_POSTER_SIDE, _POSTER_SPAN = 400, 1.6
+"""Small, as this page is chosen for its size."""
 
 
 def page_bytes(file: SceneFile) -> bytes:
-    layout = file.header.layout
-    # The levels are worked out here, as their sizes depend on float32's rounding.
-    field = {
+    header, layout, renderer = file.header, file.header.layout, FrameRenderer(file)
+
+    def render(pose: Tensor, focal: float, side: int) -> tuple[np.ndarray, np.ndarray]:
+        return renderer.render(pose, np.array([[focal, 0, side / 2], [0, focal, side / 2], [0, 0, 1]]), side, side)[:2]
+
+    position, target = torch.tensor([header.position, header.target], dtype=torch.float64)
+    navigation = Navigation(file.stage(), position, target, render)
+    settings = {
+        "stage": navigation.settings(),
+        # The levels are worked out here, as their sizes depend on float32's rounding.
         "levels": [level._asdict() for level in layout.levels],
         "matrices": layout.density_mlp.shapes + layout.colour_mlp.shapes,
         "minTransmittance": MIN_TRANSMITTANCE,
     }
-    page = filled_page(
-        file.header.name,
-        ("scene.js", "renderer.js", "main.js"),
-        subject="scene",
-        setting="in 3D",
-        footer="Drag to turn. Scroll or pinch to zoom. Right-drag or use two fingers to move.",
-        shader=page_source("march.glsl"),
-        data=f'<script id="field" type="application/json">{json.dumps(field)}</script>\n'
-        f'<script id="scene" type="application/octet-stream">{base64.b64encode(file.to_bytes()).decode()}</script>',
+    return filled_page(
+        header.name,
+        navigation.poster(_POSTER_SIDE, _POSTER_SPAN),
+        header.background,
+        scripts=("common/filmed.js", "marched/scene.js", "marched/renderer.js", "marched/main.js"),
+        settings=settings,
+        parts={
+            "shader": page_source("common/cutaway.glsl", "marched/march.glsl"),
+            "scene": base64.b64encode(file.to_bytes()).decode(),
+        },
+        help_text=navigation.help_text,
     )
-    return page.encode()

@@ -1,14 +1,14 @@
 // A unit sphere under one distant light, with +y up. Its texture goes twice around.
 uniform vec3 position, right, up, back, light;
 uniform vec2 size;
-uniform float slope;
+uniform float tanHalfFov;
 out vec4 colour;
 
 const float PI = 3.14159265, STRENGTH = 3.0;
 const vec3 BACKDROP = vec3(0.15);
 
 void main() {
-  vec2 across = slope * (2.0 * gl_FragCoord.xy - size) / min(size.x, size.y);
+  vec2 across = tanHalfFov * (2.0 * gl_FragCoord.xy - size) / min(size.x, size.y);
   vec3 direction = normalize(across.x * right + across.y * up - back);
   vec3 nearest = position - dot(position, direction) * direction;
   float depth = 1.0 - dot(nearest, nearest);

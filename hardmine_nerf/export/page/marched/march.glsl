@@ -1,11 +1,13 @@
 // Marches one ray through the field, as hardmine_nerf/ops/reference does.
-// renderer.js puts the scene's sizes and its networks in front of this.
+// renderer.js puts the scene's sizes, its networks and cutaway.glsl in front of this.
 
 uniform highp sampler2DArray table;
 uniform highp usampler3D occupied;
 uniform vec3 origin;
 uniform mat3 axes; // From a pixel's place on the screen to its direction.
 uniform float stepSize;
+uniform float scales[LEVELS];
+uniform uvec3 sizes[LEVELS];
 out vec4 pixel;
 
 const float LAST_SPACING = 1.999;
@@ -45,7 +47,7 @@ vec4 encode(vec3 position, float scale, uvec3 level) {
   return features;
 }
 
-void harmonics(vec3 d, inout vec4 inputs[8]) {
+void harmonics(vec3 d, inout highp vec4 inputs[8]) {
   float x = d.x, y = d.y, z = d.z, xx = x * x, yy = y * y, zz = z * z;
   inputs[4] = vec4(0.28209479, -0.48860251 * y, 0.48860251 * z, -0.48860251 * x);
   inputs[5] = vec4(1.09254843 * x * y, -1.09254843 * y * z, 0.31539157 * (3.0 * zz - 1.0), -1.09254843 * x * z);
@@ -64,17 +66,18 @@ void main() {
   vec3 pivot = origin + toPivot * direction;
   float reach = CONTRACTED ? max(length(pivot), 1.0) : 1.0;
   vec3 axis = reach * direction;
-  float first = warp((NEAR - toPivot) / reach), last = LAST_SPACING;
+  float near = max(NEAR, hiddenDistance(direction, 0.0));
+  float first = warp((near - toPivot) / reach), last = LAST_SPACING;
   if (!CONTRACTED) {
     vec3 slopes = 1.0 / mix(vec3(1e-9), direction, greaterThan(abs(direction), vec3(1e-9)));
     vec3 entries = -origin * slopes - abs(slopes), exits = -origin * slopes + abs(slopes);
-    first = max(max(entries.x, entries.y), max(entries.z, NEAR)) - toPivot;
+    first = max(max(entries.x, entries.y), max(entries.z, near)) - toPivot;
     last = min(min(exits.x, exits.y), exits.z) - toPivot;
   }
   first += 0.5 * stepSize;
   int steps = last > first ? int(min(last - first, 4.0) / stepSize) + 1 : 0;
 
-  vec4 colourInputs[8];
+  highp vec4 colourInputs[8];
   harmonics(direction, colourInputs);
   vec3 light = vec3(0.0);
   float transmittance = 1.0;
@@ -84,10 +87,10 @@ void main() {
     if (number == steps) break;
     float spacing = first + float(number) * stepSize;
     vec3 position = place(pivot, axis, spacing);
-    vec4 features[INPUT_ROWS];
+    highp vec4 features[INPUT_ROWS], geometry[4], logits[4];
     for (int level = 0; level < INPUT_ROWS; level++) features[level] = vec4(0.0);
-    for (int level = 0; level < LEVELS; level++) features[level] = encode(position, SCALES[level], SIZES[level]);
-    vec4 geometry[4] = densityNetwork(features);
+    for (int level = 0; level < LEVELS; level++) features[level] = encode(position, scales[level], sizes[level]);
+    densityNetwork(features, geometry);
     float density = exp(min(geometry[0].x, 15.0));
     if (density < MIN_DENSITY) continue;
     float delta = CONTRACTED
@@ -95,7 +98,8 @@ void main() {
       : stepSize;
     float passed = exp(-density * delta);
     for (int row = 0; row < 4; row++) colourInputs[row] = geometry[row];
-    light += transmittance * (1.0 - passed) / (1.0 + exp(-colourNetwork(colourInputs)[0].rgb));
+    colourNetwork(colourInputs, logits);
+    light += transmittance * (1.0 - passed) / (1.0 + exp(-logits[0].rgb));
     transmittance *= passed;
   }
   pixel = vec4(light + transmittance * BACKGROUND, 1.0);

@@ -1,5 +1,5 @@
 // Draws the scene with WebGL2, within the limits that every implementation guarantees.
-/* global linkProgram */
+/* global COVERING_TRIANGLE, linkProgram, bindNewTexture, setCutaway */
 /* exported Renderer */
 
 const BLOCK_BYTES = 16384;
@@ -10,6 +10,7 @@ const fitsBlock = (matrix) => matrix.blocks.byteLength <= BLOCK_BYTES;
 const float = (number) => number.toExponential(9);
 
 // A matrix lies in a uniform block, which is quickest, or in a texture of its own if it is too large for one.
+// Some Mali drivers refuse array constructors and array return types, so the shader has neither.
 function layerSource(matrix, index, isLast) {
   const [rows, columns] = [matrix.outputs / 4, matrix.inputs / 4];
   const texel = (part) => `texelFetch(matrix${index}, ivec2(4 * column + ${part}, row), 0)`;
@@ -18,19 +19,29 @@ function layerSource(matrix, index, isLast) {
       `matrix${index}[row * ${columns} + column]`]
     : [`uniform highp sampler2D matrix${index};`, `mat4(${[0, 1, 2, 3].map(texel)})`];
   return `${store}
-vec4[${rows}] layer${index}(vec4 inputs[${columns}]) {
-  vec4 outputs[${rows}];
+void layer${index}(highp vec4 inputs[${columns}], out highp vec4 outputs[${rows}]) {
   for (int row = 0; row < ${rows}; row++) {
     vec4 sum = vec4(0.0);
     for (int column = 0; column < ${columns}; column++) sum += ${block} * inputs[column];
     outputs[row] = ${isLast ? "sum" : "max(sum, 0.0)"};
   }
-  return outputs;
+}`;
+}
+
+// Chains the layers from `first` up to `end`.
+function networkSource(name, matrices, first, end) {
+  const values = (index) => (index === first ? "inputs" : index === end ? "outputs" : `hidden${index}`);
+  const calls = matrices.slice(first, end).map((matrix, number) => {
+    const index = first + number;
+    const declaration = index + 1 < end ? `highp vec4 ${values(index + 1)}[${matrix.outputs / 4}]; ` : "";
+    return `  ${declaration}layer${index}(${values(index)}, ${values(index + 1)});`;
+  });
+  return `void ${name}(highp vec4 inputs[${matrices[first].inputs / 4}], out highp vec4 outputs[4]) {
+${calls.join("\n")}
 }`;
 }
 
 function sceneSource({ header, levels, matrices, minTransmittance }, gridSide) {
-  const colourLayers = matrices.slice(2).reduce((inputs, _, index) => `layer${index + 2}(${inputs})`, "inputs");
   return `#version 300 es
 precision highp float;
 precision highp int;
@@ -39,11 +50,9 @@ const int LEVELS = ${levels.length}, INPUT_ROWS = ${matrices[0].inputs / 4};
 const float GRID_SIDE = ${float(gridSide)}, NEAR = ${float(header.near)};
 const float MIN_DENSITY = ${float(header.min_density)}, MIN_TRANSMITTANCE = ${float(minTransmittance)};
 const vec3 BACKGROUND = vec3(${header.background.map(float)});
-const float SCALES[LEVELS] = float[](${levels.map((level) => float(level.scale))});
-const uvec3 SIZES[LEVELS] = uvec3[](${levels.map((level) => `uvec3(${level.side}, ${level.rows}, ${level.first_row})`)});
 ${matrices.map((matrix, index) => layerSource(matrix, index, index === 1 || index === matrices.length - 1)).join("\n")}
-vec4[4] densityNetwork(vec4 inputs[INPUT_ROWS]) { return layer1(layer0(inputs)); }
-vec4[4] colourNetwork(vec4 inputs[8]) { return ${colourLayers}; }
+${networkSource("densityNetwork", matrices, 0, 2)}
+${networkSource("colourNetwork", matrices, 2, matrices.length)}
 `;
 }
 
@@ -51,9 +60,12 @@ class Renderer {
   constructor(gl, scene, marchSource) {
     this.gl = gl;
     this.header = scene.header;
+    this.stage = scene.stage;
     this.units = 0;
     const side = Math.round(Math.cbrt(8 * scene.occupied.length));
-    this.program = linkProgram(gl, sceneSource(scene, side) + marchSource);
+    this.program = linkProgram(gl, COVERING_TRIANGLE, sceneSource(scene, side) + marchSource);
+    gl.uniform1fv(this.uniform("scales"), scene.levels.map((level) => level.scale));
+    gl.uniform3uiv(this.uniform("sizes"), scene.levels.flatMap((level) => [level.side, level.rows, level.first_row]));
     this.uploadTable(scene.table);
     this.addTexture("occupied", gl.TEXTURE_3D);
     gl.texImage3D(gl.TEXTURE_3D, 0, gl.R8UI, side / 8, side, side, 0, gl.RED_INTEGER, gl.UNSIGNED_BYTE, scene.occupied);
@@ -67,11 +79,7 @@ class Renderer {
   }
 
   addTexture(name, kind) {
-    const gl = this.gl;
-    gl.uniform1i(this.uniform(name), this.units);
-    gl.activeTexture(gl.TEXTURE0 + this.units++);
-    gl.bindTexture(kind, gl.createTexture());
-    for (const filter of [gl.TEXTURE_MIN_FILTER, gl.TEXTURE_MAG_FILTER]) gl.texParameteri(kind, filter, gl.NEAREST);
+    bindNewTexture(this.gl, this.program, name, this.units++, kind);
   }
 
   uploadTable(table) {
@@ -112,12 +120,13 @@ class Renderer {
   // Draws one box of a picture of the given size, which covers the whole canvas.
   march(target, view, [width, height], box, stepSize) {
     const gl = this.gl;
-    const slope = this.header.slope / Math.min(this.width, this.height);
-    const [across, down] = [slope * this.width, slope * this.height];
+    const perPixel = this.stage.tanHalfFov / Math.min(this.width, this.height);
+    const [across, down] = [perPixel * this.width, perPixel * this.height];
     gl.bindFramebuffer(gl.FRAMEBUFFER, target.frame);
     gl.viewport(...box);
     gl.uniform3fv(this.uniform("origin"), view.position);
     gl.uniform1f(this.uniform("stepSize"), stepSize);
+    setCutaway(gl, this.program, view.cutaway, this.stage.up);
     gl.uniformMatrix3fv(this.uniform("axes"), false, [
       ...view.right.map((each) => (2 * across * each) / width),
       ...view.up.map((each) => (2 * down * each) / height),
@@ -147,15 +156,5 @@ class Renderer {
     gl.bindFramebuffer(gl.READ_FRAMEBUFFER, source);
     gl.bindFramebuffer(gl.DRAW_FRAMEBUFFER, target);
     gl.blitFramebuffer(0, 0, ...size, 0, 0, this.width, this.height, gl.COLOR_BUFFER_BIT, gl.LINEAR);
-  }
-
-  // Resolves when the GPU has done all that was asked of it.
-  async finished() {
-    const gl = this.gl;
-    const fence = gl.fenceSync(gl.SYNC_GPU_COMMANDS_COMPLETE, 0);
-    gl.flush();
-    do await new Promise(requestAnimationFrame);
-    while (gl.clientWaitSync(fence, 0, 0) === gl.TIMEOUT_EXPIRED);
-    gl.deleteSync(fence);
   }
 }

@@ -1,4 +1,5 @@
 // Reads the .nerf file that the page carries.
+/* global fromBase64, inflate */
 /* exported readScene */
 
 function halfToFloat(bits) {
@@ -8,11 +9,7 @@ function halfToFloat(bits) {
 }
 
 async function readArrays(base64) {
-  const text = atob(base64);
-  const file = new Uint8Array(text.length);
-  for (let index = 0; index < text.length; index++) file[index] = text.charCodeAt(index);
-  const stream = new Blob([file.subarray(8)]).stream().pipeThrough(new DecompressionStream("deflate"));
-  const body = await new Response(stream).arrayBuffer();
+  const body = await inflate(fromBase64(base64).subarray(8));
   const start = 8 + new DataView(body).getUint32(0, true);
   const index = JSON.parse(new TextDecoder().decode(body.slice(8, start)));
   return (name, Type) => new Type(body.slice(...index[name].data_offsets.map((offset) => start + offset)));
