@@ -1,4 +1,4 @@
-"""The `.nerf` file. docs/formats.md describes it, and page/scene.js reads it too."""
+"""The `.nerf` file. docs/formats.md describes it, and page/marched/scene.js reads it too."""
 
 import struct
 import zlib

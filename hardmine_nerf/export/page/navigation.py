@@ -21,6 +21,8 @@ SquareRenderer = Callable[[Tensor, float, int], tuple[np.ndarray, np.ndarray]]
 _MOST_CAMERAS, _MOST_PROBES = 512, 48
 _LEAST_AIM = 0.95
 """Cameras that face a scene from one side hold its middle within this cosine of their axes."""
+_CLOSE_UP, _LEAST_ARC, _APPROACH = 0.7, math.radians(40), 2.5
+"""They came in if, close-ups aside, they span less than this arc, and ended so many times nearer than they began."""
 _ORBIT_FREE, _ORBIT_GIVE = math.radians(12), math.radians(16)
 _LOOK_FREE, _LOOK_GIVE = math.radians(20), math.radians(20)
 _WALK_FREE, _WALK_GIVE = 0.1, 0.12
@@ -37,9 +39,13 @@ class Navigation(NamedTuple):
 
     @property
     def walks(self) -> bool:
-        poses = self.stage.poses
-        aims = torch.cosine_similarity(poses[:, :, 3] - self.target, poses[:, :, 2])
-        return self.stage.subject is None and bool(aims.quantile(0.2) < _LEAST_AIM)
+        """Whether the cameras look all about, or came in from one side as through a door."""
+        offsets = self.stage.poses[:, :, 3] - self.target
+        distances, aims = offsets.norm(dim=1), torch.cosine_similarity(offsets, self.stage.poses[:, :, 2])
+        outer = normalize(_thinned(offsets[distances >= _CLOSE_UP * distances.median()], _MOST_CAMERAS), dim=1)
+        is_narrow = (outer @ outer.T).min() > math.cos(_LEAST_ARC)
+        came_in = is_narrow and distances.quantile(0.9) > _APPROACH * distances.quantile(0.1)
+        return bool(came_in or (self.stage.subject is None and aims.quantile(0.2) < _LEAST_AIM))
 
     @property
     def help_text(self) -> str:
@@ -82,8 +88,8 @@ class Navigation(NamedTuple):
         return torch.stack(places)
 
 
-def _thinned(poses: Float[Tensor, "views 3 4"], most: int) -> Float[Tensor, "fewer 3 4"]:
-    return poses[:: -(-len(poses) // most)]
+def _thinned(views: Tensor, most: int) -> Tensor:
+    return views[:: -(-len(views) // most)]
 
 
 def _listed(points: Points) -> list[list[float]]:

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from browser import drag, picture, view
-from splat_scenes import WALL, cloud, cup_by_a_wall, room
+from splat_scenes import ORIGIN, WALL, circled, cloud, cup_by_a_wall, direction, room
 
 from hardmine_nerf.export.formats.splat_page import splat_page_bytes
+from hardmine_nerf.export.page.navigation import Navigation
 
 
 def page_of(scene, folder):
@@ -70,3 +71,17 @@ def test_in_a_room_it_looks_around_and_walks_but_not_through_walls(opened, tmp_p
         page.keyboard.press("r")
         press(page, "w", 60)
         assert -2.6 < view(page)["position"][2] < -2 and picture(page)[32, 32, 0] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("places", "walks"),
+    [
+        ([(azimuth, 3) for azimuth in range(-15, 16, 5)], False),
+        ([(azimuth, distance) for azimuth in range(-90, 91, 30) for distance in (1, 3)], False),
+        ([(0, 5), (3, 5), (5, 4), (-10, 3), (-15, 3), (50, 1), (70, 0.8), (80, 0.8)], True),
+    ],
+    ids=["facing it", "an arc, near and far", "in through a door"],
+)
+def test_cameras_that_came_in_through_a_door_make_it_a_room(places, walks):
+    scene = circled(None, [distance * direction(azimuth) for azimuth, distance in places])
+    assert Navigation(scene.stage, scene.position, ORIGIN, None).walks == walks
