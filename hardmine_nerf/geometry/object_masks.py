@@ -4,8 +4,6 @@ Every training ray then ends on the object, so nothing would ever clear the spac
 the masks' visual hull (Laurentini 1994), and the rest can be emptied.
 """
 
-from typing import NamedTuple
-
 import torch
 from jaxtyping import Bool
 from torch import Tensor
@@ -29,20 +27,9 @@ _STILL_OUTLINE = 0.9
 """Masks stand still if the average one covers this much of their union."""
 
 
-class Hull(NamedTuple):
-    supported: Bool[Tensor, "z y x"]
-    """Within many views' masks."""
-    refuted: Bool[Tensor, "z y x"]
-    """Outside too many."""
-
-    @property
-    def cells(self) -> Bool[Tensor, "z y x"]:
-        return self.supported & ~self.refuted
-
-
 def object_hull(
     table: PixelTable, space: SceneSpace, candidates: Bool[Tensor, "z y x"], depths: PatchDepths | None
-) -> Hull | None:
+) -> Bool[Tensor, "z y x"] | None:
     """None for masks of another kind: of passers-by, the sky, or a lens's rim. Only `depths` is in world units."""
     alphas, border = border_alphas(table)
     if len(alphas) > (1 - _MASKED_BORDER) * border:
@@ -54,7 +41,7 @@ def object_hull(
 
     def holds(points: Tensor) -> Tensor:
         x, y, z = (to_unit_cube(space.contracted, points) * len(candidates)).long().unbind(-1)
-        return hull.cells[z, y, x]
+        return hull[z, y, x]
 
     rays, targets, *_ = draw_rays(table, None, _RAYS, 0.0, 0)
     origins, directions = (each[targets.loss_weights > 0, None] for each in (rays.origins, rays.directions))
@@ -71,7 +58,7 @@ def object_hull(
     return hull if holds(surfaces[depths.gaps[some] == 0]).float().mean() >= _LEAST_SURFACES_INSIDE else None
 
 
-def _vote(outlines: list[Silhouette], contracted: bool, candidates: Bool[Tensor, "z y x"]) -> Hull:
+def _vote(outlines: list[Silhouette], contracted: bool, candidates: Bool[Tensor, "z y x"]) -> Bool[Tensor, "z y x"]:
     centres = (candidates.nonzero().flip(1) + 0.5) * (2 / len(candidates)) - 1
     radii = torch.full_like(centres[:, 0], 3**0.5 / len(candidates))
     if contracted:
@@ -82,5 +69,5 @@ def _vote(outlines: list[Silhouette], contracted: bool, candidates: Bool[Tensor,
         ahead = usable.pose[:, 2] @ (usable.pose[:, 3:] - centres) > 2 * radii
         support += ahead & usable.touches(centres, radii)
         dissent += ~usable.with_surroundings().touches(centres, radii)
-    votes = support >= _LEAST_SUPPORT * support.max(), dissent > _MOST_DISSENT * support
-    return Hull(*(candidates.masked_scatter(candidates, each) for each in votes))
+    inside = (support >= _LEAST_SUPPORT * support.max()) & (dissent <= _MOST_DISSENT * support)
+    return candidates.masked_scatter(candidates, inside)

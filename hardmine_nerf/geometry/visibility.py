@@ -28,9 +28,8 @@ def seen_and_empty_cells(
     """Those that these views can train, and those that they show to be empty. Only `depths` is in world units."""
     seen = seen_cells(table, space.contracted, resolution, clear)
     empty = torch.zeros_like(seen) if space.contracted else seen & ~carve(table, seen)
-    if hull := object_hull(table, space, seen, depths):
-        return seen & hull.supported, empty | hull.refuted
-    return seen, empty
+    hull = object_hull(table, space, seen, depths)
+    return seen, empty if hull is None else empty | ~hull
 
 
 def seen_cells(

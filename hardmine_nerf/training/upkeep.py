@@ -42,8 +42,8 @@ def empty_unseen_cells(scene: Scene, views: TrainingViews, alone: bool) -> None:
 
 def tighten_object_hull(scene: Scene, views: TrainingViews) -> None:
     """Once the grid is subdivided. In a federation the cells left out here would be rendered, but never trained."""
-    if hull := object_hull(views.table, scene.space, scene.grid.densities >= 0, views.depths):
-        scene.grid.restrict_to(hull.cells)
+    if (hull := object_hull(views.table, scene.space, scene.grid.densities >= 0, views.depths)) is not None:
+        scene.grid.restrict_to(hull)
 
 
 def update_occupancy(scene: Scene, steps: int, phase: Phase) -> None:

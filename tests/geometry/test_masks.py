@@ -58,7 +58,7 @@ def test_other_masks_leave_the_surroundings(open_scene, mask_of, distance):
 def test_a_hand_before_the_object_cuts_nothing_off(object_scene):
     whole = hull_of(masked_table(object_scene, lambda image, _: image[..., 3] > 0))
     hand = masked_table(object_scene, lambda image, view: (image[..., 3] > 0) & ((view != 3) | (COLUMNS > 24)))
-    assert whole.cells.any() and (hull_of(hand).cells & whole.cells).sum() > 0.9 * whole.cells.sum()
+    assert whole.any() and (hull_of(hand) & whole).sum() > 0.9 * whole.sum()
 
 
 def test_cells_that_only_masked_pixels_see_are_unseen():
