@@ -61,7 +61,7 @@ def size_of(state: Any) -> int:
     return state.nbytes if isinstance(state, torch.Tensor) else 0
 
 
-def load(path: Path) -> dict[str, Any]:
+def load(path: Path, mmap: bool = False) -> dict[str, Any]:
     """In today's form, whichever release wrote it."""
     if not path.is_file():
         raise InputError(f"The checkpoint {path} does not exist")
@@ -69,7 +69,7 @@ def load(path: Path) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:  # Torch itself doesn't verify the checksums.
             if damaged := archive.testzip():
                 raise zipfile.BadZipFile(f"wrong checksum in {damaged}")
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        state = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
     except Exception as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"The checkpoint {path} is truncated or damaged, or not one of ours ({cause})") from error

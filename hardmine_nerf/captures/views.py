@@ -1,6 +1,7 @@
 """Posed photos that have not been opened yet: a capture's frames as training takes them, without Nerfstudio."""
 
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -82,6 +83,14 @@ class View(NamedTuple):
     pose: Float[Tensor, "3 4"]
     lens: Lens
     points: SeenPoints | None = None
+
+
+def require_masks(meaning: MaskMeaning, files: Iterable[PhotoFile], capture: Path) -> None:
+    if meaning == "empty" and not any(file.mask for file in files):
+        raise InputError(
+            f"--pipeline.datamanager.masks empty needs masks, and {capture} has none. "
+            "Leave that flag out, or give the photos masks"
+        )
 
 
 def load_views(views: list[View]) -> PixelTable:

@@ -30,19 +30,22 @@ def doctor(
         masks_path: A folder of masks named after the photos, within the capture.
         exclude: Photos to leave out.
     """
+    import imageio_ffmpeg
     import torch
 
     from hardmine_nerf.ops.backends import choose_backend
     from hardmine_nerf.ops.gpu_needs import triton_lacks
     from hardmine_nerf.settings import InputError
     from hardmine_nerf.studio.eval.lpips import LazyLpips
-    from hardmine_nerf.studio.patches.ffmpeg import ensure_ffmpeg
 
     print(f"Python {sys.version.split()[0]}, torch {torch.__version__}.")
     lacks = triton_lacks()
     print(f"The triton backend lacks {'; '.join(lacks)}." if lacks else "The triton backend has all that it needs.")
     choose_backend("auto")
-    print(f"ffmpeg: {ensure_ffmpeg() or 'missing, so ns-render will not start. Install it from your package manager'}.")
+    try:
+        print(f"ffmpeg: {imageio_ffmpeg.get_ffmpeg_exe()}.")
+    except RuntimeError:
+        print("ffmpeg: missing, so no video can be read or written. Install it from your package manager.")
     if sys.platform == "linux":
         missing = [package for library, package in _OPEN3D_LIBRARIES.items() if not _loads(library)]
         remedy = f"missing some, so ns-export will not start. On Debian or Ubuntu: apt-get install {' '.join(missing)}"

@@ -8,7 +8,7 @@ from hardmine_nerf.captures.downscaling import automatic_factor
 from hardmine_nerf.captures.judging import vetted_points
 from hardmine_nerf.captures.likeness import find_alike, photo_hash
 from hardmine_nerf.captures.reader import read_capture
-from hardmine_nerf.captures.views import MaskMeaning, View, load_views, points_of, read_split, views_of
+from hardmine_nerf.captures.views import MaskMeaning, View, load_views, points_of, read_split, require_masks, views_of
 from hardmine_nerf.federated.alignment.anchor_rays import Anchor
 from hardmine_nerf.geometry.depth_maps import PatchDepths, estimate_depths
 from hardmine_nerf.geometry.poses import Similarity
@@ -53,7 +53,9 @@ class ClientDataManager:
         capture, frames = read_split(source.path, "train")
         # As for --data, a scale factor takes the place of halving large photos.
         factor = automatic_factor(frames[0], in_memory=True) if source.scale == 1 else 1
-        return views_of(capture, frames, source.scale, source.masks, source.placement, factor)
+        views = views_of(capture, frames, source.scale, source.masks, source.placement, factor)
+        require_masks(source.masks, (view.file for view in views), source.path)
+        return views
 
     @cached_property
     def pixel_table(self) -> PixelTable:

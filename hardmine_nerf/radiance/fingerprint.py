@@ -6,7 +6,7 @@ A hash would refuse the same photos from another JPEG decoder, and the same pose
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from hardmine_nerf.ops.interface import PixelTable
@@ -45,11 +45,19 @@ class Fingerprint(NamedTuple):
 
     def difference(self, saved: "Fingerprint") -> tuple[int, str] | None:
         """The first view that differs, and in what. Of one that was resized, only the pose can be compared."""
-        photos, poses, sizes = ((ours - theirs).abs().amax(1) for ours, theirs in zip(self, saved, strict=True))
-        for kind, differs in (
-            ("photo or lens", (photos > _COLOUR_TOLERANCE) & (sizes == 0)),
-            ("pose", poses > _POSE_TOLERANCE * saved.poses.abs().amax(1).clamp(min=1)),
-        ):
+        for kind, differs in (("photo or lens", saved._other_looks(self)), ("pose", ~saved.has_poses(self.poses))):
             if differs.any():
                 return int(differs.nonzero()[0]), kind
         return None
+
+    def has_poses(self, poses: Float[Tensor, "views numbers"]) -> Bool[Tensor, " views"]:
+        """A single row is compared with every view."""
+        return (poses - self.poses).abs().amax(1) <= _POSE_TOLERANCE * self.poses.abs().amax(1).clamp(min=1)
+
+    def find(self, view: "Fingerprint") -> int | None:
+        """The row that is most like a single view, among those that don't differ from it."""
+        same = self.has_poses(view.poses) & ~self._other_looks(view)
+        return int((view.photos - self.photos).abs().amax(1).where(same, torch.inf).argmin()) if same.any() else None
+
+    def _other_looks(self, other: "Fingerprint") -> Bool[Tensor, " views"]:
+        return ((other.photos - self.photos).abs().amax(1) > _COLOUR_TOLERANCE) & (other.sizes == self.sizes).all(1)

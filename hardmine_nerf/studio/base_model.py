@@ -20,13 +20,14 @@ from hardmine_nerf.settings import require_ranges
 from hardmine_nerf.studio.eval.bands import bare_rays, render_in_bands
 from hardmine_nerf.studio.eval.metrics import ImageScorer
 from hardmine_nerf.studio.eval.pictures import eval_pictures
-from hardmine_nerf.studio.patches.commands import renders_only
 
 
 @dataclass
 class BaseModelConfig(ModelConfig):
     eval_num_rays_per_chunk: int = 1 << 15
     """Rays rendered at a time."""
+    plain_outputs: tyro.conf.Suppress[bool] = False
+    """Render only colour, opacity and depth, which is faster."""
     enable_collider: tyro.conf.Suppress[bool] = False
     collider_params: tyro.conf.Suppress[dict[str, float] | None] = None
     loss_coefficients: tyro.conf.Suppress[dict[str, float]] = field(default_factory=dict)
@@ -46,8 +47,6 @@ class BaseModel(Model):
         self.lock = threading.Lock()
         """Held while rendering."""
         self.scorer = ImageScorer()
-        self.plain_outputs = renders_only("rgb", "rgba", "accumulation", "depth")
-        """Whether it may leave out the others."""
 
     def render_rays(
         self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None
@@ -86,7 +85,7 @@ class BaseModel(Model):
                 "accumulation": opacities,
                 "depth": rendered.depths[:, None],
             }
-            if not self.plain_outputs:
+            if not self.config.plain_outputs:
                 outputs |= {"normals": (rendered.normals() * 0.5 + 0.5).clamp(0, 1), **self.more_outputs(rendered)}
         return {name: values.view(*ray_bundle.shape, values.shape[-1]) for name, values in outputs.items()}
 
@@ -113,4 +112,4 @@ class BaseModel(Model):
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
     ) -> tuple[dict[str, float], dict[str, Tensor]]:
-        return self.scorer(outputs["rgb"], batch), eval_pictures(outputs, batch["image"])
+        return self.scorer(outputs["rgb"], batch), dict(eval_pictures(outputs, batch["image"]))

@@ -1,7 +1,6 @@
 """What the pipelines of all our methods share: clear errors, and what the other tools need of them."""
 
 import statistics
-import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -17,13 +16,18 @@ from rich.progress import track
 
 from hardmine_nerf import checkpoints
 from hardmine_nerf.files import replacing
+from hardmine_nerf.interrupts import exit_on_interrupt
 from hardmine_nerf.radiance.fingerprint import Fingerprint
 from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio.data.stored_cameras import StoredCamerasConfig
+from hardmine_nerf.studio.data.trained_photos import TrainedPhotos
 from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
 from hardmine_nerf.studio.errors import explained, quiet_known_warnings, say
 from hardmine_nerf.studio.eval.opening_view import OpeningView
-from hardmine_nerf.studio.eval.render_paths import prepare_render_path
-from hardmine_nerf.studio.patches.ffmpeg import ensure_ffmpeg
+from hardmine_nerf.studio.eval.pictures import eval_pictures
+from hardmine_nerf.studio.patches import tools
+from hardmine_nerf.studio.patches.callers import runs_as_command
+from hardmine_nerf.studio.runs.stored_run import StoredRun
 
 _EMPTY_BATCHES = 32
 
@@ -31,40 +35,50 @@ _EMPTY_BATCHES = 32
 @dataclass
 class BasePipelineConfig(VanillaPipelineConfig):
     datamanager: HardmineDataManagerConfig = field(default_factory=HardmineDataManagerConfig)
-    cpu_only = False
-    """Not a flag: it stands for the run's --machine.device-type, which the other tools don't pass on."""
-    stand_in_capture = None
-    """Not a flag: a parser's config, for the tools that need no photo."""
+    stored_run = None
+    """Not a flag: a `StoredRun`, once Nerfstudio has read this from a config.yml."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "stored_run"}
 
     def setup(self, **kwargs: Any) -> Any:
         quiet_known_warnings()
-        if self.cpu_only:
-            kwargs["device"] = "cpu"
         with explained():
-            try:
-                return super().setup(**kwargs)
-            except InputError as error:
-                if self.stand_in_capture is None:
-                    raise
-                say(f"{str(error).rstrip('.')}. The scene opens without its photos.")
-            manager = self.datamanager
-            manager.data, manager.dataparser, manager.camera_res_scale_factor = Path(), self.stand_in_capture, 1.0
-            return super().setup(**kwargs)
+            return super().setup(**kwargs) if self.stored_run is None else self._reopen(self.stored_run, **kwargs)
+
+    def _reopen(self, run: StoredRun, **kwargs: Any) -> Any:
+        if runs_as_command():
+            exit_on_interrupt()
+        tools.prepare_tool(run.tool)
+        saved, manager = run.check_checkpoint(), self.datamanager
+        self.model.plain_outputs = tools.asks_only_for(run.tool, "rgb", "rgba", "accumulation", "depth")
+        if run.config.machine.device_type == "cpu":  # The tools don't pass it on.
+            kwargs["device"] = "cpu"
+        photos = TrainedPhotos(saved["capture"] and Fingerprint(*saved["capture"]), manager.data in (None, run.capture))
+        try:
+            pipeline = super().setup(**kwargs)
+        except InputError as error:
+            if not (saved["filming"] and tools.needs_no_photos(run.tool)):
+                raise
+            say(f"{str(error).rstrip('.')}. The scene opens without its photos.")
+            manager.data, manager.camera_res_scale_factor = Path(), 1.0
+            manager.dataparser = StoredCamerasConfig(training_cameras=saved["filming"])
+            pipeline = super().setup(**kwargs)
+        pipeline.trained_photos = photos
+        tools.supply_eval_views(run.tool, pipeline.datamanager)
+        return pipeline
 
 
 class BasePipeline(VanillaPipeline):
     datamanager: HardmineDataManager
+    trained_photos = TrainedPhotos()
 
     def __init__(self, config: BasePipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
         super().__init__(config, device, **kwargs)
-        ensure_ffmpeg()
         self.opening_view = OpeningView(self.datamanager.train_dataset)
         if self.test_mode == "test":
             self._empty_batches = 0
             self.model.register_forward_hook(self._refuse_endless_export)
-            prepare_render_path(self.datamanager)
-        elif self.test_mode == "inference" and len(self.datamanager.eval_dataset) == 0 and _renders_eval_split():
-            raise self.datamanager.no_eval_images()
 
     @cached_property
     def capture_record(self) -> tuple[torch.Tensor, ...] | None:
@@ -125,34 +139,21 @@ class BasePipeline(VanillaPipeline):
             start = perf_counter()
             outputs = self.model.get_outputs_for_camera(camera)
             fps = 1 / (perf_counter() - start)
-            scores, images = self.model.get_image_metrics_and_images(outputs, batch)
+            scores = self.model.scorer(outputs["rgb"], batch)
             for name, value in {
                 **scores,
                 "num_rays_per_sec": fps * int(camera.width * camera.height),
                 "fps": fps,
             }.items():
                 columns[name].append(value)
-            # Or they would still be held while the pictures are saved, and the next view is rendered.
-            outputs.clear()
-            batch.clear()
             if output_path is not None:
-                for name in images:
-                    _save_picture(images[name], output_path / f"{image_prefix}_{name}_{index:04d}.png")
-            images.clear()
+                for name, pixels in eval_pictures(outputs, batch["image"], torch.uint8):
+                    with explained(), replacing(output_path / f"{image_prefix}_{name}_{index:04d}.png") as partial:
+                        Image.fromarray(pixels.numpy()).save(partial)
+            del outputs  # Or a large view would still be held while the next is rendered.
         averages = {}
         for name, values in columns.items():
             averages[name] = statistics.fmean(values)
             if get_std:
                 averages[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else 0.0
         return averages
-
-
-def _save_picture(image: torch.Tensor, path: Path) -> None:
-    pixels = image if image.dtype == torch.uint8 else (image * 255).round().clamp(0, 255).byte()
-    with explained(), replacing(path) as partial:
-        Image.fromarray(pixels.numpy()).save(partial)
-
-
-def _renders_eval_split() -> bool:
-    """`ns-render dataset` tells a pipeline nothing of its split, and fails obscurely on an empty one."""
-    return sys.argv[1:2] == ["dataset"] and not {"train", "--split=train"} & set(sys.argv)

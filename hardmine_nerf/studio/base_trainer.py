@@ -4,8 +4,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
-from unittest import mock
+from typing import Any
 
 import torch
 from nerfstudio.engine.trainer import Trainer
@@ -18,13 +17,10 @@ from hardmine_nerf.ops.gpu_needs import unused_gpu
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.data.training_cameras import training_cameras_of
 from hardmine_nerf.studio.errors import explained, quiet_known_warnings, say
-from hardmine_nerf.studio.patches.tool_outputs import whole
-from hardmine_nerf.studio.runs.logs import expendable_event_writers, expendable_output
+from hardmine_nerf.studio.runs.base_config import BaseRunConfig
+from hardmine_nerf.studio.runs.logs import expendable_output, make_event_writers_expendable
 from hardmine_nerf.studio.runs.resuming import parser_record
 from hardmine_nerf.studio.runs.run_folder import claimed
-
-if TYPE_CHECKING:
-    from hardmine_nerf.studio.run_config import BaseRunConfig
 
 ENDLESS = 10**9
 
@@ -32,20 +28,20 @@ ENDLESS = 10**9
 class BaseTrainer(Trainer):
     """What all our methods share: it needs no device flag, saves safely and on a signal, and resumes to one total."""
 
-    config: "BaseRunConfig"
+    config: BaseRunConfig
     stop_training: bool
     _start_step: int
 
-    def __init__(self, config: "BaseRunConfig", local_rank: int = 0, world_size: int = 1) -> None:
+    def __init__(self, config: BaseRunConfig, local_rank: int = 0, world_size: int = 1) -> None:
         quiet_known_warnings()
-        device = config.machine.device_type
-        if device == "cuda" and not torch.cuda.is_available():
-            device = "cpu"
+        asked = config.machine.device_type
+        if asked == "cuda" and not torch.cuda.is_available():
+            config.machine.device_type = "cpu"
             if cause := unused_gpu():
                 say(f"Warning: training on the CPU, because {cause}.")
-        # config.yml keeps what was asked for, so that the run opens on a GPU where there is one.
-        with mock.patch.object(config.machine, "device_type", device), expendable_output():
+        with expendable_output():
             super().__init__(config, local_rank, world_size)
+        config.machine.device_type = asked  # For config.yml, so that the run opens on a GPU where there is one.
         self._done_steps, self._saved_steps = 0, 0
         self._interrupted = False
         self._claim = ExitStack()
@@ -140,10 +136,9 @@ class BaseTrainer(Trainer):
         if left == 0:
             say("This run is already complete. To train on, raise its limit.")
         self.config.max_num_iterations = left  # The stock loop would run the whole count again.
-        parsed = self.pipeline.datamanager.train_dataparser_outputs
-        parsed.save_dataparser_transform = whole(parsed.save_dataparser_transform)
+        make_event_writers_expendable(self.base_dir)
         try:
-            with self._claim, expendable_output(), expendable_event_writers(self.base_dir), self._stopping_on_signals():
+            with self._claim, expendable_output(), self._stopping_on_signals():
                 super().train()
         finally:
             self.config.max_num_iterations = total

@@ -16,7 +16,7 @@ from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIn
 
 from hardmine_nerf.captures.judging import missing_photos
 from hardmine_nerf.captures.record import MIN_VIEWS, too_few_views, with_flags
-from hardmine_nerf.captures.views import MaskMeaning
+from hardmine_nerf.captures.views import MaskMeaning, require_masks
 from hardmine_nerf.geometry.pixel_table import build_pixel_table, table_bytes
 from hardmine_nerf.geometry.points import SeenPoints
 from hardmine_nerf.geometry.poses import Similarity
@@ -149,6 +149,9 @@ class HardmineDataManager(VanillaDataManager):
     def _halves_photos(self) -> bool:
         """Whether a scale factor would take the place of halving them in memory."""
         return isinstance(self.dataparser, CaptureDataParser) and self.dataparser.config.downscale_factor is None
+
+    def check_masks(self) -> None:
+        require_masks(self.config.masks, map(self.train_dataset.file, range(len(self.train_dataset))), self._capture)
 
     def check_memory(self, needed: int) -> None:
         free = available_memory() - _SPARE_BYTES

@@ -16,6 +16,7 @@ from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.studio.base_model import BaseModel, BaseModelConfig
 from hardmine_nerf.studio.data.dataset import CaptureDataset
+from hardmine_nerf.studio.data.trained_photos import TrainedPhotos
 from hardmine_nerf.studio.eval.bands import bands
 from hardmine_nerf.studio.eval.exposures import ViewExposures
 from hardmine_nerf.training.parts import Parts
@@ -46,13 +47,15 @@ class HardmineModelConfig(SceneSettings, BaseModelConfig):
 class _CorrectedCameras(CameraOptimizer):
     """Shows our corrections to the viewer and ns-export, which look for Nerfstudio's class."""
 
-    def __init__(self, parts: Parts, views: int) -> None:
-        super().__init__(CameraOptimizerConfig(), views, "cpu")
+    def __init__(self, parts: Parts, rows: list[int | None]) -> None:
+        """`rows` has each training camera's row in the corrections, if it has one."""
+        super().__init__(CameraOptimizerConfig(), len(rows), "cpu")
         self.config = CameraOptimizerConfig(mode=parts.corrections.poses.mode)
-        self._parts = parts
+        self._parts, self._rows = parts, torch.tensor([-1 if row is None else row for row in rows])
 
     def forward(self, indices: Tensor) -> Tensor:
-        motions = self._parts.corrections.poses.motions()[indices]
+        motions = self._parts.corrections.poses.motions()
+        motions = torch.cat([motions, torch.eye(4)[None, :3].to(motions)])[self._rows[indices.cpu()]]
         return motions * motions.new_tensor([1, 1, 1, self._parts.scene.space.radius])
 
 
@@ -62,18 +65,21 @@ class HardmineModel(BaseModel):
     def build(self, space: SceneSpace, background: Tensor, backend: Backend, seed: int) -> None:
         """The pipeline calls this once it has seen the capture, which Nerfstudio doesn't show to a model."""
         self.background = background
-        config, scene = self.config, Scene(self.config, space, backend, seed)
-        self.parts = Parts.around(scene, self.num_train_data, config.camera_optimizer.mode)
         self.exposures: ViewExposures | None = None
+        self.build_parts(Scene(self.config, space, backend, seed), self.num_train_data)
+
+    def build_parts(self, scene: Scene, views: int) -> None:
+        self.parts = Parts.around(scene, views, self.config.camera_optimizer.mode)
         self.scene, self.corrections, self.hardness = self.parts
-        self.camera_optimizer = _CorrectedCameras(self.parts, self.num_train_data)
         self.to(self.device)
 
-    def show_exposures(self, trained: CaptureDataset, held_back: CaptureDataset) -> None:
+    def show_corrections(self, train: CaptureDataset, held_back: CaptureDataset, photos: TrainedPhotos) -> None:
         """Follows the scene's preset, so it is called again once a checkpoint has brought its own."""
         asked, interpolates = self.config.learn_exposure, self.scene.preset.interpolates_exposure
         self.corrections.exposures.enabled = interpolates and self.scene.space.contracted if asked is None else asked
-        self.exposures = ViewExposures(self.corrections, trained, held_back) if interpolates else None
+        rows = photos.rows(len(self.corrections.log_gains()), train, held_back)
+        self.exposures = ViewExposures(self.corrections, [train, held_back], rows) if interpolates else None
+        self.camera_optimizer = _CorrectedCameras(self.parts, rows[: len(train)])
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: Any = None) -> dict[str, Tensor]:
@@ -89,7 +95,7 @@ class HardmineModel(BaseModel):
             return ((rgb - background) * gains.to(rgb) + background).clamp(0, 1)
 
         for rows in bands(*outputs["rgb"].shape[:2]):
-            outputs["rgb"][rows] = expose(outputs["rgb"][rows].float(), outputs["accumulation"][rows].float())
+            outputs["rgb"][rows] = expose(outputs["rgb"][rows], outputs["accumulation"][rows])
         return outputs
 
     def render_rays(

@@ -1,11 +1,9 @@
 """Nerfstudio's nerfacto model, with its final samples mined."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
 from nerfstudio.cameras.cameras import Cameras
@@ -21,6 +19,7 @@ from hardmine_nerf.studio.datamanager import run_seed
 from hardmine_nerf.studio.eval.bands import render_in_bands
 from hardmine_nerf.studio.eval.metrics import ImageScorer
 from hardmine_nerf.studio.eval.pictures import eval_pictures
+from hardmine_nerf.studio.patches.offline_lpips import without_stock_lpips
 
 _FIELD_CHUNK = 4096
 _PROPOSAL_CHUNK = 16384
@@ -77,18 +76,13 @@ class MinedField(nn.Module):
         return outputs[FieldHeadNames.RGB], outputs[FieldHeadNames.DENSITY]
 
 
-def _no_score(*_: Any) -> float:
-    return math.nan
-
-
 class MinedNerfactoModel(NerfactoModel):
     config: MinedNerfactoModelConfig
     field: MinedField
     density_fns: list[Callable[[Tensor], Tensor]]
 
     def populate_modules(self) -> None:
-        # The parent builds this metric, which downloads AlexNet, and has no hook to prevent it.
-        with mock.patch("torchmetrics.image.lpip.LearnedPerceptualImagePatchSimilarity", return_value=_no_score):
+        with without_stock_lpips():
             super().populate_modules()
         self.scorer = ImageScorer()
         self.field = MinedField(self.field, self.config.mining_share)
@@ -111,5 +105,4 @@ class MinedNerfactoModel(NerfactoModel):
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
     ) -> tuple[dict[str, float], dict[str, Tensor]]:
-        shown = {name: values for name, values in outputs.items() if name != "expected_depth"}
-        return self.scorer(outputs["rgb"], batch), eval_pictures(shown, batch["image"])
+        return self.scorer(outputs["rgb"], batch), dict(eval_pictures(outputs, batch["image"]))

@@ -15,7 +15,7 @@ from hardmine_nerf.studio.base_trainer import BaseTrainer
 from hardmine_nerf.studio.datamanager import HardmineDataManagerConfig
 from hardmine_nerf.studio.errors import explained
 from hardmine_nerf.studio.nerfacto import MinedNerfactoModelConfig
-from hardmine_nerf.studio.run_config import BaseRunConfig
+from hardmine_nerf.studio.runs.base_config import BaseRunConfig
 
 
 @dataclass

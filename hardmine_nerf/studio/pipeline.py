@@ -63,7 +63,7 @@ class HardminePipeline(BasePipeline):
         if table is not None:
             space, depths = locate_scene(table, manager.train_dataset.points(), config.model.space)
         self.model.build(space, manager.train_dataset.background(), backend, seed)
-        self.model.show_exposures(manager.train_dataset, manager.eval_dataset)
+        self.model.show_corrections(manager.train_dataset, manager.eval_dataset, self.trained_photos)
         if table is not None:
             self.learner = self.make_learner(table, depths, seed)
             self.mining = MetricsPanel()
@@ -88,16 +88,12 @@ class HardminePipeline(BasePipeline):
         trains, manager = self.learner is not None, self.datamanager
         loaded_state = migrate_pipeline(loaded_state)  # Nerfstudio's tools read the file themselves.
         state = {key: value for key, value in loaded_state.items() if trains or key.startswith("_model.")}
-        saved_views = len(
-            state.get("_model.corrections.exposures.log_gains.values", self.model.corrections.log_gains())
-        )
-        if saved_views != self.model.num_train_data and not trains:
-            # ns-render can look at the field through another capture's cameras, to which no correction applies.
-            state.update(self.model.corrections.state_dict(prefix="_model.corrections."))
         if trains:
             fitted = self.camera_box.cpu().clone()
+        elif (saved_gains := state.get("_model.corrections.exposures.log_gains.values")) is not None:
+            self.model.build_parts(self.model.scene, len(saved_gains))  # ns-render can bring another capture.
         self.load_whole(state)
-        self.model.show_exposures(manager.train_dataset, manager.eval_dataset)
+        self.model.show_corrections(manager.train_dataset, manager.eval_dataset, self.trained_photos)
         if trains and ((saved := self.camera_box.cpu())[4] != fitted[4] or (saved - fitted).norm() > 1e-3 * saved[3]):
             with explained():
                 raise checkpoints.mismatch("its cameras or its kind of scene differ")

@@ -1,6 +1,6 @@
 """Runs our loop inside Nerfstudio's."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nerfstudio.utils import writer
 
@@ -9,15 +9,13 @@ from hardmine_nerf.studio.base_trainer import ENDLESS, BaseTrainer
 from hardmine_nerf.studio.data.dataset import Thumbnails
 from hardmine_nerf.studio.errors import say
 from hardmine_nerf.studio.pipeline import HardminePipeline
+from hardmine_nerf.studio.runs.base_config import TimedRunConfig
 from hardmine_nerf.training.budget import DEFAULT_GPU_STEPS, DEFAULT_STEPS, Budget
 from hardmine_nerf.training.loop import take_steps
 
-if TYPE_CHECKING:
-    from hardmine_nerf.studio.run_config import HardmineTrainerConfig
-
 
 class HardmineTrainer(BaseTrainer):
-    config: "HardmineTrainerConfig"
+    config: TimedRunConfig
     pipeline: HardminePipeline
 
     def setup_optimizers(self) -> Any:

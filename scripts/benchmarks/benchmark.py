@@ -161,12 +161,12 @@ def _frame_seconds(pipeline: Any, dataset: Any) -> dict[str, float]:
     """A mean over three eval views: with every output, as the viewer asks, and as ns-render does by default."""
     seconds, views = {}, range(len(dataset))[:: max(len(dataset) // 3, 1)][:3]
     pipeline.eval()
-    for name, pipeline.model.plain_outputs in (("frame", False), ("plain frame", True)):
+    for name, pipeline.model.config.plain_outputs in (("frame", False), ("plain frame", True)):
         start = time.perf_counter()
         for view in views:
             pipeline.model.get_outputs_for_camera(dataset.cameras[view : view + 1])
         seconds[name] = (time.perf_counter() - start) / len(views)
-    pipeline.model.plain_outputs = False
+    pipeline.model.config.plain_outputs = False
     return seconds
 
 

@@ -92,6 +92,7 @@ def test_max_seconds_exits_with_the_viewer_on_and_resumes_to_the_same_total(cpu,
         (["--pipeline.model.colour-layers", 0], "--pipeline.model.colour-layers must be between"),
         (["--pipeline.losses.depth-prior", -1], "--pipeline.losses.depth-prior must be at least 0"),
         (["--machine.num-devices", 2], "--machine.num-devices must be 1"),
+        (["--pipeline.datamanager.masks", "empty"], "--pipeline.datamanager.masks empty needs masks"),
         (["--load-dir", "nowhere"], "There is no checkpoint in nowhere"),
     ],
 )

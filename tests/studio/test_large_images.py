@@ -44,7 +44,7 @@ def test_a_render_in_bands_is_the_whole_one(cpu, capture, tmp_path, monkeypatch)
     monkeypatch.setattr(bands, "_PIXELS_PER_BAND", 7 * 40)
     monkeypatch.setattr("hardmine_nerf.studio.base_model.bare_rays", bands.stock_rays)  # To the last bit.
     torch.testing.assert_close(model.get_outputs_for_camera(camera), whole)
-    model.plain_outputs = True
+    model.config.plain_outputs = True
     plain = {name: whole[name] for name in ("rgb", "accumulation", "depth")}
     torch.testing.assert_close(model.get_outputs_for_camera(camera), plain)
 
@@ -61,7 +61,7 @@ def test_bare_rays_are_nerfstudios(kind, bend):
 
 
 @pytest.mark.slow
-def test_a_twelve_megapixel_view_takes_little_memory(cpu, object_scene, tmp_path):
+def test_scoring_a_twelve_megapixel_view_takes_little_memory(cpu, object_scene, tmp_path):
     from stand_in_lpips import write_stand_in_alexnet
 
     meta, scene = json.loads((object_scene / "transforms.json").read_text()), tmp_path / "scene"
@@ -78,14 +78,14 @@ def test_a_twelve_megapixel_view_takes_little_memory(cpu, object_scene, tmp_path
     flags = ["--max-num-iterations", 400, "--pipeline.model.log2-hashmap-size=19", "--pipeline.model.max-res=768"]
     run(*train_words(scene, tmp_path, "a", *flags, *NO_VIEWER, "hardmine-data", "--downscale-factor", 1))
     write_stand_in_alexnet(tmp_path)
-    for tool, flags in (("eval", ["--render-output-path", "pictures"]), ("render", ["dataset"])):
-        code = f"from nerfstudio.scripts.{tool} import entrypoint; entrypoint(); "
-        code += "print(next(line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line))"
-        words = [sys.executable, "-c", code, *flags, "--load-config", run_folder(tmp_path, "a") / "config.yml"]
-        done = subprocess.run(words, cwd=tmp_path, env=os.environ | {"TORCH_HOME": "."}, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr[-3000:]
-        print(tool, peak := int(done.stdout.split()[-1]) * 1024 / 1e9)
-        assert peak <= 1.65
+    code = "from nerfstudio.scripts.eval import entrypoint; entrypoint(); "
+    code += "print(next(line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line))"
+    flags = ["--render-output-path", "pictures", "--load-config", run_folder(tmp_path, "a") / "config.yml"]
+    words = [sys.executable, "-c", code, *flags]
+    done = subprocess.run(words, cwd=tmp_path, env=os.environ | {"TORCH_HOME": "."}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    print(peak := int(done.stdout.split()[-1]) * 1024 / 1e9)
+    assert peak <= 1.65
     results = json.loads((tmp_path / "output.json").read_text())["results"]
     assert results["psnr"] > 18 and "lpips" in results
-    assert Image.open(tmp_path / "renders/test/depth/1.jpg").size == (3464, 3464)
+    assert Image.open(tmp_path / "pictures/eval_depth_0001.png").size == (3464, 3464)

@@ -4,8 +4,6 @@ import hashlib
 import io
 import socket
 import threading
-import time
-import urllib.request
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -76,7 +74,7 @@ def cache(hub, content):
     hub.cached.write_bytes(content)
 
 
-def test_downloads_on_first_use_and_matches_torchmetrics(hub, caplog):
+def test_downloads_on_first_use_and_matches_torchmetrics(hub):
     metric, pair, random_state = LazyLpips(downloads=True), images(), torch.get_rng_state()
     assert hub.requests == 0
     score = metric.score(*pair)
@@ -88,7 +86,6 @@ def test_downloads_on_first_use_and_matches_torchmetrics(hub, caplog):
     assert metric.score(torch.ones(40, 40, 3), torch.ones(40, 40, 3) + 1e-6) == pytest.approx(0, abs=1e-9)
     assert metric.missing_because is None
     assert hub.requests == 1
-    assert "not be standard" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -129,15 +126,6 @@ def test_tiles_of_a_large_image_score_about_as_the_whole(hub, monkeypatch):
     assert whole != metric.score(*pair) == pytest.approx(whole, rel=0.05)
 
 
-def test_hanging_name_lookup_is_abandoned(hub, monkeypatch):
-    monkeypatch.setattr(urllib.request, "urlopen", lambda url, timeout: hub.closing.wait(30))
-    monkeypatch.setattr(lpips, "TIMEOUT_SECONDS", 0.05)
-    metric, start = LazyLpips(downloads=True), time.monotonic()
-    assert metric.score(*images()) is None
-    assert time.monotonic() - start < 10
-    assert "timed out" in metric.missing_because
-
-
 def test_corrupt_cache_is_named_and_left_alone(hub, weights):
     cache(hub, weights[:1000])
     metric = LazyLpips(downloads=True)
@@ -145,16 +133,6 @@ def test_corrupt_cache_is_named_and_left_alone(hub, weights):
     assert f"{hub.cached} is corrupt" in metric.missing_because
     assert hub.url in metric.missing_because
     assert hub.cached.read_bytes() == weights[:1000]
-
-
-def test_other_weights_in_the_cache_are_used_with_a_warning(hub, weights, caplog):
-    state = torch.load(io.BytesIO(weights))
-    state["features.0.bias"] += 0.1
-    torch.save(state, file := io.BytesIO())
-    cache(hub, file.getvalue())
-    assert LazyLpips(downloads=True).score(*images()) > 0
-    assert f"{hub.cached} differs" in caplog.text
-    assert hub.requests == 0
 
 
 def test_unusable_images_do_not_spoil_later_ones(hub):

@@ -22,7 +22,7 @@ from hardmine_nerf.geometry.poses import check_pose
 from hardmine_nerf.ops.interface import PixelTable
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.dataparser import CaptureOutputs
-from hardmine_nerf.studio.eval.bands import compact_dtype, is_stored_compactly, map_bands
+from hardmine_nerf.studio.eval.bands import map_bands
 
 _DECODERS = 4
 
@@ -88,14 +88,13 @@ class CaptureDataset(InputDataset):
         """`image` is RGB over the background that renders get."""
         rgba, usable = self.photo(image_idx)
         pixels, transparent = torch.from_numpy(rgba), rgba[..., 3].min() < 255
-        dtype = compact_dtype("truth") if is_stored_compactly(*rgba.shape[:2]) else torch.float32
 
         def colours(band: torch.Tensor) -> torch.Tensor:
             return self.background().lerp(band[..., :3], band[..., 3:]) if transparent else band[..., :3]
 
         data = {
             "image_idx": image_idx,
-            "image": map_bands(colours, pixels, dtype=torch.uint8 if image_type == "uint8" else dtype),
+            "image": map_bands(colours, pixels, dtype=torch.uint8 if image_type == "uint8" else torch.float32),
         }
         return data if usable is None else {**data, "mask": torch.from_numpy(usable)[..., None]}
 

@@ -9,21 +9,13 @@ from nerfstudio.cameras.rays import RayBundle
 from torch import Tensor
 
 from hardmine_nerf.geometry.training_cameras import pinhole_rays
-from hardmine_nerf.studio.patches.commands import running_tool
 
-LARGE_PIXELS = 1 << 22
 _PIXELS_PER_BAND = 1 << 15
-_last_large_outputs: dict[str, Tensor] = {}
 
 
 def bands(height: int, width: int) -> Iterator[slice]:
     rows = max(_PIXELS_PER_BAND // width, 1)
     return (slice(top, min(top + rows, height)) for top in range(0, height, rows))
-
-
-def is_stored_compactly(height: int, width: int) -> bool:
-    """ns-eval and ns-render hold a large image in half precision, and its pictures in bytes. Programs get float32."""
-    return height * width > LARGE_PIXELS and (tool := running_tool()) is not None and tool.name in ("eval", "render")
 
 
 def map_bands(function: Callable[..., Tensor], *images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -34,30 +26,9 @@ def map_bands(function: Callable[..., Tensor], *images: Tensor, dtype: torch.dty
         band = function(*(image[rows] / 255 if image.dtype == torch.uint8 else image[rows].float() for image in images))
         if result is None:
             result = band.new_empty(height, *band.shape[1:], dtype=dtype)
-        result[rows] = _stored(band, dtype)
+        result[rows] = (band * 255).round().clamp(0, 255) if dtype == torch.uint8 else band
     assert result is not None
     return result
-
-
-def _stored(band: Tensor, dtype: torch.dtype) -> Tensor:
-    return (band * 255).round().clamp(0, 255) if dtype == torch.uint8 else band
-
-
-def compact_dtype(name: str) -> torch.dtype:
-    """Of an output, or of the "truth". Bytes do for what is neither scored nor saved raw, but only looked at."""
-    if "depth" in name:
-        return torch.float32
-    tool = running_tool()
-    assert tool is not None
-    raw = any(each.startswith("raw-") for each in getattr(tool.flags, "rendered_output_names", None) or ())
-    exact = raw or name in ("rgb", "accumulation") or (name, tool.name) == ("truth", "eval")
-    return torch.float16 if exact else torch.uint8
-
-
-def paint(function: Callable[..., Tensor], *images: Tensor) -> Tensor:
-    """A picture for people to look at."""
-    compact = is_stored_compactly(*images[0].shape[:2])
-    return map_bands(function, *images, dtype=torch.uint8 if compact else torch.float32)
 
 
 def stock_rays(camera: Cameras, rows: slice, obb_box: Any) -> RayBundle:
@@ -88,13 +59,10 @@ def render_in_bands(
 ) -> dict[str, Tensor]:
     """Nerfstudio would make all the rays first."""
     height, width = int(camera.height.flatten()[0]), int(camera.width.flatten()[0])
-    compact = is_stored_compactly(height, width)
-    _last_large_outputs.clear()  # ns-render holds the last view's outputs while it renders the next.
-    outputs = _last_large_outputs if compact else {}
+    outputs: dict[str, Tensor] = {}
     for rows in bands(height, width):
         for name, band in model.get_outputs_for_camera_ray_bundle(rays_of(camera, rows, obb_box)).items():
             if name not in outputs:
-                dtype = compact_dtype(name) if compact else band.dtype
-                outputs[name] = band.new_empty(height, *band.shape[1:], dtype=dtype)
-            outputs[name][rows] = _stored(band, outputs[name].dtype)
+                outputs[name] = band.new_empty(height, *band.shape[1:])
+            outputs[name][rows] = band
     return outputs

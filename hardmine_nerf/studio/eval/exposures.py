@@ -1,4 +1,4 @@
-"""Renders a capture's own views at their photos' exposure, and all others at the mean one."""
+"""Renders a training view at its photo's exposure, an eval view at an interpolated one, and all others at the mean."""
 
 from functools import cached_property
 
@@ -16,10 +16,11 @@ from hardmine_nerf.studio.data.dataset import CaptureDataset
 class ViewExposures:
     """A view is known by its pose, which is all that every tool hands to a model."""
 
-    def __init__(self, corrections: ViewCorrections, trained: CaptureDataset, held_back: CaptureDataset) -> None:
-        self._corrections, self._trained = corrections, len(trained)
-        self._paths = [*trained.image_filenames, *held_back.image_filenames]
-        self._poses = torch.cat([each.cameras.camera_to_worlds.cpu() for each in (trained, held_back)])
+    def __init__(self, corrections: ViewCorrections, datasets: list[CaptureDataset], rows: list[int | None]) -> None:
+        """`rows` has each view's row in the corrections, if it was trained on."""
+        self._corrections, self._rows = corrections, rows
+        self._paths = [path for each in datasets for path in each.image_filenames]
+        self._poses = torch.cat([each.cameras.camera_to_worlds.cpu() for each in datasets])
 
     @cached_property
     def _shots(self) -> Shots:
@@ -30,9 +31,11 @@ class ViewExposures:
         matches = ((self._poses.flatten(1) - pose).abs().amax(1) < 1e-6).nonzero()
         if len(matches) == 0 or not log_gains.any():
             return None
-        # Not by its number alone: a held-back photo may share its pose with a training one.
-        view = int(matches[-1])
-        if self._paths[view] in self._paths[: self._trained]:
-            return log_gains[self._paths.index(self._paths[view])].exp()
-        trained, asked = self._shots.take(slice(self._trained)), self._shots.take(slice(view, view + 1))
-        return guess_log_gains(trained, log_gains, asked)[0].exp()
+        view = int(matches[-1])  # An eval photo may share its pose with a training one.
+        if (own := self._rows[view]) is not None:
+            return log_gains[own].exp()
+        trained = {row: self._rows.index(row) for row in self._rows if row is not None}
+        if not trained:
+            return None
+        known, asked = self._shots.take(torch.tensor([*trained.values()])), self._shots.take(slice(view, view + 1))
+        return guess_log_gains(known, log_gains[[*trained]], asked)[0].exp()

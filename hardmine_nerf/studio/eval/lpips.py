@@ -1,14 +1,8 @@
 """LPIPS as Nerfstudio scores it, with a reason in place of a crash when AlexNet's weights cannot be had."""
 
-import hashlib
-import logging
 import os
-import shutil
-import tempfile
-import threading
-import urllib.request
-from concurrent.futures import Future
-from http.client import HTTPException, HTTPResponse
+import socket
+from http.client import HTTPException
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,7 +25,10 @@ class _UnavailableError(Exception):
 
 
 class LazyLpips:
-    """AlexNet LPIPS, loaded on first use. Not an `nn.Module`, so that the backbone stays out of checkpoints."""
+    """LPIPS on AlexNet (Zhang et al. 2018, eq. 1), loaded on first use.
+
+    Not an `nn.Module`, so that the backbone stays out of checkpoints.
+    """
 
     def __init__(self, downloads: bool = False) -> None:
         self._downloads = downloads
@@ -110,7 +107,7 @@ def _build_metric(downloads: bool) -> "Metric":
     try:
         if not path.exists():
             _download(url, path)
-    except (OSError, HTTPException, ValueError) as error:  # A malformed proxy setting raises ValueError.
+    except (OSError, HTTPException, ValueError, RuntimeError) as error:  # Also a bad proxy, and a wrong hash.
         raise _UnavailableError(
             f"LPIPS is missing because AlexNet's weights could not be downloaded ({error}); "
             f"fetch {url} and save it as {path}."
@@ -118,53 +115,20 @@ def _build_metric(downloads: bool) -> "Metric":
     try:
         # AlexNet is initialised at random before it is loaded; evaluating must not shift training's random numbers.
         with torch.random.fork_rng(devices=[]):
-            metric = LearnedPerceptualImagePatchSimilarity(net_type="alex", normalize=True)
+            return LearnedPerceptualImagePatchSimilarity(net_type="alex", normalize=True)
     except Exception as error:  # Unpickling a damaged file can raise nearly anything.
         raise _UnavailableError(
             f"LPIPS is missing because {path} is corrupt or unreadable ({type(error).__name__}); "
             f"delete it, or replace it with {url}."
         ) from error
-    if not _matches_its_name(path):
-        # Nerfstudio uses any file that loads, so this does too, but not silently.
-        logging.getLogger(__name__).warning("%s differs from %s, so LPIPS scores will not be standard.", path, url)
-    return metric
 
 
 def _download(url: str, path: Path) -> None:
-    """Put a verified file at `path`, or leave nothing behind."""
+    """Torch puts a verified file at `path`, or leaves nothing. It has no timeout of its own."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        partial = Path(scratch, path.name)
-        with partial.open("wb") as file, _connect(url) as response:
-            logging.getLogger(__name__).warning("Downloading the LPIPS backbone from %s to %s", url, path)
-            shutil.copyfileobj(response, file)
-        if not _matches_its_name(partial):
-            raise OSError("the data received does not match the hash in the file's name")
-        partial.replace(path)
-
-
-def _connect(url: str) -> HTTPResponse:
-    """Open `url` under one deadline: a socket timeout skips name look-up, and starts again for each address."""
-    answer: Future[HTTPResponse] = Future()
-
-    def ask() -> None:
-        try:
-            answer.set_result(urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS))
-        except (OSError, HTTPException, ValueError) as error:
-            answer.set_exception(error)
-
-    thread = threading.Thread(target=ask, daemon=True)
-    thread.start()
-    thread.join(TIMEOUT_SECONDS)
-    if not answer.done():
-        raise TimeoutError(f"timed out after {TIMEOUT_SECONDS:g} s")
-    return answer.result()
-
-
-def _matches_its_name(path: Path) -> bool:
-    """Torch hub names end in the first digits of the file's SHA-256."""
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest().startswith(path.stem.rpartition("-")[2])
+    usual = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(TIMEOUT_SECONDS)
+    try:
+        torch.hub.download_url_to_file(url, str(path), hash_prefix=path.stem.rpartition("-")[2])
+    finally:
+        socket.setdefaulttimeout(usual)

@@ -65,6 +65,11 @@ class CoordinatorDataManager(HardmineDataManager):
         """A capture that only supplies eval images is not judged."""
         return super().report() if self.config.knows_poses else []
 
+    def check_masks(self) -> None:
+        """Clients with their own folders check those."""
+        if self.config.knows_poses:
+            super().check_masks()
+
     def placement(self) -> Similarity:
         return super().placement() if self.config.knows_poses else Similarity()
 

@@ -31,7 +31,7 @@ from hardmine_nerf.studio.federated.federation import (
 )
 from hardmine_nerf.studio.federated.lowrank import LowRankPipelineConfig
 from hardmine_nerf.studio.federated.pipeline import FederatedPipelineConfig
-from hardmine_nerf.studio.run_config import TimedRunConfig, line_logging
+from hardmine_nerf.studio.runs.base_config import TimedRunConfig, line_logging
 
 _AS_WRITTEN = {"orientation_method": "none", "center_method": "none", "auto_scale_poses": False}
 _FRAME_KEEPING = {

@@ -1,1 +1,1 @@
-"""Every place where we reach into Nerfstudio for want of a hook. Each file gives its reason."""
+"""All that reaches into Nerfstudio where it has no hook. Each module gives its reason."""
