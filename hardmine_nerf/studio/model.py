@@ -73,12 +73,12 @@ class HardmineModel(BaseModel):
         self.scene, self.corrections, self.hardness = self.parts
         self.to(self.device)
 
-    def show_corrections(self, train: CaptureDataset, held_back: CaptureDataset, photos: TrainedPhotos) -> None:
+    def show_corrections(self, train: CaptureDataset, evaluated: CaptureDataset, photos: TrainedPhotos) -> None:
         """Follows the scene's preset, so it is called again once a checkpoint has brought its own."""
         asked, interpolates = self.config.learn_exposure, self.scene.preset.interpolates_exposure
         self.corrections.exposures.enabled = interpolates and self.scene.space.contracted if asked is None else asked
-        rows = photos.rows(len(self.corrections.log_gains()), train, held_back)
-        self.exposures = ViewExposures(self.corrections, [train, held_back], rows) if interpolates else None
+        rows = photos.rows(len(self.corrections.log_gains()), train, evaluated)
+        self.exposures = ViewExposures(self.corrections, [train, evaluated], rows) if interpolates else None
         self.camera_optimizer = _CorrectedCameras(self.parts, rows[: len(train)])
 
     @torch.no_grad()

@@ -43,7 +43,9 @@ class MinedNerfactoModelConfig(NerfactoModelConfig):
 
 
 def logit_gradient_norm(outputs: Tensors, gradients: Tensors) -> Tensor:
-    """The stock field applies its sigmoid and exponential itself, so the chain rule leads back to the logits."""
+    """Korhonen et al. 2024 score a sample before its activations. The stock field applies its sigmoid and
+    exponential itself, so the chain rule leads back to the logits.
+    """
     (rgb, density), (grad_rgb, grad_density) = outputs, gradients
     return gradient_norm(outputs, (grad_rgb * rgb * (1 - rgb), grad_density * density))
 

@@ -1,17 +1,22 @@
-"""Every command that the manual shows is accepted as typed, and its example runs on what a release stored."""
+"""Every command that the manual shows is accepted as typed, and its examples run on what a release stored."""
 
 import functools
 import importlib
 import re
 import shlex
 import sys
+from types import SimpleNamespace
 
 import pytest
+import torch
 import tyro
+from commands import run
+from materials import measured_fields, tensor_file
 from released_archives import ARCHIVES, unpack
 from results_page import MANUAL
 
 from hardmine_nerf.cli import main
+from hardmine_nerf.training import scoring
 
 TEXT = "".join(page.read_text("utf8") for page in (MANUAL.parent / "README.md", *sorted(MANUAL.glob("*.md"))))
 LINES = "".join(re.findall(r"```sh\n(.*?)```", TEXT, re.DOTALL)).replace("\\\n", "").splitlines()
@@ -66,3 +71,23 @@ def test_the_scene_example_runs(cpu, tmp_path, monkeypatch):
     (program,) = re.findall(r"```python\n([^`]*load_scene\(\"toy.nerf[^`]*)```", TEXT)
     exec(program, found := {})
     assert found["colour"].shape == (480, 640, 3) and found["opacity"].max() > 0.9
+
+
+def example_with(word):
+    (program,) = (each for each in re.findall(r"```python\n(.*?)```", TEXT, re.DOTALL) if word in each)
+    return program
+
+
+def test_the_material_example_runs(cpu, tmp_path, monkeypatch, capsys):
+    (tmp_path / "paint.bsdf").write_bytes(tensor_file(measured_fields()))
+    run("hardmine-nerf", "fit-brdf", "paint.bsdf", "--output-dir", "fit", "--steps", 8, cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    exec(example_with("load_brdf"), {})
+    assert re.search(r"tensor\(\[\[\d.*, \d.*, \d.*\]\]\)", capsys.readouterr().out)
+
+
+def test_the_loss_example_runs(monkeypatch):
+    monkeypatch.setattr(scoring, "LOSSES", dict(scoring.LOSSES))
+    exec(example_with("@loss"), dict(vars(scoring)))
+    one_ray = SimpleNamespace(weights=torch.tensor([0.2, 0.3]), sum_by_ray=torch.sum)
+    assert scoring.LOSSES["opacity"](one_ray) == 0.25

@@ -48,8 +48,8 @@ class StockGeometry:
     def placement(self) -> Similarity:
         if not isinstance(self._read, InputError):
             return self._read[2]
-        rotation, shift = np.split(self._train.dataparser_transform.double().numpy()[:3], [3], 1)
-        return Similarity(rotation, -rotation.T @ shift[:, 0], float(self._train.dataparser_scale))
+        rotation, translation = np.split(self._train.dataparser_transform.double().numpy()[:3], [3], 1)
+        return Similarity(rotation, -rotation.T @ translation[:, 0], float(self._train.dataparser_scale))
 
     def report(self) -> list[str]:
         if isinstance(self._read, InputError):

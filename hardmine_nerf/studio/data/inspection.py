@@ -18,7 +18,7 @@ def describe_capture(capture: Path, **parser_flags: Any) -> list[str]:
     quiet_known_warnings()
     parser = suited_parser(CaptureDataParserConfig(**parser_flags), capture.absolute())
     manager = HardmineDataManagerConfig(data=parser.data, dataparser=parser).setup(test_mode="val")
-    table, views, held_back = manager.pixel_table, len(manager.train_dataset), len(manager.eval_dataset)
+    table, views, eval_views = manager.pixel_table, len(manager.train_dataset), len(manager.eval_dataset)
     sizes = sorted({f"{width} x {height}" for width, height in table.lenses[:, 3:].tolist()})
     lines = [
         f"The views are {', '.join(sizes[:4])}"
@@ -29,6 +29,6 @@ def describe_capture(capture: Path, **parser_flags: Any) -> list[str]:
         lines.append("Masked pixels are ignored. For the object alone, add --pipeline.datamanager.masks empty.")
     if views < _FEW_VIEWS:
         lines.append("That is few views: expect floaters when you look from elsewhere.")
-    if held_back == 0:
+    if eval_views == 0:
         lines.append(f"ns-eval will have nothing to score. To hold views back, {with_flags('--eval-mode interval')}.")
     return lines

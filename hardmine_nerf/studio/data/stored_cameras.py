@@ -23,9 +23,9 @@ class StoredCameras(DataParser):
 
     def _generate_dataparser_outputs(self, split: str = "train") -> DataparserOutputs:
         training_cameras = self.config.training_cameras
-        across, down = training_cameras["slopes"].split(1, 1)
-        focals = _HALF_WIDTH / across
-        heights = (2 * focals * down).round().long().clamp(min=1)
+        tan_half_fov_x, tan_half_fov_y = training_cameras["slopes"].split(1, 1)
+        focals = _HALF_WIDTH / tan_half_fov_x
+        heights = (2 * focals * tan_half_fov_y).round().long().clamp(min=1)
         cameras = Cameras(
             training_cameras["poses"], focals, focals, float(_HALF_WIDTH), heights / 2, 2 * _HALF_WIDTH, heights
         )

@@ -14,15 +14,15 @@ class TrainedPhotos(NamedTuple):
     own_capture: bool = True
     """Whether the datasets come from the run's own folder."""
 
-    def rows(self, count: int, train: CaptureDataset, held_back: CaptureDataset) -> list[int | None]:
+    def rows(self, count: int, train: CaptureDataset, evaluated: CaptureDataset) -> list[int | None]:
         """For each train view and then each eval view, its row among the `count` corrections, if it has one."""
         saved, poses = self.fingerprint, train.cameras.camera_to_worlds.cpu().flatten(1)
         if self.own_capture and count == len(train) and (saved is None or saved.has_poses(poses).all()):
             by_path = {path: row for row, path in reversed(list(enumerate(train.image_filenames)))}
-            return [*range(count), *map(by_path.get, held_back.image_filenames)]
+            return [*range(count), *map(by_path.get, evaluated.image_filenames)]
         if saved is None:
-            return [None] * (len(train) + len(held_back))
-        return [row for dataset in (train, held_back) for row in _recognised(dataset, saved)]
+            return [None] * (len(train) + len(evaluated))
+        return [row for dataset in (train, evaluated) for row in _recognised(dataset, saved)]
 
 
 def _recognised(dataset: CaptureDataset, saved: Fingerprint) -> list[int | None]:

@@ -25,7 +25,7 @@ class _UnavailableError(Exception):
 
 
 class LazyLpips:
-    """LPIPS on AlexNet (Zhang et al. 2018, eq. 1), loaded on first use.
+    """LPIPS on AlexNet (Zhang et al. 2018, Eq. 1), loaded on first use.
 
     Not an `nn.Module`, so that the backbone stays out of checkpoints.
     """
