@@ -18,8 +18,9 @@ from hardmine_nerf.federated.sources import ClientDataManager, OwnFolder, Source
 from hardmine_nerf.federated.wire import codec, messages
 from hardmine_nerf.federated.wire.messages import Kind, Values
 from hardmine_nerf.geometry.cameras import axes_spread
+from hardmine_nerf.geometry.object_masks import holds_rays, object_hull
 from hardmine_nerf.geometry.space import Point, SceneSpace, SpaceKind, fit_space
-from hardmine_nerf.geometry.visibility import seen_and_empty_cells
+from hardmine_nerf.geometry.visibility import carve, seen_cells
 from hardmine_nerf.ops.backends import choose_backend, limited_torch_threads
 from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.radiance.fingerprint import Fingerprint
@@ -94,12 +95,19 @@ class Client:
         return fit_space(self.data.pixel_table, kind, centre, self.data.depths(kind))
 
     def outline(self, space: SceneSpace, with_prior: bool) -> bytes:
-        """The cells that its cameras see, and those that they see to be empty."""
+        """The cells that its cameras see, those that they see to be empty, and those outside its masks' visual hull."""
         table = space.table_to_scene(self.data.pixel_table)
         depths = self.data.depths("unbounded") if space.contracted else None
         prior = DepthPrior.of(self.data.pixel_table, depths, space.radius) if with_prior and space.contracted else None
-        clear = prior.clear_distances(table) if prior else None
-        return messages.write_cells(torch.stack(seen_and_empty_cells(table, space, FIRST_RESOLUTION, clear, depths)))
+        seen = seen_cells(table, space.contracted, FIRST_RESOLUTION, prior.clear_distances(table) if prior else None)
+        nothing, hull = torch.zeros_like(seen), object_hull(table, space, seen, depths)
+        empty = nothing if space.contracted else seen & ~carve(table, seen)
+        return messages.write_cells(torch.stack([seen, empty, nothing if hull is None else ~hull]))
+
+    def fits_in(self, space: SceneSpace, cells: bytes) -> bool:
+        """Whether those cells leave room for all that its photos show."""
+        table = space.table_to_scene(self.data.pixel_table)
+        return holds_rays(messages.read_cells(cells, *(FIRST_RESOLUTION,) * 3), table, space)
 
     def join(self, plan: Plan, saved: Path | None, saved_round: int) -> int:
         """Goes on from its own saved state, if it finds one. Returns the round whose global model it holds."""

@@ -38,15 +38,7 @@ def object_hull(
     if not (outlines and candidates.any()):
         return None
     hull = _vote(outlines, space.contracted, candidates)
-
-    def holds(points: Tensor) -> Tensor:
-        x, y, z = (to_unit_cube(space.contracted, points) * len(candidates)).long().unbind(-1)
-        return hull[z, y, x]
-
-    rays, targets, *_ = draw_rays(table, None, _RAYS, 0.0, 0)
-    origins, directions = (each[targets.loss_weights > 0, None] for each in (rays.origins, rays.directions))
-    distances = 2 * origins.norm(dim=2, keepdim=True) * torch.linspace(0, 1, _STEPS, device=origins.device)[:, None]
-    if not holds(origins + distances * directions).any(1).float().mean() >= _LEAST_RAYS_THROUGH:
+    if not holds_rays(hull, table, space):
         return None
     # A lens's rim looks like the outline of a ball. But it stands still, and the surfaces lie beyond that ball.
     if depths is None:
@@ -55,7 +47,21 @@ def object_hull(
     some = slice(None, None, len(depths.gaps) // _MOST_PATCHES | 1)
     origins, directions = patch_rays(table, some)
     surfaces = origins + depths.distances[some, None].to(origins.device) / space.radius * directions
-    return hull if holds(surfaces[depths.gaps[some] == 0]).float().mean() >= _LEAST_SURFACES_INSIDE else None
+    inside = _holds(hull, space, surfaces[depths.gaps[some] == 0])
+    return hull if inside.float().mean() >= _LEAST_SURFACES_INSIDE else None
+
+
+def holds_rays(cells: Bool[Tensor, "z y x"], table: PixelTable, space: SceneSpace) -> bool:
+    """Whether nearly all training rays pass through these cells. `table` is in the scene's coordinates."""
+    rays, targets, *_ = draw_rays(table, None, _RAYS, 0.0, 0)
+    origins, directions = (each[targets.loss_weights > 0, None] for each in (rays.origins, rays.directions))
+    distances = 2 * origins.norm(dim=2, keepdim=True) * torch.linspace(0, 1, _STEPS, device=origins.device)[:, None]
+    return bool(_holds(cells, space, origins + distances * directions).any(1).float().mean() >= _LEAST_RAYS_THROUGH)
+
+
+def _holds(cells: Bool[Tensor, "z y x"], space: SceneSpace, points: Tensor) -> Tensor:
+    x, y, z = (to_unit_cube(space.contracted, points) * len(cells)).long().unbind(-1)
+    return cells[z, y, x]
 
 
 def _vote(outlines: list[Silhouette], contracted: bool, candidates: Bool[Tensor, "z y x"]) -> Bool[Tensor, "z y x"]:

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from hardmine_nerf.federated.transport.base import Fault, Transport
 from hardmine_nerf.federated.wire import messages
+from hardmine_nerf.federated.wire.traffic import Traffic
 from hardmine_nerf.geometry.space import SceneSpace, SpaceKind
 from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
 from hardmine_nerf.settings import InputError
@@ -43,7 +45,9 @@ def ask_each(transport: Transport, deadline: float, method: str, arguments: list
     return [answers[client] for client in range(transport.size)]
 
 
-def agree(transport: Transport, kind: SpaceKind, deadline: float, with_prior: bool = False) -> Agreement:
+def agree(
+    transport: Transport, kind: SpaceKind, deadline: float, with_prior: bool = False, traffic: Sequence[Traffic] = ()
+) -> Agreement:
     surveys = ask_all(transport, deadline, "survey", kind)
     views = [survey.views for survey in surveys]
     contracted = 2 * sum(survey.views * survey.space.contracted for survey in surveys) >= sum(views)
@@ -61,11 +65,19 @@ def agree(transport: Transport, kind: SpaceKind, deadline: float, with_prior: bo
 
     outlines = ask_all(transport, deadline, "outline", space, with_prior)
     try:
-        grids = [messages.read_cells(outline, 2, *(FIRST_RESOLUTION,) * 3) for outline in outlines]
+        grids = [messages.read_cells(outline, 3, *(FIRST_RESOLUTION,) * 3) for outline in outlines]
     except messages.BadMessage as error:
         raise InputError(f"A client's outline of the scene {error}. Do all run the same release?") from error
-    seen, empty = torch.stack(grids).any(0)
-    if not (seen & ~empty).any():
+    seen, empty, outside_hulls = torch.stack(grids).unbind(1)
+    allowed, asked = seen.any(0) & ~empty.any(0), b""
+    if outside_hulls.any():
+        # The hulls' intersection is the tightest, but would cut off a part that only some clients photographed.
+        asked = messages.write_cells(allowed & ~outside_hulls.any(0))
+        fits = all(ask_all(transport, deadline, "fits_in", space, asked))
+        allowed &= ~(outside_hulls.any(0) if fits else outside_hulls.all(0))
+    for own, outline in zip(traffic, outlines, strict=False):
+        own.up, own.down = own.up + len(outline), own.down + len(asked)
+    if not allowed.any():
         raise InputError(f"The clients' silhouettes have nothing in common. {_ONE_FRAME}")
     file_bytes = [survey.file_bytes for survey in surveys]
-    return Agreement(space, messages.write_cells(seen & ~empty), views, file_bytes, list(map(len, outlines)))
+    return Agreement(space, messages.write_cells(allowed), views, file_bytes, list(map(len, outlines)))

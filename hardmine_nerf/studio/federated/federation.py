@@ -208,9 +208,7 @@ class BaseFederatedPipeline(BasePipeline):
             for client in frame_check.check_frames(transport, config.model.space, config.deadline, traffic):
                 say(f"Client {client}'s views have too little in common with the others' to confirm its frame.")
         with_prior = getattr(config.model, "geometry_prior", False) is not False
-        self.agreement = agree(transport, config.model.space, config.deadline, with_prior)
-        for own, outline in zip(traffic, self.agreement.sent_bytes, strict=True):
-            own.up += outline
+        self.agreement = agree(transport, config.model.space, config.deadline, with_prior, traffic)
         if has_data and (photos := self.datamanager.eval_photos()):
             self.model.trained_views = own_captures.find_trained_views(transport, photos, config.deadline, traffic)
 
