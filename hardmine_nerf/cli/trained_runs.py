@@ -1,7 +1,7 @@
 """Takes the scene out of a run's checkpoint, without Nerfstudio where that can be done."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hardmine_nerf import checkpoints
 from hardmine_nerf.export.compression.quantising import Grading
@@ -9,12 +9,13 @@ from hardmine_nerf.federated.grid import renderable, values_of
 from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.ops.backends import choose_backend
+from hardmine_nerf.radiance.corrections import ViewCorrections
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import Preset, SceneSettings, field_layout
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.runs.config_file import read_config
 
-_SCENE, _QUANTISER = "_model.scene.", "learner.quantiser."
+_SCENE, _CORRECTIONS, _QUANTISER = "_model.scene.", "_model.corrections.", "learner.quantiser."
 
 
 class TrainedRun(NamedTuple):
@@ -24,6 +25,8 @@ class TrainedRun(NamedTuple):
     training_cameras: TrainingCameras
     grading: Grading | None
     """The one that its table was trained through."""
+    corrections: ViewCorrections | None = None
+    """Of the training views, unless clients learned them."""
 
 
 def open_trained_run(config: Path) -> TrainedRun:
@@ -37,7 +40,7 @@ def open_trained_run(config: Path) -> TrainedRun:
         checkpoint, training_cameras = open_run(config)
         state = {**checkpoints.load(checkpoint), "filming": training_cameras}
     model = state["pipeline"]
-    own = {key.removeprefix(_SCENE): value for key, value in model.items() if key.startswith(_SCENE)}
+    own = _part(model, _SCENE)
     if not own:
         raise InputError(f"{config} is a run of {state['method']}, which has no hash grid. Use ns-render or ns-export")
     preset = Preset(**own["_extra_state"]["recipe"])
@@ -53,4 +56,13 @@ def open_trained_run(config: Path) -> TrainedRun:
     name = state.get("experiment") or config.resolve().parent.parent.parent.name
     grades = model.get(f"{_QUANTISER}grades", ())
     grading = Grading(grades, model[f"{_QUANTISER}steps"]) if len(grades) else None
-    return TrainedRun(state["method"], name, scene, TrainingCameras.from_record(state["filming"]), grading)
+    cameras, corrections = TrainingCameras.from_record(state["filming"]), None
+    if "federation" not in state:
+        # For motions this small, SE3 gives the same poses.
+        corrections = ViewCorrections(len(_part(model, _CORRECTIONS)["poses.rotations.values"]), "SO3xR3", True)
+        corrections.load_state_dict(_part(model, _CORRECTIONS))
+    return TrainedRun(state["method"], name, scene, cameras, grading, corrections)
+
+
+def _part(model: dict[str, Any], prefix: str) -> dict[str, Any]:
+    return {key.removeprefix(prefix): value for key, value in model.items() if key.startswith(prefix)}

@@ -72,6 +72,26 @@ def limited_torch_threads(backend: str) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+@contextmanager
+def announcing_compilation(say: Say, notice: str) -> Iterator[None]:
+    """Says it once, if Numba has to compile anything."""
+    from numba.core import event
+
+    class Announcer(event.Listener):
+        announced = False
+
+        def on_start(self, _: event.Event) -> None:
+            if not self.announced:
+                self.announced = True
+                say(notice)
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield
+
+
 def _checked_gpu_backend(name: str, say: Say, device: torch.device, like: FieldLayout | None) -> Backend:
     if device.type != "cuda":
         raise RuntimeError("there is no NVIDIA GPU in use")
@@ -99,26 +119,14 @@ def _checked_gpu_backend(name: str, say: Say, device: torch.device, like: FieldL
 
 
 def _checked_cpu_backend(name: str, say: Say, trains: bool) -> Backend:
-    from numba.core import event
-
     from hardmine_nerf.ops.cpu.backend import CpuBackend
     from hardmine_nerf.ops.cpu.runtime.jit import cache_folder
     from hardmine_nerf.ops.cpu.runtime.threads import default_threads
     from hardmine_nerf.ops.rehearsal import RehearsalBackend
 
-    class Announcer(event.Listener):
-        announced = False
-
-        def on_start(self, _: event.Event) -> None:
-            if not self.announced:
-                self.announced = True
-                say(f"Compiling the CPU kernels. This takes under a minute, once; they are kept in {cache_folder()}.")
-
-        def on_end(self, _: event.Event) -> None:
-            pass
-
     backend: Backend = CpuBackend() if name == "cpu" else RehearsalBackend(say)
-    with event.install_listener("numba:compile", Announcer()):
+    notice = f"Compiling the CPU kernels. This takes under a minute, once; they are kept in {cache_folder()}."
+    with announcing_compilation(say, notice):
         problem = parity.make_problem(contracted=True, rays=24)
         for check in (parity.check_all,) if trains else (parity.check_trace, parity.check_compositing):
             check(backend, problem)

@@ -1,0 +1,81 @@
+"""Targets rendered by the field itself, for a run whose photos are gone or never were here."""
+
+import math
+import time
+from collections.abc import Iterator
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from hardmine_nerf.geometry.training_cameras import TrainingCameras
+from hardmine_nerf.ops.splats.interface import PinholeCamera
+from hardmine_nerf.radiance.renderer import render
+from hardmine_nerf.radiance.scene import Scene
+from hardmine_nerf.splats.lenses import pixel_directions
+from hardmine_nerf.splats.photos import near_plane
+from hardmine_nerf.splats.targets import Target, make_target
+from hardmine_nerf.training.budget import Budget
+
+_TIME_SHARE, _RAYS_PER_STEP = 0.45, 5000
+_WANTED_VIEWS, _FEWEST_VIEWS, _MOST_VIEWS = 90, 8, 600
+_FEWEST_PIXELS, _MOST_PIXELS = 32 * 32, 500_000
+_WIDEST_SLOPE, _MARGIN = 1.2, 1.08
+_JITTER = 0.35
+"""Of a camera's position, as a share of the way to its neighbours."""
+_RAYS_PER_CHUNK = 1 << 15
+
+
+def targets_of_field(
+    scene: Scene, cameras: TrainingCameras, budget: Budget, generator: torch.Generator
+) -> Iterator[Target]:
+    """Near the training cameras but off their path, in as many rays as the rest of the budget affords."""
+    rays = (budget.step_limit - budget.steps) * _RAYS_PER_STEP
+    if budget.max_seconds:
+        rays = min(rays, _TIME_SHARE * (budget.max_seconds - budget.seconds) * _rays_per_second(scene, cameras))
+    pixels = min(max(rays / _WANTED_VIEWS, _FEWEST_PIXELS), _MOST_PIXELS)
+    count = min(max(int(rays / pixels), _FEWEST_VIEWS), _MOST_VIEWS)
+    poses = cameras.poses.cpu().float()
+    apart, order = _spread(poses, scene, count)
+    for view in order:
+        pose = poses[view].clone()
+        pose[:, 3] += _JITTER * apart * torch.randn(3, generator=generator) / math.sqrt(3)
+        camera = _camera(pose, cameras.tan_half_fovs[view], pixels, scene)
+        rgba = (_rendered(scene, camera).clamp(0, 1) * 255).round().byte().numpy()
+        yield make_target(camera, rgba.clip(max=rgba[..., 3:]), None, (1.0, 1.0, 1.0), _MOST_PIXELS)
+
+
+def _spread(poses: Float[Tensor, "views 3 4"], scene: Scene, count: int) -> tuple[float, list[int]]:
+    """The usual distance between neighbours, and `count` views, of which each is the least like those before it."""
+    places = torch.cat([poses[:, :, 3] / (scene.space.viewing_distance * scene.space.radius), poses[:, :, 2]], 1)
+    order, gaps = [], torch.full((len(poses),), torch.inf)
+    for _ in range(min(count, len(poses))):
+        order.append(int(gaps.argmax()))
+        gaps = gaps.minimum((places - places[order[-1]]).norm(dim=1))
+    between = torch.cdist(poses[order, :, 3], poses[order, :, 3]).fill_diagonal_(torch.inf).amin(1)
+    return float(between.median().nan_to_num(posinf=0)), [order[index % len(order)] for index in range(count)]
+
+
+def _camera(pose: Tensor, tan_half_fovs: Tensor, pixels: float, scene: Scene) -> PinholeCamera:
+    across, down = (tan_half_fovs * _MARGIN).clamp(max=_WIDEST_SLOPE).tolist()
+    focal = math.sqrt(pixels / (4 * across * down))
+    width, height = math.ceil(2 * across * focal), math.ceil(2 * down * focal)
+    return PinholeCamera(pose, focal, focal, width / 2, height / 2, width, height, near_plane(scene))
+
+
+def _rendered(scene: Scene, camera: PinholeCamera) -> Float[Tensor, "height width 4"]:
+    directions = pixel_directions(camera, torch.arange(camera.width), torch.arange(camera.height)[:, None])
+    parts = []
+    for chunk in directions.view(-1, 3).to(scene.backend.device).split(_RAYS_PER_CHUNK):
+        outputs = render(scene, camera.pose[:, 3].to(chunk).expand_as(chunk), chunk)
+        parts.append(torch.cat([outputs.colours, outputs.opacities[:, None]], 1).cpu())
+    return torch.cat(parts).view(camera.height, camera.width, 4)
+
+
+def _rays_per_second(scene: Scene, cameras: TrainingCameras) -> float:
+    views = torch.linspace(0, len(cameras.poses) - 1, 4).long().tolist()
+    start, rays = time.perf_counter(), 0
+    for view in views:
+        camera = _camera(cameras.poses[view].cpu().float(), cameras.tan_half_fovs[view], 12_000, scene)
+        rays += _rendered(scene, camera)[..., 0].numel()
+    return rays / (time.perf_counter() - start)

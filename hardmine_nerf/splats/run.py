@@ -1,0 +1,92 @@
+"""A refining run: from a field and its views, or from kept splats, to the end of a budget."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+from hardmine_nerf.geometry.training_cameras import TrainingCameras
+from hardmine_nerf.ops.backends import announcing_compilation, limited_torch_threads
+from hardmine_nerf.ops.splats.interface import Splats
+from hardmine_nerf.ops.splats.rasteriser import Rasteriser
+from hardmine_nerf.radiance.scene import Scene
+from hardmine_nerf.splats import backdrop, refining
+from hardmine_nerf.splats.field_views import targets_of_field
+from hardmine_nerf.splats.photos import Photos, targets_of_photos
+from hardmine_nerf.splats.refining import Refiner
+from hardmine_nerf.splats.seeding import seed_splats
+from hardmine_nerf.splats.settings import DEFAULT_SECONDS, DEFAULT_SPLATS, SplatSettings
+from hardmine_nerf.splats.store import Refined
+from hardmine_nerf.training.budget import Budget
+
+PIXELS_PER_SPLAT = 6
+"""Larger photos are halved: the splats could not hold their detail."""
+_SECONDS_PER_SAVE = 60
+
+
+class Plan(NamedTuple):
+    kept: Refined | None
+    """To go on from."""
+    budget: Budget
+    max_splats: int
+    field: str
+
+    @staticmethod
+    def of(settings: SplatSettings, kept: Refined | None, field: str) -> "Plan":
+        """What isn't asked for is as it was. A higher limit on splats starts the clock again."""
+        max_splats = settings.max_splats or (kept.max_splats if kept else DEFAULT_SPLATS)
+        budget = Budget(settings.max_steps, settings.max_seconds)
+        if budget.max_steps is None and budget.max_seconds is None:
+            budget = Budget(kept.budget.max_steps, kept.budget.max_seconds) if kept else Budget(None, DEFAULT_SECONDS)
+        if kept and kept.max_splats == max_splats:
+            budget.steps, budget.seconds = kept.budget.steps, kept.budget.seconds
+        return Plan(kept, budget, max_splats, field)
+
+
+def refine(
+    plan: Plan,
+    scene: Scene,
+    cameras: TrainingCameras,
+    photos: Photos | None,
+    keep: Callable[[Refined], None],
+    show: Callable[[Budget, Refiner], None],
+    say: Callable[[str], None] = print,
+) -> Refined:
+    """Calls `show` after each step, and `keep` every minute and however the run ends.
+
+    The clock leaves out compiling and reading the photos, as a field's does.
+    """
+    kept, budget, max_splats, field = plan
+    generator, rasteriser = torch.Generator().manual_seed(budget.steps), Rasteriser()
+    with announcing_compilation(say, "Compiling the splat kernels. This takes under a minute, once."):
+        refining.compile_kernels(rasteriser)
+    with limited_torch_threads("cpu"):
+        targets = list(targets_of_photos(photos, scene, PIXELS_PER_SPLAT * max_splats)) if photos else []
+        with budget.clock():
+            targets = targets or list(targets_of_field(scene, cameras, budget, generator))
+            surrounded = scene.space.contracted and backdrop.has_surroundings(targets)
+            most_behind = min(backdrop.MOST_SPLATS, max_splats // 4) if surrounded else 0
+            if kept:
+                splats = kept.splats.take(slice(min(kept.splats.size - kept.backdrop_size, max_splats - most_behind)))
+            else:
+                splats = seed_splats(scene, targets, int(refining.SEEDED_SHARE * max_splats), generator)
+            refiner = Refiner(splats, targets, max_splats - most_behind, rasteriser, generator)
+
+        def so_far() -> Refined:
+            own = refiner.population.splats()
+            whole = Splats.join([own, backdrop.backdrop(own, targets, most_behind)]) if surrounded else own
+            return Refined(whole, whole.size - own.size, max_splats, budget, field)
+
+        saved = budget.seconds
+        try:
+            while budget.progress < 1:
+                with budget.clock():
+                    refiner.step(budget.progress)
+                budget.steps += 1
+                show(budget, refiner)
+                if budget.seconds > saved + _SECONDS_PER_SAVE and budget.progress < 0.95:
+                    saved = budget.seconds
+                    keep(so_far())
+        finally:
+            keep(refined := so_far())
+    return refined
