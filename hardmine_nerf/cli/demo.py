@@ -23,7 +23,7 @@ def demo(
 
     Args:
         output_dir: Where the scene, the run, the picture and the page go.
-        max_seconds: Training time.
+        max_seconds: Training time. The page's splats are refined for half as long again.
         size: Width and height of the generated images.
         overwrite: Replace files in that folder even if they are not an earlier demo's.
     """
@@ -56,7 +56,7 @@ def demo(
     ]
     run = output_dir / "runs" / "hardmine-ngp" / stamp
     config, scores, renders = run / "config.yml", run / "scores.json", run / "renders"
-    export = ["--output", page, "--name", "Still life", *["--overwrite"] * overwrite]
+    export = ["--output", page, "--name", "Still life", "--max-seconds", max_seconds / 2, *["--overwrite"] * overwrite]
     for command in (
         _command("ns-train", "hardmine-ngp", *train, "blender-data", "--data", scene),
         _command("ns-eval", "--load-config", config, "--output-path", scores, "--render-output-path", renders),

@@ -1,5 +1,6 @@
-"""Renders a scene file, in scene coordinates."""
+"""Renders a field, in scene coordinates."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ class Frame(NamedTuple):
     opacity: Float[np.ndarray, "height width"]
 
 
-class FrameRenderer:
+class FieldRenderer:
     def __init__(self, file: SceneFile, trained: Scene | None = None) -> None:
         """The `trained` scene that the file was made of lends its exact values."""
         self._file, self.header, header, layout = file, file.header, file.header, file.header.layout
@@ -43,13 +44,9 @@ class FrameRenderer:
         self._occupancy = backend.pack_occupancy(file.occupied.float().to(backend.device), 0.5)
         self._marching = Marching(header.contracted, header.step_size, header.min_density, MIN_TRANSMITTANCE)
 
-    @property
+    @cached_property
     def stage(self) -> Stage:
         return self._file.stage()
-
-    def intrinsics(self, width: int, height: int) -> np.ndarray:
-        focal = min(width, height) / 2 / self.header.slope
-        return np.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
 
     def render(self, pose: Tensor, intrinsics: np.ndarray, width: int, height: int) -> Frame:
         header, backend, bands = self.header, self._backend, []
@@ -64,6 +61,12 @@ class FrameRenderer:
                 colours = (colours + (1 - opacities[:, None]) * colours.new_tensor(header.background)).clamp(0, 1)
                 bands.append((colours.cpu(), (distances / directions.norm(dim=1)).cpu(), opacities.cpu()))
         return Frame(*(torch.cat(parts).unflatten(0, (height, width)).numpy() for parts in zip(*bands, strict=True)))
+
+
+def intrinsics_of(tan_half_fov: float, width: int, height: int) -> Float[np.ndarray, "3 3"]:
+    """The field of view is across the shorter side."""
+    focal = min(width, height) / 2 / tan_half_fov
+    return np.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
 
 
 def _warn(line: str) -> None:

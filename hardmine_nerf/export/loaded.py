@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from hardmine_nerf.export.frames import Frame, FrameRenderer
+from hardmine_nerf.export.frames import FieldRenderer, Frame, intrinsics_of
 from hardmine_nerf.export.scene_file import read_scene_file
 from hardmine_nerf.geometry.poses import rigid_pose
 from hardmine_nerf.geometry.staging import looking_at
@@ -21,7 +21,7 @@ class LoadedScene:
 
     def __init__(self, path: PathLike[str] | str) -> None:
         file = read_scene_file(Path(path))
-        self._renderer, header = FrameRenderer(file), file.header
+        self._renderer, header = FieldRenderer(file), file.header
         self._to_scene = to_scene = header.to_scene
         self._to_capture = to_scene.inverse()
         self.name, self.up = header.name, to_scene.rotation.T @ header.up
@@ -30,7 +30,7 @@ class LoadedScene:
         """A pose and intrinsics that show the subject upright."""
         header = self._renderer.header
         pose = looking_at(*torch.tensor([header.position, header.target, header.up], dtype=torch.float64))
-        return self._to_capture.poses(pose[None].numpy())[0], self._renderer.intrinsics(width, height)
+        return self._to_capture.poses(pose[None].numpy())[0], intrinsics_of(header.slope, width, height)
 
     def render(self, pose: ArrayLike, intrinsics: ArrayLike, width: int, height: int) -> Frame:
         """`pose` is 3 or 4 rows of 4. `intrinsics` is [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], in pixels."""

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from rich.progress import track
 
-from hardmine_nerf.export.frames import FrameRenderer
+from hardmine_nerf.export.frames import FieldRenderer, intrinsics_of
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.staging import Stage
 from hardmine_nerf.settings import InputError
@@ -18,7 +18,7 @@ _FAR = 1e3
 _TO_OPENCV = np.diag([1.0, -1, -1, 1])
 
 
-def fused_mesh(field: FrameRenderer, crop: float, capture_coordinates: bool) -> tuple[np.ndarray, ...]:
+def fused_mesh(field: FieldRenderer, crop: float, capture_coordinates: bool) -> tuple[np.ndarray, ...]:
     """Vertices, triangles and sRGB colours.
 
     It stands on y = 0 and faces z, in a box of side 2 times `crop`, unless it is in the capture's coordinates.
@@ -35,7 +35,7 @@ def fused_mesh(field: FrameRenderer, crop: float, capture_coordinates: bool) -> 
     return vertices, np.array(mesh.triangles), np.array(mesh.vertex_colors)
 
 
-def _fuse(renderer: FrameRenderer, stage: Stage, to_box: Similarity, radius: float) -> Any:
+def _fuse(renderer: FieldRenderer, stage: Stage, to_box: Similarity, radius: float) -> Any:
     """In the box's own, level coordinates."""
     try:
         import open3d
@@ -45,7 +45,7 @@ def _fuse(renderer: FrameRenderer, stage: Stage, to_box: Similarity, radius: flo
     fusion = open3d.pipelines.integration
     truncation = _TRUNCATION_VOXELS * 2 * radius / _VOXELS
     volume = fusion.UniformTSDFVolume(2 * radius, _VOXELS, truncation, fusion.TSDFVolumeColorType.RGB8, [-radius] * 3)
-    intrinsics = renderer.intrinsics(_SIDE, _SIDE) * [[1 / 1.15, 1, 1], [1, 1 / 1.15, 1], [1, 1, 1]]
+    intrinsics = intrinsics_of(1.15 * stage.tan_half_fov, _SIDE, _SIDE)
     middle = (_SIDE - 1) / 2  # Open3D counts from the first pixel's centre.
     lens = open3d.camera.PinholeCameraIntrinsic(_SIDE, _SIDE, intrinsics[0, 0], intrinsics[1, 1], middle, middle)
     for pose in track(stage.poses[:: -(-len(stage.poses) // _VIEWS)], "Fusing depths", transient=True):

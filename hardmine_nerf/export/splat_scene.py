@@ -17,6 +17,13 @@ _SOLID_LOGIT = -1.0
 """Fainter splats are haze, and say little of where surfaces are."""
 
 
+class PlacedSplats(NamedTuple):
+    splats: Splats
+    centre: Float[np.ndarray, " 3"]
+    radius: float
+    """These two are the subject's box."""
+
+
 class SplatScene(NamedTuple):
     """The subject's box is [-1, 1]^3, y is up, and the opening view looks from the side of +z."""
 
@@ -28,6 +35,19 @@ class SplatScene(NamedTuple):
     name: str
     background: tuple[float, float, float]
 
+    def placed(self, y_down: bool = False) -> PlacedSplats:
+        """With `y_down`, half a turn about x takes them to OpenCV's axes."""
+        splats = moved_splats(self.splats, Similarity(np.diag([1.0, -1, -1]))) if y_down else self.splats
+        return PlacedSplats(splats, np.zeros(3), 1.0)
+
+    def thinned(self, count: int) -> "SplatScene":
+        """With the splats that would cover most of a picture from the nearest camera, if nothing hid them."""
+        splats, cameras = self.splats, self.stage.poses[:: len(self.stage.poses) // 32 + 1, :, 3].float()
+        areas = splats.log_scales.topk(2).values.sum(1).exp() / torch.cdist(splats.means, cameras).amin(1).square()
+        return self._replace(
+            splats=splats.take((areas * splats.opacity_logits.sigmoid()).topk(count).indices.sort()[0])
+        )
+
 
 def upright_scene(splats: Splats, stage: Stage, name: str, background: tuple[float, float, float]) -> SplatScene:
     """`splats` and `stage` share any one frame."""
@@ -37,6 +57,13 @@ def upright_scene(splats: Splats, stage: Stage, name: str, background: tuple[flo
     stage, surfaces = stage.moved(move), torch.from_numpy(move.points(surfaces.numpy()))
     position, target = stage.opening_view(_distance_shown(surfaces, stage))
     return SplatScene(moved_splats(splats, move), stage, position, target, name, background)
+
+
+def in_capture(splats: Splats, stage: Stage, placement: Similarity) -> PlacedSplats:
+    """`placement` is from the capture's coordinates. The means are float64, which a position on a map needs."""
+    back = placement.inverse()
+    moved = moved_splats(splats._replace(means=splats.means.double()), back)
+    return PlacedSplats(moved, back.points(stage.centre.numpy()), stage.radius * back.scale)
 
 
 def _distance_shown(surfaces: Float[Tensor, "points 3"], stage: Stage) -> float:
@@ -53,7 +80,7 @@ def moved_splats(splats: Splats, move: Similarity) -> Splats:
     left_product = torch.tensor([[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]]).float()
     harmonics = splats.harmonics.detach().cpu()
     return Splats(
-        means=torch.from_numpy(move.points(splats.means.detach().cpu().double().numpy())).float(),
+        means=torch.from_numpy(move.points(splats.means.detach().cpu().double().numpy())).to(splats.means.dtype),
         log_scales=splats.log_scales.detach().cpu() + float(np.log(move.scale)),
         quats=torch.nn.functional.normalize(splats.quats.detach().cpu(), dim=1) @ left_product.T,
         opacity_logits=splats.opacity_logits.detach().cpu(),

@@ -69,6 +69,17 @@ def files(config: tyro.conf.Positional[Path], stride: int = 4, output_dir: Path 
     publish(output_dir, "exports", key, {**figures, "psnr": scores})
 
 
+def splats(config: tyro.conf.Positional[Path]) -> None:
+    """Args:
+    config: Of a finished run. Its splats are refined first if it has none, and that is not timed.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        _timed("hardmine-nerf", "export", "--load-config", config, "--output", Path(scratch, "first.ply"))
+        for output in (Path(scratch, f"scene.{ending}") for ending in ("html", "ply", "spz", "mp4")):
+            seconds = _timed("hardmine-nerf", "export", "--load-config", config, "--output", output)[0]
+            print(f"{output.suffix}: {output.stat().st_size / 1e6:.2f} MB in {seconds:.1f} s")
+
+
 def viewing(scene: tyro.conf.Positional[Path], output_dir: Path = OUTPUTS) -> None:
     """Args:
     scene: A .nerf file. Its page needs Chromium, and Playwright from the extra [test].
@@ -113,4 +124,6 @@ def _scores(config: Path, scene: Path, stride: int) -> tuple[dict[str, str], lis
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"poses": poses, "files": files, "viewing": viewing}, description=__doc__)
+    tyro.extras.subcommand_cli_from_dict(
+        {"poses": poses, "files": files, "splats": splats, "viewing": viewing}, description=__doc__
+    )

@@ -9,14 +9,20 @@ import sys
 import imageio_ffmpeg
 import numpy as np
 import pytest
+import torch
 import trimesh
 from commands import NO_VIEWER, refusal, run
 from exported import TURN, export, psnr, train_moved_scene
 from PIL import Image
 from released_archives import ARCHIVES, unpack
+from splat_samples import read_ply
 
 from hardmine_nerf import load_scene
-from hardmine_nerf.export.formats import glb
+from hardmine_nerf.export.formats import glb, mp4
+from hardmine_nerf.ops.splats.interface import PinholeCamera
+from hardmine_nerf.ops.splats.render import render_splats
+
+FEW_SPLATS = ["--max-steps", 60, "--max-splats", 2000]
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +70,40 @@ def test_the_video_goes_round_the_subject(trained, tmp_path):
     changes = np.abs(np.diff(pictures, axis=0, append=pictures[:1])).mean((1, 2, 3))
     assert len(pictures) == 24 and changes.min() > 0.005 and changes.max() < 2.5 * changes.min()
     assert (pictures[:, 25:40, 30:50].mean((1, 2, 3)) < 0.85).all() and pictures[:, :3, :3].min() > 0.9
+
+
+def test_a_run_gives_splats_that_stand_upright_or_where_the_capture_has_them(trained, tmp_path):
+    upright = read_ply(export(trained.config, tmp_path / "a.ply", *FEW_SPLATS).read_bytes())
+    own = read_ply(export(trained.config, tmp_path / "a.ply", *FEW_SPLATS, "--capture-coordinates").read_bytes())
+    assert np.corrcoef(-upright.means[:, 1], (own.means.numpy() - trained.origin) @ TURN[:, 2])[0, 1] > 0.999
+    assert upright.means.median(0).values.abs().max() < 0.4 and 0.3 < upright.means.abs().quantile(0.99) < 1.1
+    meta, pose = trained.meta, torch.tensor(trained.meta["frames"][-1]["transform_matrix"], dtype=torch.float64)[:3]
+    camera = PinholeCamera(pose.index_fill(1, torch.tensor(3), 0), meta["fl_x"], meta["fl_y"], 20, 20, 40, 40)
+    colours, opacities, _ = render_splats(own._replace(means=(own.means - pose[:, 3]).float()), camera)
+    assert psnr((colours + 1 - opacities[..., None]).numpy(), trained.last_render) > 20
+
+
+def test_a_runs_page_draws_splats_within_its_megabytes(trained, tmp_path):
+    page = export(trained.config, tmp_path / "a.html", *FEW_SPLATS).read_bytes()
+    assert b"SE1ORg" not in page  # The start of a .nerf file in base64.
+    limit = len(page) - 9000
+    assert export(trained.config, tmp_path / "a.html", *FEW_SPLATS, "--megabytes", limit / 1e6).stat().st_size <= limit
+
+
+def test_a_runs_video_is_1080p_in_tagged_bt709(trained, tmp_path):
+    frames = imageio_ffmpeg.read_frames(str(export(trained.config, tmp_path / "a.mp4", *FEW_SPLATS, "--seconds", 0.1)))
+    about = next(frames)
+    assert about["size"] == (1920, 1080) and about["pix_fmt"].startswith("yuv420p(tv, bt709")
+    first = np.frombuffer(next(frames), np.uint8).reshape(1080, 1920, 3) / 255
+    assert first[450:700, 800:1100].mean() < 0.85 and first[:50, :50].min() > 0.97
+
+
+def test_a_videos_colours_come_back(tmp_path):
+    mp4.encode([bytes([200, 30, 60]) * 32 * 32] * 2, 32, 32, 24, tmp_path / "a.mp4")
+    words = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", "-i", tmp_path / "a.mp4", "-f", "rawvideo", "-"]
+    assert subprocess.check_output(words)[0] == pytest.approx(
+        16 + 219 / 255 * np.dot([200, 30, 60], [0.2126, 0.7152, 0.0722]), abs=1
+    )
 
 
 def test_the_mesh_stands_level_or_where_the_capture_has_it(trained, tmp_path):
@@ -117,9 +157,10 @@ def test_a_camera_path_renders_without_the_capture(trained, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--output a.ply", "--output must be a file that ends in .html, .mp4, .glb or .nerf, not a.ply"),
+        ("--output a.obj", "--output must be a file that ends in .html, .ply, .spz, .mp4, .glb or .nerf, not a.obj"),
         ("--output a.nerf --megabytes 0.01", "--megabytes is too small for this scene"),
         ("--output a.mp4 --seconds nan", "--seconds must be between"),
+        ("--output a.ply --max-splats 3", "--max-splats must be between"),
         ("--output a.glb --crop 0.01", "no surface"),
         ("--output notes.txt/a.html", "notes.txt/a.html can't be written"),
         ("--output a.html --load-config notes.txt", "notes.txt is neither the config.yml of one of our runs"),

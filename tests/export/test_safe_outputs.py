@@ -29,7 +29,7 @@ def scene(cpu, tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("ending", ["html", "nerf", "mp4", "glb"])
+@pytest.mark.parametrize("ending", ["html", "ply", "spz", "nerf", "mp4", "glb"])
 def test_a_file_of_the_users_is_refused_before_the_work(tmp_path, ending):
     (mine := tmp_path / f"toy.{ending}").write_text("made with hardmine-nerf, and my only copy")
     said = refusal("hardmine-nerf", "export", "--load-config", mine, "--output", mine)
@@ -84,6 +84,12 @@ def test_a_scene_file_keeps_a_map_position_only_if_asked(scene, tmp_path):
     assert read_scene_file(plain).header.centre == (0, 0, 0)
     assert "written without them" in refusal(*words, plain, "--output", tmp_path / "a.glb", "--capture-coordinates")
     assert read_scene_file(export(scene, plain, "--capture-coordinates")).header.centre == ON_A_MAP
+
+
+def test_a_scene_file_gives_no_splats(scene, tmp_path):
+    assert "must name its config.yml" in refusal(
+        "hardmine-nerf", "export", "--load-config", scene, "--output", tmp_path / "a.ply"
+    )
 
 
 def test_axes_stay_unless_they_tell_where_on_the_globe_a_scene_is():

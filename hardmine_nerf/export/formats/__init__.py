@@ -9,6 +9,8 @@ from hardmine_nerf.export.formats.interface import Format
 
 MODULES = [
     "page",
+    "ply",
+    "spz",
     "mp4",
     "glb",
     "nerf",

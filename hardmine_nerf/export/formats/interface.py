@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from hardmine_nerf.settings import require_ranges
 
 if TYPE_CHECKING:
-    from hardmine_nerf.export.frames import FrameRenderer
+    from hardmine_nerf.export.frames import FieldRenderer
     from hardmine_nerf.export.scene_file import SceneFile
+    from hardmine_nerf.export.splat_scene import PlacedSplats, SplatScene
+    from hardmine_nerf.splats.settings import SplatSettings
 
 MAKER = "hardmine-nerf"
 """What each file names as its maker."""
@@ -20,11 +22,20 @@ MAKER = "hardmine-nerf"
 class Source(Protocol):
     """A run or a `.nerf` file. Each form of its scene is only made when a format asks for it."""
 
-    def field(self) -> FrameRenderer:
+    method: str | None
+    """The run's. A `.nerf` file has none, and gives no splats."""
+
+    def field(self) -> FieldRenderer:
         """At the best precision that there is."""
 
     def scene_file(self, megabytes: float | None) -> SceneFile:
         """The quantised field."""
+
+    def splats(self, settings: SplatSettings) -> SplatScene:
+        """Upright, and centred on the subject."""
+
+    def splats_in_capture(self, settings: SplatSettings) -> PlacedSplats:
+        """Where the capture's poses have them."""
 
 
 class Format(NamedTuple):
@@ -43,7 +54,7 @@ class SizeOptions:
     """File size."""
 
     megabytes: float | None = None
-    """The most that a run's scene may take. Left out, it is 3, or 0.256 for ensemble-nerf."""
+    """The most that a run's page or .nerf may take. Left out, a .nerf takes 3, or 0.256 for ensemble-nerf."""
 
     def __post_init__(self) -> None:
         require_ranges(self, "", megabytes=(0.01, 200))

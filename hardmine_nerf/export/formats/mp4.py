@@ -5,12 +5,15 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from hardmine_nerf.export.formats.interface import MAKER, Format, Source
 from hardmine_nerf.settings import require_ranges
+from hardmine_nerf.splats.settings import SplatSettings
 
-FRAMES_PER_SECOND = 24
+_SPLATS_HEIGHT, _FIELD_HEIGHT = 1080, 480
+"""The field takes seconds for a frame of the first."""
 _MARK = (8 + len(MAKER)).to_bytes(4, "big") + b"free" + MAKER.encode()
 """A last box that players skip. An editor drops it, where it would copy a tag into the user's own cut."""
 
@@ -19,10 +22,10 @@ _MARK = (8 + len(MAKER)).to_bytes(4, "big") + b"free" + MAKER.encode()
 class VideoOptions:
     """Videos."""
 
-    seconds: float = 6
-    """The video's length."""
-    height: int = 480
-    """In pixels."""
+    seconds: float | None = None
+    """The video's length. Left out, an orbit takes 6, and a tour as long as it needs, up to 20."""
+    height: int | None = None
+    """In pixels. Left out, it is 1080, or 480 from a .nerf file."""
     width: int | None = None
     """In pixels. Left out, the video is 16:9."""
 
@@ -30,24 +33,27 @@ class VideoOptions:
         require_ranges(self, "", seconds=(0.05, 600), height=(16, 4320), width=(16, 8192))
 
 
-def write(source: Source, path: Path, options: VideoOptions) -> None:
+def write(source: Source, path: Path, options: VideoOptions, settings: SplatSettings) -> None:
     from rich.progress import track
 
-    from hardmine_nerf.export.camera_paths import camera_path
+    from hardmine_nerf.export.camera_paths import FRAMES_PER_SECOND, camera_path
+    from hardmine_nerf.export.frames import intrinsics_of
+    from hardmine_nerf.export.splat_frames import SplatRenderer, depth_seen
 
-    field, height = source.field(), options.height
-    width, height = round((options.width or height * 16 / 9) / 2) * 2, height // 2 * 2  # Chroma comes in pairs.
-    poses = camera_path(field.stage, max(round(options.seconds * FRAMES_PER_SECOND), 2))
-    lens = field.intrinsics(width, height)
-    colours = (field.render(pose, lens, width, height).colour for pose in track(poses, "Rendering", transient=True))
-    encode(((255 * each + 0.5).astype("uint8").tobytes() for each in colours), width, height, path)
+    renderer = SplatRenderer(source.splats(settings)) if source.method else source.field()
+    height = options.height or (_SPLATS_HEIGHT if source.method else _FIELD_HEIGHT)
+    width, height = (options.width or round(height * 16 / 9)) // 2 * 2, height // 2 * 2  # Chroma comes in pairs.
+    poses = camera_path(renderer.stage, options.seconds, partial(depth_seen, renderer))
+    lens = intrinsics_of(renderer.stage.tan_half_fov, width, height)
+    colours = (renderer.render(pose, lens, width, height).colour for pose in track(poses, "Rendering", transient=True))
+    encode(((255 * each + 0.5).astype("uint8").tobytes() for each in colours), width, height, FRAMES_PER_SECOND, path)
 
 
-def encode(frames: Iterable[bytes], width: int, height: int, path: Path) -> None:
+def encode(frames: Iterable[bytes], width: int, height: int, rate: int, path: Path) -> None:
     """From rows of 8-bit RGB. Left alone, ffmpeg would convert by BT.601 and not say so, and players assume BT.709."""
     import imageio_ffmpeg
 
-    words = f"""-v error -y -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {FRAMES_PER_SECOND} -i -
+    words = f"""-v error -y -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {rate} -i -
         -vf scale=out_color_matrix=bt709:out_range=tv:flags=accurate_rnd,format=yuv420p
         -colorspace bt709 -color_primaries bt709 -color_trc bt709 -color_range tv
         -c:v libx264 -preset faster -crf 20 -movflags +faststart -f mp4"""
@@ -75,4 +81,4 @@ def is_ours(path: Path) -> bool:
         return file.read() == _MARK
 
 
-FORMAT = Format(".mp4", "a video", (VideoOptions,), write, is_ours)
+FORMAT = Format(".mp4", "a video", (VideoOptions, SplatSettings), write, is_ours)

@@ -1,19 +1,48 @@
 """`.html`: one page that shows the scene, offline."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from hardmine_nerf.export.formats.interface import MAKER, Format, SizeOptions, Source, start_of
+from hardmine_nerf.settings import InputError
+from hardmine_nerf.splats.settings import DEFAULT_SPLATS, FEWEST_SPLATS, SplatSettings
+
+_BYTES_PER_SPLAT = 30
 
 
-def write(source: Source, path: Path, size: SizeOptions) -> None:
+def write(source: Source, path: Path, size: SizeOptions, settings: SplatSettings) -> None:
+    if source.method in (None, "ensemble-nerf"):  # Their point is their size.
+        path.write_bytes(_marched_page(source, size))
+    else:
+        path.write_bytes(_splat_page(source, size, settings))
+
+
+def _marched_page(source: Source, size: SizeOptions) -> bytes:
     from hardmine_nerf.export.formats.web_page import page_bytes
 
     file = source.scene_file(size.megabytes)
-    path.write_bytes(page_bytes(file._replace(header=file.header.without_capture_coordinates())))
+    return page_bytes(file._replace(header=file.header.without_capture_coordinates()))
+
+
+def _splat_page(source: Source, size: SizeOptions, settings: SplatSettings) -> bytes:
+    from hardmine_nerf.export.formats.splat_page import splat_page_bytes
+
+    if size.megabytes is None:
+        return splat_page_bytes(source.splats(settings))
+    most_bytes = size.megabytes * 1e6
+    fitting = max(int(most_bytes / _BYTES_PER_SPLAT), FEWEST_SPLATS)
+    if fitting < (settings.max_splats or DEFAULT_SPLATS):
+        settings = replace(settings, max_splats=fitting)
+    scene = source.splats(settings)
+    while len(page := splat_page_bytes(scene)) > most_bytes:
+        if scene.splats.size <= FEWEST_SPLATS:
+            raise InputError(f"--megabytes is too small for a page: the least takes {len(page) / 1e6:.3f} MB")
+        scene = scene.thinned(max(int(0.97 * scene.splats.size * most_bytes / len(page)), FEWEST_SPLATS))
+    return page
 
 
 def is_ours(path: Path) -> bool:
     return f'<meta name="generator" content="{MAKER}">'.encode() in start_of(path)
 
 
-FORMAT = Format(".html", "a web page", (SizeOptions,), write, is_ours)
+FORMAT = Format(".html", "a web page", (SizeOptions, SplatSettings), write, is_ours)

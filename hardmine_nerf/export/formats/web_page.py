@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hardmine_nerf.export.frames import FrameRenderer
+from hardmine_nerf.export.frames import FieldRenderer
 from hardmine_nerf.export.page.navigation import Navigation
 from hardmine_nerf.export.page.template import filled_page, page_source
 from hardmine_nerf.export.scene_file import SceneFile
@@ -17,7 +17,7 @@ _POSTER_SIDE, _POSTER_SPAN = 400, 1.6
 
 
 def page_bytes(file: SceneFile) -> bytes:
-    header, layout, renderer = file.header, file.header.layout, FrameRenderer(file)
+    header, layout, renderer = file.header, file.header.layout, FieldRenderer(file)
 
     def render(pose: Tensor, focal: float, side: int) -> tuple[np.ndarray, np.ndarray]:
         return renderer.render(pose, np.array([[focal, 0, side / 2], [0, focal, side / 2], [0, 0, 1]]), side, side)[:2]

@@ -11,7 +11,7 @@ from exported import psnr, train_moved_scene
 
 from hardmine_nerf import load_scene
 from hardmine_nerf.export.formats.web_page import page_bytes
-from hardmine_nerf.export.frames import FrameRenderer
+from hardmine_nerf.export.frames import FieldRenderer, intrinsics_of
 from hardmine_nerf.export.scene_file import read_scene_file
 
 
@@ -33,9 +33,11 @@ def opening(page_file, width, height):
 
 def expected(page_file, page):
     """From where the page's eye is now."""
-    renderer, size = FrameRenderer(read_scene_file(page_file.with_suffix(".nerf"))), page.viewport_size.values()
+    renderer, size = FieldRenderer(read_scene_file(page_file.with_suffix(".nerf"))), page.viewport_size.values()
     position, *axes = view(page).values()
-    return renderer.render(torch.tensor(np.column_stack([*axes, position])), renderer.intrinsics(*size), *size).colour
+    return renderer.render(
+        torch.tensor(np.column_stack([*axes, position])), intrinsics_of(renderer.header.slope, *size), *size
+    ).colour
 
 
 def test_it_shows_what_load_scene_does_and_follows_the_mouse(opened, bounded):
