@@ -5,6 +5,7 @@ os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
 os.environ["HARDMINE_NO_DOWNLOAD"] = "1"
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,9 @@ from hypothesis import settings
 
 from hardmine_nerf.demo.scene import write_scene
 from hardmine_nerf.ops.backends import choose_backend
+
+# Its import fails in any test, as on macOS it would abort beside torch. The oracle is in support/with_pycolmap.py.
+sys.modules["pycolmap"] = None
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"

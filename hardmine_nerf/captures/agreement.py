@@ -1,4 +1,4 @@
-"""Measures how a capture's cameras stand to its scene: whether they see their points, and from how far apart."""
+"""Checks a capture's poses against its sparse points: reprojection error, photo-consistency and parallax."""
 
 from typing import TypeVar
 
@@ -14,11 +14,11 @@ Rows = TypeVar("Rows", np.ndarray, list[Frame])
 _SAMPLED_POINTS, _SAMPLED_VIEWS = 30_000, 8
 _THUMBNAIL = 160
 _LEAST_COLOURS = 50
-_LEAST_LIKENESS = 0.2
+_LEAST_CORRELATION = 0.2
 """Real captures have 0.4 to 0.8, and mostly under 0.2 with their points turned or moved."""
 _LEAST_EVIDENCE = 5
 """A frame with fewer points is not judged."""
-_MOST_MISS = 0.01
+_MOST_REPROJECTION_ERROR = 0.01
 """The median angle between keypoints and their points, as a share of the field of view. COLMAP leaves a tenth of it."""
 
 
@@ -26,7 +26,7 @@ def disagreeing_frames(frames: list[Frame], points: SparsePoints, opens_photos: 
     """Those whose pose can't be the one that the points were triangulated with."""
     frames = [frame for frame in frames if frame.camera.model not in OFF_CENTRE_MODELS]
     if points.seen is not None:
-        return [frame for frame in frames if _misses_its_tracks(frame, points)]
+        return [frame for frame in frames if _reprojects_badly(frame, points)]
     # Without tracks, one view may well face a wall that has no points, or points behind a wall. Most views may not.
     positions, tried = _sample(points.positions, _SAMPLED_POINTS), _sample(frames, _SAMPLED_VIEWS)
     if len(positions) < _LEAST_COLOURS or not tried:
@@ -37,11 +37,11 @@ def disagreeing_frames(frames: list[Frame], points: SparsePoints, opens_photos: 
     if points.colours is None or not opens_photos:
         return []
     colours = _sample(points.colours, _SAMPLED_POINTS)
-    likeness = [each for frame in tried if (each := colour_likeness(frame, positions, colours)) is not None]
-    return frames if len(likeness) >= 3 and np.quantile(likeness, 0.75) < _LEAST_LIKENESS else []
+    correlations = [each for frame in tried if (each := colour_correlation(frame, positions, colours)) is not None]
+    return frames if len(correlations) >= 3 and np.quantile(correlations, 0.75) < _LEAST_CORRELATION else []
 
 
-def colour_likeness(frame: Frame, positions: np.ndarray, colours: np.ndarray) -> float | None:
+def colour_correlation(frame: Frame, positions: np.ndarray, colours: np.ndarray) -> float | None:
     """The correlation of the nearest points' colours with the photo's where they fall. None if it would say nothing."""
     camera = frame.camera
     if camera.model != "OPENCV" or not frame.images:
@@ -109,11 +109,15 @@ def _in_view(frame: Frame, positions: np.ndarray) -> np.ndarray:
     return _bearings(frame, positions) @ axis >= np.cos(half_angle)
 
 
-def _misses_its_tracks(frame: Frame, points: SparsePoints) -> bool:
-    sightings = (points.sightings or {}).get(frame.name)
-    if sightings and len(sightings.indices) >= _LEAST_EVIDENCE:
+def _reprojects_badly(frame: Frame, points: SparsePoints) -> bool:
+    observations = (points.observations or {}).get(frame.name)
+    if observations and len(observations.indices) >= _LEAST_EVIDENCE:
         camera = frame.camera
-        misses = _unit(camera.directions(sightings.pixels)) - _bearings(frame, points.positions[sightings.indices])
-        return np.median(np.linalg.norm(misses, axis=1)) > max(_MOST_MISS * 2 * _cone(camera)[1], 2 / camera.fx)
+        misses = _unit(camera.directions(observations.pixels)) - _bearings(
+            frame, points.positions[observations.indices]
+        )
+        return np.median(np.linalg.norm(misses, axis=1)) > max(
+            _MOST_REPROJECTION_ERROR * 2 * _cone(camera)[1], 2 / camera.fx
+        )
     seen = _sample((points.seen or {}).get(frame.name, np.zeros(0, int)), _SAMPLED_POINTS)
     return len(seen) >= _LEAST_EVIDENCE and _in_view(frame, points.positions[seen]).mean() < 0.5

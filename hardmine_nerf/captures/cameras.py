@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
+from hardmine_nerf.captures.distortion import distort, undistort, unproject
 from hardmine_nerf.captures.images import Size
 from hardmine_nerf.geometry.pixel_table import Lens, lattice_pixels
 from hardmine_nerf.settings import InputError
@@ -23,7 +24,7 @@ COLMAP_TERMS = {
     "DIVISION": ("k1",),
     "EUCM": ("alpha", "beta"),
 }
-"""The models whose rays pycolmap makes."""
+"""The models that only COLMAP has."""
 TERMS = {
     **dict.fromkeys(("OPENCV", "OPENCV_FISHEYE", *OFF_CENTRE_MODELS), OPENCV_TERMS),
     "EQUIRECTANGULAR": (),
@@ -42,7 +43,6 @@ _FOCAL_RANGE = (0.01, 10_000)
 _MAX_OFF_CENTRE = 10
 """Of the principal point, in the same unit. A crop can leave it outside the image."""
 _MAX_TERM = 1e6
-_NEWTON_STEPS = 10
 
 
 class Camera(NamedTuple):
@@ -65,14 +65,7 @@ class Camera(NamedTuple):
     def directions(self, pixels: Float[np.ndarray, "rays 2"]) -> Float[np.ndarray, "rays 3"]:
         """From (x, y) to OpenGL's camera axes. `OPENCV`'s end on the image plane, where interpolation is exact."""
         x, y = (pixels[:, 0] - self.cx) / self.fx, (pixels[:, 1] - self.cy) / self.fy
-        if self.model == "EQUIRECTANGULAR":
-            level = np.cos(np.pi * y)
-            rays = np.stack([np.sin(np.pi * x) * level, np.sin(np.pi * y), np.cos(np.pi * x) * level], 1)
-        elif self.model in COLMAP_TERMS:
-            rays = self._colmap_rays(pixels)
-        else:
-            u, v = _undistorted(x, y, self.terms)
-            rays = _equidistant(u, v) if self.model == "OPENCV_FISHEYE" else np.stack([u, v, np.ones_like(u)], 1)
+        rays = unproject(self.model, x, y, self.terms)
         lost = ~np.isfinite(rays).all(1)  # Outside a model's image circle, where a photo is black.
         rays[lost] = np.stack([x[lost], y[lost], np.full(lost.sum(), 1e-3)], 1)
         return rays * (1, -1, -1)
@@ -80,7 +73,7 @@ class Camera(NamedTuple):
     def pixels(self, directions: Float[np.ndarray, "rays 3"]) -> Float[np.ndarray, "rays 2"]:
         """The inverse of `directions`, for `OPENCV` and directions in view."""
         u, v = directions[:, 0] / -directions[:, 2], directions[:, 1] / directions[:, 2]
-        x, y, *_ = _distorted(u, v, self.terms)
+        x, y, *_ = distort(u, v, self.terms)
         return np.stack([x * self.fx + self.cx, y * self.fy + self.cy], 1)
 
     def lens(self, size: Size) -> Lens:
@@ -96,23 +89,9 @@ class Camera(NamedTuple):
             return False
         x, y = np.meshgrid(np.linspace(0.02, 0.98, 5) * self.width, np.linspace(0.02, 0.98, 5) * self.height)
         x, y = (x - self.cx) / self.fx, (y - self.cy) / self.fy
-        u, v = _undistorted(x, y, self.terms)
-        again_x, again_y, *_ = _distorted(u, v, self.terms)
+        u, v = undistort(x, y, self.terms)
+        again_x, again_y, *_ = distort(u, v, self.terms)
         return not ((np.hypot(again_x - x, again_y - y) * self.fx < 1) & (u * x + v * y >= 0)).all()
-
-    def _colmap_rays(self, pixels: np.ndarray) -> np.ndarray:
-        import pycolmap
-
-        params = [self.fx, self.fy, self.cx, self.cy, *self.terms]
-        camera = pycolmap.Camera(model=self.model, width=self.width, height=self.height, params=params)
-        pixels = np.ascontiguousarray(pixels, np.float64)
-        plane = camera.cam_from_img(pixels)
-        rays = np.column_stack([plane, np.ones(len(plane))])
-        if self.model.endswith("FISHEYE"):
-            # Beyond 90 degrees there is no image plane, and COLMAP gives the angles themselves.
-            beyond = np.linalg.norm(camera.img_from_cam(rays) - pixels, axis=1) > 0.5
-            rays[beyond] = _equidistant(*plane[beyond].T)
-        return rays / np.linalg.norm(rays, axis=1, keepdims=True)
 
 
 def make_camera(where: str, model: str, size: Size, values: Mapping[str, float]) -> Camera:
@@ -133,39 +112,3 @@ def make_camera(where: str, model: str, size: Size, values: Mapping[str, float])
             raise InputError(f'{where}: "{key}" must be from {low:g} to {high:g}{unit}, not {values[key]:g}')
     terms = tuple(float(values.get(name, 0)) for name in TERMS[model])
     return Camera(model, *size, values["fl_x"], values["fl_y"], values["cx"], values["cy"], terms)
-
-
-def _equidistant(u: np.ndarray, v: np.ndarray) -> np.ndarray:
-    angles = np.hypot(u, v).clip(max=np.pi)
-    sideways = np.sinc(angles / np.pi)
-    return np.stack([u * sideways, v * sideways, np.cos(angles)], 1)
-
-
-def _distorted(u: np.ndarray, v: np.ndarray, terms: tuple[float, ...]) -> tuple[np.ndarray, ...]:
-    """x and y, then the Jacobian, which is symmetric: dx/du, dx/dv and dy/dv."""
-    k1, k2, k3, k4, p1, p2 = terms
-    uu, uv, vv = u * u, u * v, v * v
-    r = uu + vv
-    radial = 1 + r * (k1 + r * (k2 + r * (k3 + r * k4)))
-    slope = 2 * k1 + r * (4 * k2 + r * (6 * k3 + r * (8 * k4)))
-    return (
-        u * radial + 2 * p1 * uv + p2 * (r + 2 * uu),
-        v * radial + 2 * p2 * uv + p1 * (r + 2 * vv),
-        radial + slope * uu + 2 * p1 * v + 6 * p2 * u,
-        slope * uv + 2 * p1 * u + 2 * p2 * v,
-        radial + slope * vv + 2 * p2 * u + 6 * p1 * v,
-    )
-
-
-def _undistorted(x: np.ndarray, y: np.ndarray, terms: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Newton's method. Not pycolmap's, whose models lack the fourth radial term and rays beyond 90 degrees."""
-    u, v = x, y
-    for _ in range(_NEWTON_STEPS if any(terms) else 0):
-        with np.errstate(all="ignore"):
-            at_x, at_y, a, b, d = _distorted(u, v, terms)
-            off_x, off_y, determinant = at_x - x, at_y - y, a * d - b * b
-            inverse = np.where(np.abs(determinant) > 1e-3, 1 / determinant, 0)
-            u, v = u - (d * off_x - b * off_y) * inverse, v - (a * off_y - b * off_x) * inverse
-        if (np.abs(off_x) + np.abs(off_y)).max(initial=0) < 1e-5:  # The step just taken has squared that.
-            break
-    return u, v

@@ -1,4 +1,4 @@
-"""How much light a photo's camera let in, as its EXIF says."""
+"""A photo's exposure, from its EXIF."""
 
 import math
 from pathlib import Path

@@ -35,7 +35,7 @@ def is_rescale(size: Size, stated: Size) -> bool:
     )
 
 
-def _needs_turning(image: Image.Image, path: Path, stated: Size) -> bool:
+def _needs_rotating(image: Image.Image, path: Path, stated: Size) -> bool:
     """Poses usually describe the pixels as stored, so a photo's orientation tag counts only if the size demands it."""
     if is_rescale(image.size, stated):
         return False
@@ -55,16 +55,16 @@ def stored_size(path: Path) -> Size:
 def checked_size(path: Path, stated: Size) -> Size:
     """Reads only the header."""
     with _opened(path) as image:
-        return (image.height, image.width) if _needs_turning(image, path, stated) else image.size
+        return (image.height, image.width) if _needs_rotating(image, path, stated) else image.size
 
 
 def _decode(path: Path, stated: Size, least: Size | None = None) -> Image.Image:
     """As RGB or RGBA. A JPEG may come smaller, though no smaller than `least`, which is several times quicker."""
     with _opened(path) as image:
-        turns = _needs_turning(image, path, stated)
-        if least and not turns and image.width % 8 == image.height % 8 == 0:  # Else the edge would gain a part pixel.
+        rotates = _needs_rotating(image, path, stated)
+        if least and not rotates and image.width % 8 == image.height % 8 == 0:  # Else the edge would gain a part pixel.
             image.draft(None, least)
-        return _in_eight_bits(ImageOps.exif_transpose(image) if turns else image)
+        return _in_eight_bits(ImageOps.exif_transpose(image) if rotates else image)
 
 
 def _in_eight_bits(image: Image.Image) -> Image.Image:

@@ -1,4 +1,4 @@
-"""Tells a photo again after it was renamed, resized or saved anew, by 256 bits from which it can't be rebuilt."""
+"""A perceptual hash: 256 bits that match a renamed, resized or re-encoded photo, and can't rebuild it."""
 
 from functools import cache
 from pathlib import Path
@@ -12,18 +12,18 @@ from hardmine_nerf.ops.noise import uniform
 HASH_BYTES = 32
 _SIDE = 32
 _MOST_DIFFERENT_BITS = 20
-"""Saving anew changes a few. Other photos of the same scene differ in a hundred or so."""
+"""Re-encoding changes a few. Other photos of the same scene differ in a hundred or so."""
 
 
 def photo_hash(path: Path) -> bytes:
-    """On which side of some fixed, random planes its thumbnail's edges lie."""
+    """The signs of random projections of its thumbnail's gradients (SimHash: Charikar 2002, section 3)."""
     grey = grey_thumbnail(path, _SIDE)
     edges = np.concatenate([np.diff(grey, axis=axis).ravel() for axis in (0, 1)])
     return np.packbits(_planes() @ edges > 0).tobytes()
 
 
 def find_alike(wanted: list[bytes], own: list[bytes]) -> dict[int, int]:
-    """For each wanted hash that has a like, the index of the nearest."""
+    """For each wanted hash that has a match, the index of the nearest by Hamming distance."""
     if not wanted:
         return {}
     ones, others = (np.unpackbits(np.frombuffer(b"".join(each), np.uint8)) * 2.0 - 1 for each in (wanted, own))

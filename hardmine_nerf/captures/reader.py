@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from hardmine_nerf.captures.colmap.files import count_images, find_models, models_in
 from hardmine_nerf.captures.colmap.reader import borrowed_points, read_colmap
+from hardmine_nerf.captures.colmap.search import count_images, find_models, models_in
 from hardmine_nerf.captures.paths import Finder, as_posix
 from hardmine_nerf.captures.record import Capture, Frame, SparsePoints, some, with_flags
 from hardmine_nerf.captures.transforms.reader import read_split_files, read_transforms

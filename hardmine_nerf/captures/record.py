@@ -38,7 +38,7 @@ class Frame(NamedTuple):
         return self.images[min(self.images)] if self.images else Path(self.name)
 
 
-class Sightings(NamedTuple):
+class Observations(NamedTuple):
     """A few of a photo's keypoints, with the points that they were triangulated into."""
 
     indices: Int[np.ndarray, " few"]
@@ -52,7 +52,7 @@ class SparsePoints(NamedTuple):
     track_lengths: Int[np.ndarray, " points"] | None = None
     seen: dict[str, Int[np.ndarray, " seen"]] | None = None
     """The points in each frame's tracks, by the frame's name."""
-    sightings: dict[str, Sightings] | None = None
+    observations: dict[str, Observations] | None = None
     colours: UInt8[np.ndarray, "points 3"] | None = None
 
 

@@ -9,7 +9,13 @@ import tyro
 from hardmine_nerf.settings import InputError, require_ranges
 
 
-def capture(source: tyro.conf.Positional[Path], output_dir: Path, frames: int | None = None, size: int = 1600) -> None:
+def capture(
+    source: tyro.conf.Positional[Path],
+    output_dir: Path,
+    frames: int | None = None,
+    size: int = 1600,
+    overwrite: bool = False,
+) -> None:
     """Finds the camera's poses in a video or in photos. After an interruption, repeat the command to go on.
 
     Args:
@@ -17,11 +23,12 @@ def capture(source: tyro.conf.Positional[Path], output_dir: Path, frames: int | 
         output_dir: Where the images, transforms.json and the points go.
         frames: How many of a video's frames to use. Left out, about two a second, and from 40 to 200.
         size: Larger images are shrunk to this many pixels on their longer side.
+        overwrite: Replace the images, transforms.json, points and COLMAP model that the folder holds.
     """
     from hardmine_nerf.posing.job import Job
 
     require_ranges(SimpleNamespace(frames=frames, size=size), "", frames=(3, 1000), size=(64, 8192))
     if frames is not None and source.is_dir():
         raise InputError(f"--frames is for a video, and {source} is a folder")
-    Job(source, output_dir, frames, size).run()
+    Job(source, output_dir, frames, size, overwrite).run()
     print(f"To train: {shlex.join(['ns-train', 'hardmine-ngp', '--data', str(output_dir), '--max-seconds', '120'])}")

@@ -1,72 +1,103 @@
-"""Finds poses and points with COLMAP. Its database keeps features and matches, so a second try goes on from them."""
+"""Finds poses and points with COLMAP, in a child process: that keeps it from torch, and lets Ctrl-C end it."""
 
-from collections.abc import Iterator
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections import deque
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
-import PIL.Image  # noqa: F401  Before pycolmap, or writing a PNG can abort the process.
-import pycolmap
-from rich.progress import Progress, track
+from rich.progress import Progress
 
+from hardmine_nerf.captures.colmap.files import read_model
+from hardmine_nerf.captures.colmap.points import read_colmap_points
+from hardmine_nerf.files import require_writable
 from hardmine_nerf.ops.cpu.runtime.threads import default_threads
+from hardmine_nerf.posing.layout import COLMAP
 from hardmine_nerf.posing.photos import Shot
+from hardmine_nerf.posing.request import MAPPED, PROGRESS, Request
+from hardmine_nerf.settings import InputError
 
-_FEATURES, _FEATURE_SIDE = 2048, 1000
-_PEAK_THRESHOLD = 0.002
-"""A third of COLMAP's, as plain walls and toys have only faint features."""
-_PHOTOS_PER_BATCH, _PAIRS_PER_BATCH = 8, 100
-_ENOUGH_SHARE = 0.9
-
-
-def find_model(work: Path, shots: list[Shot], pairs: list[tuple[int, int]]) -> Any:
-    """The largest, or None."""
-    pycolmap.logging.minloglevel = 3
-    pycolmap.set_random_seed(0)
-    database, images = work / "database.db", work / "images"
-    _extract(database, images, shots)
-    _match(database, [f"{shots[one].name} {shots[other].name}\n" for one, other in pairs])
-    best = None
-    for model in _models(database, images, len(shots)):
-        best = model if best is None or model.num_reg_images() > best.num_reg_images() else best
-        if best.num_reg_images() >= _ENOUGH_SHARE * len(shots):
-            break
-    return best
+MODEL = f"{COLMAP}/sparse/0"
+_SPARE_BYTES = 1 << 16
 
 
-def _batches(items: list, size: int) -> list[list]:
-    return [items[first : first + size] for first in range(0, len(items), size)]
+def find_model(work: Path, shots: list[Shot], pairs: list[tuple[int, int]]) -> Path | None:
+    """The folder of the largest model, which is whole. One from an earlier try is kept."""
+    if not (work / MODEL).exists():
+        groups = groupby(sorted(shots, key=lambda shot: shot.camera), lambda shot: shot.camera)
+        cameras = [[shot.name for shot in group] for _, group in groups]
+        named_pairs = [(shots[one].name, shots[other].name) for one, other in pairs]
+        shutil.rmtree(work / MAPPED, ignore_errors=True)
+        _run_colmap(work, Request(cameras, named_pairs, default_threads()))
+        if not (work / MAPPED).exists():
+            return None
+        _check_model(work)
+        (work / MODEL).parent.mkdir(parents=True, exist_ok=True)
+        (work / MAPPED).rename(work / MODEL)
+    return work / MODEL
 
 
-def _extract(database: Path, images: Path, shots: list[Shot]) -> None:
-    options = pycolmap.FeatureExtractionOptions(max_image_size=_FEATURE_SIDE, num_threads=default_threads())
-    options.sift.max_num_features, options.sift.peak_threshold = _FEATURES, _PEAK_THRESHOLD
-    options.sift.max_num_orientations = 1
-    for _, group in groupby(sorted(shots, key=lambda shot: shot.camera), lambda shot: shot.camera):
-        names = [shot.name for shot in group]
-        pycolmap.Database.open(database).close()
-        pycolmap.import_images(database, images, pycolmap.CameraMode.SINGLE, names)
-    for names in track(_batches([shot.name for shot in shots], _PHOTOS_PER_BATCH), "Finding features", transient=True):
-        pycolmap.extract_features(database, images, names, extraction_options=options, device=pycolmap.Device.cpu)
+def _command() -> list[str]:
+    """With our own import path. `python -m` would put the current folder first."""
+    path = [os.path.abspath(each) for each in sys.path]
+    code = f"import sys; sys.path[:] = {path!a}; from hardmine_nerf.posing.colmap_process import main; main()"
+    return [sys.executable, *(["-B"] if sys.dont_write_bytecode else []), "-c", code]
 
 
-def _match(database: Path, pairs: list[str]) -> None:
-    options, listing = pycolmap.FeatureMatchingOptions(num_threads=default_threads()), database.with_name("pairs.txt")
-    for batch in track(_batches(pairs, _PAIRS_PER_BATCH), "Matching photos", transient=True):
-        listing.write_text("".join(batch))
-        pairing = pycolmap.ImportedPairingOptions(match_list_path=listing)
-        pycolmap.match_image_pairs(database, options, pairing, device=pycolmap.Device.cpu)
+def _run_colmap(work: Path, request: Request) -> None:
+    said: deque[str] = deque(maxlen=200)
+    child = subprocess.Popen(
+        _command(), cwd=work, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    assert child.stdin and child.stdout
+    try:
+        with suppress(OSError):  # It has ended already, and its output says why.
+            child.stdin.write(json.dumps(request).encode() + b"\n")
+            child.stdin.flush()
+        with Progress(transient=True) as progress:
+            task = progress.add_task("Starting COLMAP", total=None)
+            for line in (each.decode(errors="replace").strip() for each in child.stdout):
+                if line.startswith(PROGRESS):
+                    stage, done, total = json.loads(line.removeprefix(PROGRESS))
+                    progress.update(task, description=stage, completed=done, total=total)
+                elif line:
+                    said.append(line)
+        child.wait()
+    finally:
+        child.kill()
+        child.wait()
+        child.stdout.close()
+        with suppress(OSError):
+            child.stdin.close()
+    if child.returncode:
+        errors = [line for line in said if re.search(r"what\(\)|Error\b|^F\d{4}", line)]
+        ending = f"signal {-child.returncode}" if child.returncode < 0 else f"status {child.returncode}"
+        raise _failure(work, f"COLMAP stopped ({errors[-1] if errors else f'with {ending}'})")
 
 
-def _models(database: Path, images: Path, count: int) -> Iterator[Any]:
-    output = database.with_name("models")
-    output.mkdir(exist_ok=True)
-    with Progress(transient=True) as progress:
-        task = progress.add_task("Placing the cameras", total=count)
-        options = pycolmap.IncrementalPipelineOptions(num_threads=default_threads(), random_seed=0, min_model_size=3)
-        options.ba_global_frames_ratio = options.ba_global_points_ratio = 1.4
-        options.ba_global_max_refinements, options.ba_local_max_refinements = 2, 1
-        options.ba_global_max_num_iterations, options.ba_local_max_num_iterations = 25, 10
-        options.ba_global_function_tolerance = options.ba_local_function_tolerance = 1e-5
-        placed = {"next_image_callback": lambda: progress.advance(task)}
-        yield from pycolmap.incremental_mapping(database, images, output, options, **placed).values()
+def _check_model(work: Path) -> None:
+    """COLMAP says nothing when a write fails, so the model is read back."""
+    for name in ("rigs.bin", "frames.bin"):  # They only repeat the images' poses, and no reader needs them.
+        (work / MAPPED / name).unlink(missing_ok=True)
+    try:
+        read_model(work / MAPPED)
+        whole = read_colmap_points(work / MAPPED, {}, {}) is not None
+    except InputError:
+        whole = False
+    if not whole:
+        raise _failure(work, f"COLMAP's model was not written whole to {work.parent}")
+
+
+def _failure(work: Path, symptom: str) -> InputError:
+    """Names the cause instead, if that is a full disk or a limit on the size of files."""
+    largest = max((path.stat().st_size for path in work.rglob("*")), default=0)
+    try:
+        require_writable(work, largest + _SPARE_BYTES, named=work.parent)
+    except InputError as error:
+        return InputError(f"--output-dir {error}")
+    return InputError(symptom)

@@ -1,4 +1,4 @@
-"""Which photos are compared with which."""
+"""Which pairs of images are matched."""
 
 from itertools import combinations
 
@@ -14,7 +14,7 @@ _LEAST_SPREAD_METRES = 30
 
 
 def pairs_in_sequence(count: int) -> list[tuple[int, int]]:
-    """Frames and their next few. Some are also compared with each other, to close a loop."""
+    """Frames and their next few. Keyframes are also matched with each other, for loop closure."""
     near = {(first, first + offset) for offset in _OFFSETS for first in range(count - offset)}
     keys = np.linspace(0, count - 1, max(_KEY_FRAMES, count // 6)).round().astype(int).tolist()
     return sorted(near | set(combinations(sorted(set(keys)), 2)))
@@ -22,10 +22,10 @@ def pairs_in_sequence(count: int) -> list[tuple[int, int]]:
 
 def pairs_of_photos(shots: list[Shot]) -> list[tuple[int, int]]:
     """Each with its nearest by GPS, or else with all."""
-    if any(shot.place is None for shot in shots):
+    if any(shot.position is None for shot in shots):
         return list(combinations(range(len(shots)), 2))
-    places = np.array([shot.place for shot in shots])
-    apart = np.linalg.norm(places[:, None] - places, axis=2)
+    positions = np.array([shot.position for shot in shots])
+    apart = np.linalg.norm(positions[:, None] - positions, axis=2)
     if np.median(apart) < _LEAST_SPREAD_METRES:
         return list(combinations(range(len(shots)), 2))
     nearest = apart.argsort(1, kind="stable")[:, : _NEIGHBOURS + 1].tolist()

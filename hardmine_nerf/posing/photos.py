@@ -1,4 +1,4 @@
-"""Saves a folder's photos as upright JPEGs of a modest size, with their EXIF."""
+"""Saves a folder's photos upright and at a modest size, with a few of their EXIF tags and no other metadata."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from PIL import ExifTags, Image, ImageOps
 from rich.progress import track
 
 from hardmine_nerf.files import replacing
+from hardmine_nerf.posing.layout import is_copy
+from hardmine_nerf.posing.request import IMAGES
 from hardmine_nerf.settings import InputError
 
 MAX_PHOTOS = 1000
@@ -29,52 +31,83 @@ class Shot(NamedTuple):
     """What the user knows it as."""
     camera: str = ""
     """The same for photos that share their intrinsics."""
-    place: tuple[float, float] | None = None
-    """In metres east and north."""
+    position: tuple[float, float] | None = None
+    """From GPS, in metres east and north. It is never stored."""
 
 
 def list_photos(folder: Path) -> list[Path]:
-    """Also those in folders within it. Hidden files are passed over."""
+    """Also those in folders within it. Hidden files are passed over, and so are an earlier capture's copies."""
     visible = (path for path in folder.rglob("*") if not any(part[0] == "." for part in path.relative_to(folder).parts))
-    photos = natsorted(path for path in visible if path.suffix.lower() in _ENDINGS and path.is_file())
+    found = natsorted(path for path in visible if path.suffix.lower() in _ENDINGS and path.is_file())
+    copies = {path for path in found if path.parent != folder and is_copy(path)}
+    photos = [path for path in found if path not in copies]
+    full_size = sorted({path.parent for path in copies if path.parent.name == IMAGES})
+    if not photos and len(full_size) == 1:  # The capture is all there is, so its poses are to be found again.
+        photos = [path for path in found if path.parent == full_size[0]]
+    elif full_size:
+        print(f"Left out, as an earlier capture's copies: {', '.join(map(str, full_size))}. To use them, name one.")
     if len(photos) > MAX_PHOTOS:
         raise InputError(f"{folder} has {len(photos):,} photos, and the limit is {MAX_PHOTOS:,}. Keep a few hundred")
     return photos
 
 
-def save_photos(source: Path, photos: list[Path], folder: Path, longest_side: int) -> list[Shot]:
+def save_photos(source: Path, photos: list[Path], folder: Path, longest_side: int, alpha: bool = False) -> list[Shot]:
+    """If any is transparent, all are saved with `alpha`, as Nerfstudio's own methods can't mix RGB and RGBA."""
     pillow_heif.register_heif_opener()
     shots: list[Shot] = []
+    warnings = []
     for path in track(photos, "Reading the photos", transient=True):
         try:
             image, exif = _read(path, longest_side)
         except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-            print(f"Warning: {path} is left out, as it can't be read as an image ({error}).")
+            warnings.append(f"Warning: {path} is left out, as it can't be read as an image ({error}).")
             continue
-        name, kept = f"frame_{len(shots) + 1:05d}.jpg", _without_place(exif)
+        if image.mode == "RGBA" and not alpha:
+            break
+        name, kept = f"frame_{len(shots) + 1:05d}.{'png' if alpha else 'jpg'}", _kept_exif(exif)
         with replacing(folder / name) as partial:
-            image.save(partial, quality=95, subsampling=0, exif=kept)
+            if alpha:
+                image.convert("RGBA").save(partial, compress_level=1, exif=kept)
+            else:
+                image.save(partial, quality=95, subsampling=0, exif=kept)
         lens = [exif.get_ifd(ExifTags.IFD.Exif).get(tag) for tag in _KEPT_TAGS[:2]]
         camera = str((image.size, exif.get(_TAGS.Make), exif.get(_TAGS.Model), lens))
-        shots.append(Shot(name, path.relative_to(source).as_posix(), camera, _place(exif)))
-    return shots
+        shots.append(Shot(name, path.relative_to(source).as_posix(), camera, _position(exif)))
+    else:
+        for warning in warnings:
+            print(warning)
+        return shots
+    for shot in shots:
+        (folder / shot.name).unlink()
+    return save_photos(source, photos, folder, longest_side, alpha=True)
 
 
 def _read(path: Path, longest_side: int) -> tuple[Image.Image, Image.Exif]:
+    """As RGB, or as RGBA if any pixel is transparent. The image has none of its file's metadata."""
     with Image.open(path) as stored:
         exif = stored.getexif()
         for part in (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo):  # A TIFF's are only read while it is open.
             exif.get_ifd(part)
         stored.draft(None, (longest_side, longest_side))
-        image = ImageOps.exif_transpose(stored)
-    if image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them.
-        image = Image.fromarray((np.clip(np.asarray(image), 0, 65535) / 257).round().astype(np.uint8))
-    image = image.convert("RGB")
+        image = _in_eight_bits(ImageOps.exif_transpose(stored))
+    transparent = image.mode == "RGBA" and np.asarray(image.getchannel("A")).min() < 255
+    image = image.convert("RGBa" if transparent else "RGB")  # Premultiplied, which erases what alpha hides.
     image.thumbnail((longest_side, longest_side), Image.Resampling.LANCZOS)
-    return image, exif
+    pixels = np.array(image.convert("RGBA") if transparent else image)
+    if transparent:
+        pixels[pixels[..., 3] == 0] = 0  # The filter's ringing.
+    return Image.fromarray(pixels), exif
 
 
-def _without_place(exif: Image.Exif) -> Image.Exif:
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them.
+        levels = np.asarray(image)
+        grey, alpha = (np.clip(levels, 0, 65535) / 257).round(), 255 * (levels != image.info.get("transparency", -1))
+        image = Image.fromarray(np.dstack([grey, alpha]).astype(np.uint8))
+    return image.convert("RGBA" if image.has_transparency_data else "RGB")
+
+
+def _kept_exif(exif: Image.Exif) -> Image.Exif:
     """The lens, the exposure and the time. A capture may be passed on, so it doesn't say where it was shot."""
     kept, details = Image.Exif(), exif.get_ifd(ExifTags.IFD.Exif)
     kept.update({tag: exif[tag] for tag in (_TAGS.Make, _TAGS.Model) if tag in exif})
@@ -82,7 +115,7 @@ def _without_place(exif: Image.Exif) -> Image.Exif:
     return kept
 
 
-def _place(exif: Image.Exif) -> tuple[float, float] | None:
+def _position(exif: Image.Exif) -> tuple[float, float] | None:
     gps = exif.get_ifd(ExifTags.IFD.GPSInfo)
     try:
         north, east = (

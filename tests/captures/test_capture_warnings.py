@@ -112,9 +112,9 @@ def test_a_larger_model_beside_a_transforms_file(flat):
 
 
 def test_a_pose_that_disagrees_with_its_keypoints(flat):
-    model = colmap_model(flat)
-    model.frames[6].rig_from_world.translation += (0.4, 0, 0)
-    write_colmap(flat, model)
+    camera, frames = colmap_model(flat)
+    frames[5]["moved"] = (0.4, 0, 0)
+    write_colmap(flat, (camera, frames))
     mended = load_as_advised(flat, only_warning(flat, "The poses of 05.png disagree", "points3D.bin"))
     assert warnings_of(mended) == [] and mended.train_dataset.points() is not None
 

@@ -1,20 +1,20 @@
 """Any camera model, stated in any way, gives its own rays for training and for eval alike."""
 
 import numpy as np
-import pycolmap
 import pytest
 import torch
 from layouts import colmap_model, edit, load, read_meta, warnings_of, write_colmap
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
+from with_pycolmap import camera_models, colmap_rays
 
-from hardmine_nerf.captures.cameras import OFF_CENTRE_MODELS, Camera
+from hardmine_nerf.captures.cameras import COLMAP_TERMS, OFF_CENTRE_MODELS, Camera
+from hardmine_nerf.captures.colmap.files import CAMERA_MODELS
 from hardmine_nerf.ops.reference.pixels import pixel_rays
 from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
 
 ROWS, COLUMNS = torch.cartesian_prod(torch.arange(0, 40, 3), torch.arange(0, 40, 3)).T
 TERMS = {"k": 0.1, "k0": 0.05, "k1": 0.1, "k2": -0.05, "k4": 0.2, "omega": 0.8, "alpha": 0.6, "beta": 1.1}
 CORE = {"f": 50, "fx": 50, "fy": 52, "cx": 19.5, "cy": 22.5, "w": 40, "h": 40}
-MODELS = [name for name in pycolmap.CameraModelId.__members__ if name != "INVALID"]
 
 
 def camera_rays(manager):
@@ -26,9 +26,9 @@ def camera_rays(manager):
 
 
 @pytest.mark.parametrize("layout", ["colmap", "transforms"])
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", CAMERA_MODELS)
 def test_every_model_of_colmap_has_colmaps_rays(flat, model, layout):
-    keys = pycolmap.Camera.create_from_model_name(1, model, 1.0, 1, 1).params_info.replace(" ", "").split(",")
+    keys = camera_models()[model]
     values = {key: {**CORE, **TERMS}.get(key, 0.004 + 0.001 * place) for place, key in enumerate(keys)}
     if layout == "colmap":
         write_colmap(flat, colmap_model(flat, model, list(values.values())))
@@ -37,12 +37,28 @@ def test_every_model_of_colmap_has_colmaps_rays(flat, model, layout):
             {"f": "fl_x", "fx": "fl_x", "fy": "fl_y", "k": "k1"}.get(key, key): each for key, each in values.items()
         }
         edit(flat, lambda meta: [meta.pop("fl_x"), meta.pop("fl_y"), meta.update(spelled, camera_model=model)])
-    camera = pycolmap.Camera(model=model, width=40, height=40, params=list(values.values()))
-    truth = camera.cam_ray_from_img(np.stack([COLUMNS, ROWS], 1) + 0.5) * (1, -1, -1)
+    truth = colmap_rays(model, list(values.values()), np.stack([COLUMNS, ROWS], 1) + 0.5)
     manager = load(flat)
     for rays in camera_rays(manager):
         np.testing.assert_allclose(rays, truth, atol=2e-5)
     assert warnings_of(manager) == []
+
+
+def test_colmap_has_no_model_that_we_lack():
+    assert list(camera_models()) == list(CAMERA_MODELS)
+
+
+@pytest.mark.parametrize("model", COLMAP_TERMS)
+def test_a_wide_lens_with_any_terms_has_colmaps_rays(model):
+    chance = np.random.default_rng(0)
+    pixels = np.r_[[[20.0, 20.0]], chance.uniform(0, 40, (200, 2))]
+    for _ in range(20):
+        terms = [TERMS.get(name, 0.02) * chance.uniform(0, 1) for name in COLMAP_TERMS[model]]
+        rays = Camera(model, 40, 40, 30, 31, 20, 20, tuple(terms)).directions(pixels)
+        truth = colmap_rays(model, [30, 31, 20, 20, *terms], pixels)
+        lit = np.isfinite(truth).all(1)  # Where the distortion folds over, there is no ray.
+        np.testing.assert_allclose(rays[lit], truth[lit], atol=1e-6)
+        assert lit.mean() > 0.8 and np.isfinite(rays).all()
 
 
 @pytest.mark.parametrize("model", ["OPENCV_FISHEYE", "THIN_PRISM_FISHEYE", "RAD_TAN_THIN_PRISM_FISHEYE"])

@@ -11,7 +11,7 @@ import pillow_heif
 import pytest
 from commands import NO_VIEWER, Command, refusal, run, train_words
 from PIL import ExifTags, Image
-from room_video import FOCAL, corner_of_a_room
+from room_video import FOCAL
 
 from hardmine_nerf.geometry.poses import fit_similarity
 from hardmine_nerf.posing import pairs
@@ -23,15 +23,6 @@ HEVC = ["-c:v", "libx265", "-x265-params", "log-level=none", "-crf", 8]
 
 def ffmpeg(*words):
     subprocess.run([imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", *map(str, words)], check=True)
-
-
-@pytest.fixture(scope="module")
-def shot(tmp_path_factory):
-    """A folder of photos, and their poses."""
-    folder, (photos, poses) = tmp_path_factory.mktemp("photos"), zip(*corner_of_a_room(12), strict=True)
-    for number, photo in enumerate(photos):
-        photo.save(folder / f"{number}.png")
-    return folder, np.array(poses)
 
 
 def poses_in(folder):
@@ -46,7 +37,7 @@ def test_a_video_is_placed_across_an_interruption_and_trains_with_any_parser(cpu
     (folder / "notes.txt").write_text("mine")
     words = ["hardmine-nerf", "capture", video, "--output-dir", folder]
     with Command(*words) as first:
-        first.wait_until(lambda: list(folder.glob("*/database.db")))
+        first.wait_until(lambda: list(folder.rglob("database.db")))
         os.kill(first.process.pid, signal.SIGINT)
         assert first.finish() == 130 and "Traceback" not in first.output
     said = run(*words)

@@ -42,6 +42,7 @@ def _enter(words, output, folder, file_bytes, environment):
     sys.stdout.reconfigure(line_buffering=True)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore it.
     sys.addaudithook(_offline)
+    sys.modules["pycolmap"] = None  # As in conftest.py.
     sys.argv = words
     (command,) = entry_points(group="console_scripts", name=words[0])
     sys.exit(command.load()())

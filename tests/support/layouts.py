@@ -6,9 +6,9 @@ import shlex
 import shutil
 
 import numpy as np
-import pycolmap
 import torch
 import tyro
+from with_pycolmap import write_model
 
 from hardmine_nerf.studio.data.parsing import suited_parser
 from hardmine_nerf.studio.datamanager import HardmineDataManagerConfig
@@ -96,28 +96,16 @@ def flatten(capture, name="{:02d}.png"):
 
 
 def colmap_model(capture, model="PINHOLE", params=None, count=None):
-    """Of a flattened capture, with `POINTS`. Image i sees the points whose index is not i modulo 3."""
-    meta, found = read_meta(capture), pycolmap.Reconstruction()
-    pinhole = [meta[key] for key in ("fl_x", "fl_y", "cx", "cy")]
-    camera = pycolmap.Camera(camera_id=1, model=model, width=meta["w"], height=meta["h"], params=params or pinhole)
-    found.add_camera_with_trivial_rig(camera)
-    frames = meta["frames"][:count]
-    for index, frame in enumerate(frames):
-        to_camera = np.linalg.inv(np.array(frame["transform_matrix"]) * (1, -1, -1, 1))[:3]
-        pixels = camera.img_from_cam(POINTS @ to_camera[:, :3].T + to_camera[:, 3])
-        name = frame["file_path"].removeprefix("images/")
-        image = pycolmap.Image(name=name, keypoints=pixels, camera_id=1, image_id=index + 1)
-        found.add_image_with_trivial_frame(image, pycolmap.Rigid3d(to_camera))
-    for index, position in enumerate(POINTS):
-        track = [pycolmap.TrackElement(view + 1, index) for view in range(len(frames)) if view % 3 != index % 3]
-        found.point3D(found.add_point3D(position, pycolmap.Track(track))).error = index / 100
-    return found
+    """The camera and the frames of a flattened capture, for `write_colmap`."""
+    meta = read_meta(capture)
+    params = params or [meta[key] for key in ("fl_x", "fl_y", "cx", "cy")]
+    return {"model": model, "width": meta["w"], "height": meta["h"], "params": params}, meta["frames"][:count]
 
 
 def write_colmap(capture, model=None, at="sparse/0", text=False, keep_transforms=False):
     model = model or colmap_model(capture)
     (capture / at).mkdir(parents=True, exist_ok=True)
-    (model.write_text if text else model.write_binary)(capture / at)
+    write_model(capture / at, text, *model, POINTS)
     if not keep_transforms:
         (capture / "transforms.json").unlink()
     return capture / at

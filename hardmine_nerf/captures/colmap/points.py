@@ -1,8 +1,4 @@
-"""Reads a COLMAP model's points as arrays.
-
-pycolmap gives an object for each point, at 10 s for half a million with their tracks, and refuses a model whose tracks
-name a photo or a keypoint that someone has removed.
-"""
+"""Reads a COLMAP model's points as arrays. Their tracks may name photos or keypoints that someone has removed."""
 
 import struct
 from pathlib import Path
@@ -11,7 +7,7 @@ import numpy as np
 
 from hardmine_nerf.captures.colmap.files import check_text_end, model_ending, text_rows
 from hardmine_nerf.captures.ply import check_point_file, read_ply, unreadable_points
-from hardmine_nerf.captures.record import Sightings, SparsePoints, with_flags
+from hardmine_nerf.captures.record import Observations, SparsePoints, with_flags
 from hardmine_nerf.geometry.poses import MAX_COORDINATE
 from hardmine_nerf.settings import InputError
 
@@ -45,7 +41,9 @@ def read_colmap_points(folder: Path, names: dict[int, str], keypoints: Keypoints
     order = np.argsort(image_ids, kind="stable")
     owners, image_ids = np.arange(len(points)).repeat(points["length"])[order], image_ids[order]
     seen = {name: np.unique(owners[slice(*image_ids.searchsorted([key, key + 1]))]) for key, name in names.items()}
-    return cloud._replace(track_lengths=points["length"].copy(), seen=seen, sightings=_sightings(points, keypoints))
+    return cloud._replace(
+        track_lengths=points["length"].copy(), seen=seen, observations=_observations(points, keypoints)
+    )
 
 
 def _errors(errors: np.ndarray) -> np.ndarray | None:
@@ -54,13 +52,13 @@ def _errors(errors: np.ndarray) -> np.ndarray | None:
     return np.where(known, errors, np.median(errors[known])) if errors[known].any() else None
 
 
-def _sightings(points: np.ndarray, keypoints: Keypoints) -> dict[str, Sightings]:
+def _observations(points: np.ndarray, keypoints: Keypoints) -> dict[str, Observations]:
     order = np.argsort(points["id"])
     ascending, found = points["id"][order], {}
     for name, (ids, pixels) in keypoints.items():
         places = ascending.searchsorted(ids).clip(max=len(order) - 1)
         kept = (ascending[places] == ids) & (np.abs(pixels) < MAX_COORDINATE).all(1)
-        found[name] = Sightings(order[places[kept]], pixels[kept])
+        found[name] = Observations(order[places[kept]], pixels[kept])
     return found
 
 
