@@ -112,4 +112,4 @@ class BaseModel(Model):
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
     ) -> tuple[dict[str, float], dict[str, Tensor]]:
-        return self.scorer(outputs["rgb"], batch), dict(eval_pictures(outputs, batch["image"]))
+        return self.scorer(outputs["rgb"], batch), dict(eval_pictures({**outputs}, batch["image"]))

@@ -4,10 +4,11 @@ import json
 import shutil
 
 import numpy as np
+import psutil
 import pytest
 import torch
 import trimesh
-from commands import NO_VIEWER, checkpoint_of, federated_words, refusal, run, run_folder, train_words
+from commands import NO_VIEWER, Command, checkpoint_of, federated_words, refusal, run, run_folder, train_words
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -55,6 +56,13 @@ def test_eval_scores_and_says_why_lpips_is_missing(trained, tmp_path):
 def test_render_videos_without_a_system_ffmpeg(trained, tmp_path, path):
     tool(trained, "ns-render", *path, "--output-path", tmp_path / "video.mp4", PATH=str(tmp_path))
     assert (tmp_path / "video.mp4").read_bytes()[4:8] == b"ftyp"
+
+
+def test_the_viewer_listens_on_loopback(trained):
+    with Command("ns-viewer", "--load-config", trained / "config.yml") as viewer:
+        viewer.wait_until(lambda: "disabled local writer" in viewer.output)
+        sockets = psutil.Process(viewer.process.pid).net_connections()
+        assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
 
 
 def test_render_the_dataset(trained, tmp_path):

@@ -15,10 +15,10 @@ _RANKED_PIXELS = 100_000
 def eval_pictures(
     outputs: dict[str, Tensor], truth: Tensor, dtype: torch.dtype = torch.float32
 ) -> Iterator[tuple[str, Tensor]]:
-    """With their names, one at a time, so that a caller need not hold them all."""
-    paint = partial(map_bands, dtype=dtype)
-    for name, output in outputs.items():
-        values = output.cpu()
+    """With their names, one at a time. It empties `outputs`, to free each as soon as it is painted."""
+    paint, accumulation = partial(map_bands, dtype=dtype), outputs["accumulation"].cpu()
+    for name in sorted(outputs, key=lambda name: name == "rgb"):  # Its picture is the largest.
+        values = outputs.pop(name).cpu()
         if name == "rgb":
             yield "img", paint(lambda *pair: torch.cat(pair, 1), truth.cpu(), values)
         elif name in ("accumulation", "normals"):
@@ -26,7 +26,7 @@ def eval_pictures(
         elif "depth" not in name:
             yield name, paint(partial(colormaps.apply_float_colormap, colormap="inferno"), values)
         elif name != "expected_depth":
-            yield name, _depth_picture(values, outputs["accumulation"].cpu(), dtype)
+            yield name, _depth_picture(values, accumulation, dtype)
 
 
 def _depth_picture(depth: Tensor, accumulation: Tensor, dtype: torch.dtype) -> Tensor:

@@ -101,7 +101,7 @@ class BaseRunConfig(TrainerConfig):
         if runs_as_command():
             exit_on_interrupt()
         super().set_timestamp()
-        resumes_itself = vars(self.pipeline).pop("stored_run", None) is not None
+        resumes_itself = self.pipeline.__dict__.pop("stored_run", None) is not None
         self.output_dir = self.output_dir.absolute()  # As is the capture, so that the other tools work from any folder.
         with explained():
             if resumes_itself and checkpoints.saved_steps(own := self.get_checkpoint_dir()):

@@ -24,7 +24,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def _construct_object(loader: yaml.SafeLoader, name: str, node: Any) -> StoredObject:
-    return StoredObject(name, SimpleNamespace(**loader.construct_mapping(node, deep=True)))  # type: ignore[misc]
+    return StoredObject(name, SimpleNamespace(**loader.construct_mapping(node, deep=True)))  # type: ignore[arg-type]
 
 
 def _construct_tuple(loader: yaml.SafeLoader, node: Any) -> tuple:

@@ -20,17 +20,15 @@ from hardmine_nerf.studio.federated.datamanager import CoordinatorDataManagerCon
 from hardmine_nerf.studio.runs.config_file import StoredObject, not_a_config, read_config
 from hardmine_nerf.studio.runs.run_folder import moved_along
 
-_ALLOWED = {
-    f"{kind.__module__}.{kind.__name__}": kind
-    for kind in (
-        HardmineDataManagerConfig,
-        CoordinatorDataManagerConfig,
-        CaptureDataParserConfig,
-        NoCaptureConfig,
-        # The minimal parser unpickles its capture.
-        *(type(parser) for name, parser in dataparsers.items() if name != "minimal-parser"),
-    )
-}
+_CONFIGS: list[type] = [
+    HardmineDataManagerConfig,
+    CoordinatorDataManagerConfig,
+    CaptureDataParserConfig,
+    NoCaptureConfig,
+]
+# The minimal parser unpickles its capture.
+_CONFIGS += [type(parser) for name, parser in dataparsers.items() if name != "minimal-parser"]
+_ALLOWED = {f"{kind.__module__}.{kind.__name__}": kind for kind in _CONFIGS}
 
 
 def open_views(config: Path) -> tuple[list[View], list[View]]:
