@@ -1,9 +1,11 @@
 """The layers, the manual and the results page stay true to the code."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ LAYERS = [
     *("settings", "interrupts", "files", "ops", "migration", "checkpoints", "geometry", "radiance", "captures"),
     *("mining", "training", "splats", "ensemble", "brdf", "federated", "posing", "export", "studio", "demo", "cli"),
 ]
+SOURCES = sorted((ROOT / "hardmine_nerf").rglob("*.py"))
 PAGES = [ROOT / "README.md", *sorted(MANUAL.glob("*.md"))]
 
 
@@ -24,13 +27,41 @@ def imports_of(path):
 
 
 def test_imports_run_one_way_and_only_studio_knows_nerfstudio():
-    for path in (ROOT / "hardmine_nerf").rglob("*.py"):
+    for path in SOURCES:
         layer = path.relative_to(ROOT / "hardmine_nerf").parts[0].removesuffix(".py")
         for package, *rest in imports_of(path):
             assert package != "nerfstudio" or layer == "studio", path
             assert package != "hardmine_nerf" or layer == "__init__" or LAYERS.index(rest[0]) <= LAYERS.index(layer), (
                 path
             )
+
+
+def test_there_is_no_circle_of_imports():
+    """Those inside functions and those for type checking count too."""
+    modules = {
+        tuple(each for each in path.relative_to(ROOT).with_suffix("").parts if each != "__init__"): path
+        for path in SOURCES
+    }
+    graph = {
+        module: {tuple(name) if tuple(name) in modules else tuple(name[:-1]) for name in imports_of(path)}
+        & modules.keys()
+        for module, path in modules.items()
+    }
+    assert any(graph.values())
+    graphlib.TopologicalSorter(graph).prepare()  # Its CycleError names the files.
+
+
+def test_only_the_patches_mock_walk_the_stack_or_read_the_command_line():
+    tricks = re.compile(
+        r"\bunittest\b|\bargv\b|\b_getframe\b|\bf_back\b|\bcurrentframe\b|\binspect\.stack\b|\b(walk|extract)_stack\b"
+    )
+    outside = (path for path in SOURCES if ROOT / "hardmine_nerf/studio/patches" not in path.parents)
+    assert [path for path in outside if tricks.search(path.read_text("utf8"))] == []
+
+
+def test_no_folder_has_over_twenty_files():
+    files = (path for path in (ROOT / "hardmine_nerf").rglob("*.*") if "__pycache__" not in path.parts)
+    assert [folder for folder, count in Counter(path.parent for path in files).items() if count > 20] == []
 
 
 def test_help_does_not_import_torch():
