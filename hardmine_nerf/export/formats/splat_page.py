@@ -17,7 +17,8 @@ from hardmine_nerf.ops.splats.render import render_splats
 _USUAL_SPLATS, _BYTES_PER_SPLAT = 200_000, 21
 """So many splats then take 5.6 MB in base64, which leaves room in 6 MB for the poster and the code."""
 _COARSENESSES = (1, 1.2, 1.45, 1.75, 2.1, 2.6, 3.2, 4)
-_POSTER_SIDE, _POSTER_SPAN = 1080, 1.8
+_POSTER_SIDE, _POSTER_SPAN = 1320, 2.2
+"""It fills a tall phone."""
 _NEAR = PinholeCamera._field_defaults["near"]
 
 

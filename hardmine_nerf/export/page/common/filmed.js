@@ -1,5 +1,5 @@
 // The rigs of a captured scene, which keep to what was filmed. navigation.py makes their stage.
-/* global Rig, Orbit, dot, mix, scaled, minus, norm, unit, smoothstep */
+/* global Rig, Orbit, dot, mix, scaled, minus, norm, unit, clamp, smoothstep */
 /* exported filmedRig, setCutaway */
 
 const DEGREE = Math.PI / 180;
@@ -74,11 +74,13 @@ class FilmedOrbit extends Orbit {
     const [back, distance] = [unit(offset), norm(offset)];
     const clear = this.clearDistance(back);
     const shell = Math.max(clear, Math.min(this.shell(back), this.meanDistance(back, 4 * DEGREE)));
-    const kept = Math.min(Math.max(radius, 0.5 * shell), 0.8 * shell);
+    const way = Math.max(distance - Math.min(Math.max(radius, 0.5 * shell), 0.8 * shell), 0);
+    // Floaters gather just in front of the cameras. The opening view stays as its poster has it.
+    const haze = 0.3 * distance * smoothstep(0, 0.1, norm(minus(view.position, this.stage.position)) / distance);
     const cutaway = {
       axis: scaled(back, -1),
       plane: Math.max(distance - shell, 0),
-      cone: smoothstep(1.02, 1.15, distance / clear) * Math.max(distance - kept, 0),
+      cone: clamp(smoothstep(1.02, 1.15, distance / clear) * way, Math.min(haze, way), way),
       coneTan: radius / distance,
       drop: Math.max(0.9 * dot(offset, up), 0.3 * radius),
     };

@@ -1,0 +1,87 @@
+#!/usr/bin/env python
+"""Measures a run's page of splats: its size, its picture, and its speed in Chromium. Run nothing else meanwhile."""
+
+import statistics
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+import tyro
+from page_driver import open_page, picture, timed_frame, turn_sheet
+
+from hardmine_nerf.cli.splats import open_photos, refined_splats
+from hardmine_nerf.cli.trained_runs import TrainedRun, open_trained_run
+from hardmine_nerf.export.compression.packing import pack
+from hardmine_nerf.export.formats.splat_page import packed_to_fit, splat_page_bytes
+from hardmine_nerf.export.formats.web_page import page_bytes
+from hardmine_nerf.export.splat_scene import SplatScene, upright_scene
+from hardmine_nerf.geometry.staging import looking_at
+from hardmine_nerf.ops.splats.interface import PinholeCamera, Splats
+from hardmine_nerf.ops.splats.render import render_splats
+from hardmine_nerf.radiance.metrics import mse_to_psnr
+from hardmine_nerf.splats.scoring import score, splat_painter
+from hardmine_nerf.splats.settings import SplatSettings
+
+_TIMED_FRAMES = 5
+_MARCHED_BYTES = 3_000_000
+_SHEET_TILE = {"width": 160, "height": 120}
+
+
+def main(
+    config: tyro.conf.Positional[Path],
+    size: tuple[int, int] = (640, 480),
+    race: bool = True,
+    sheet: Path | None = None,
+    sheet_views: int = 24,
+) -> None:
+    """Args:
+    config: Of a finished run. Its kept splats are used, or else they are refined first.
+    size: The window's width and height.
+    race: Time a frame of this page and of the marched one.
+    sheet: Save a turn through the filmed directions as this picture. Under each row, it is from 1.5 times as far.
+    sheet_views: The most cameras that the turn visits.
+    """
+    run = open_trained_run(config)
+    splats, cameras = refined_splats(run, config, SplatSettings()), run.training_cameras
+    scene = upright_scene(splats, cameras.stage(run.scene.space), run.name, tuple(cameras.background.tolist()))
+    with tempfile.TemporaryDirectory() as scratch:
+        page = Path(scratch, "splats.html")
+        page.write_bytes(splat_page_bytes(scene))
+        print(f"The page: {page.stat().st_size / 1e6:.2f} MB for {scene.splats.size:,} splats")
+        _print_photo_scores(run, config, splats)
+        with open_page(page, *size) as tab:
+            error = np.square(picture(tab) / 255 - _opening_view(scene, *size)).mean()
+            print(f"Its opening view against the rasteriser's, of the unrounded splats: {mse_to_psnr(error):.1f} dB")
+            seconds = statistics.median(timed_frame(tab) for _ in range(_TIMED_FRAMES)) if race else 0
+            if sheet:
+                tab.set_viewport_size(_SHEET_TILE)
+                poses = scene.stage.poses
+                turn_sheet(tab, poses[:: -(-len(poses) // sheet_views)].numpy()).save(sheet)
+        if race:
+            page.write_bytes(page_bytes(pack(run.scene, cameras, _MARCHED_BYTES, run.grading)))
+            with open_page(page, 32, 32) as tab:  # Its opening view would take as long again.
+                tab.set_viewport_size({"width": size[0], "height": size[1]})
+                marched = timed_frame(tab)
+            print(
+                f"A frame: {seconds:.2f} s, and {marched:.1f} s marched, which is {marched / seconds:.1f} times as long"
+            )
+
+
+def _print_photo_scores(run: TrainedRun, config: Path, splats: Splats) -> None:
+    held_back = open_photos(run, config)[1]
+    for name, each in (("unrounded", splats), ("quantised", packed_to_fit(splats)[0].splats())):
+        background = run.training_cameras.background.cpu().float()
+        if held_back and (scores := score(splat_painter(each, run.scene), held_back, background)):
+            print(f"The {name} splats against the eval photos: {scores.psnr:.2f} dB, SSIM {scores.ssim:.3f}")
+
+
+def _opening_view(scene: SplatScene, width: int, height: int) -> np.ndarray:
+    pose = looking_at(scene.position, scene.target, scene.stage.up)
+    focal = min(width, height) / 2 / scene.stage.tan_half_fov
+    image = render_splats(scene.splats, PinholeCamera(pose, focal, focal, width / 2, height / 2, width, height))
+    return (image.colours + (1 - image.opacities[..., None]) * torch.tensor(scene.background)).clamp(0, 1).numpy()
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)
