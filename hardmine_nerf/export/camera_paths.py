@@ -20,7 +20,7 @@ _ORBIT_SECONDS, _LONGEST_TOUR_SECONDS = 6, 20
 _WIDEST_GAP, _LEAST_ARC, _ARC_SMOOTHING, _SECTOR, _PROBE_SPACING = 50, 40, 15, 20, 5
 """In degrees. Cameras that leave no wider gap than the first went all the way round."""
 _ARC_SHARE, _LEAST_REACH, _BLOCKED_SHARE = 0.9, 0.7, 0.3
-_TOUR_SPEED, _TOUR_SMOOTHING, _SIMILAR = 0.6, 0.25, 0.5
+_TOUR_SPEED, _TOUR_SMOOTHING, _SIMILAR = 0.6, 0.2, 0.3
 """A tour is measured by how far the picture moves, in radians. Views as near as the last show much the same."""
 _SHOWN_SHARE, _MOST_VIEWS, _LOOKING_DOWN = 0.95, 400, 0.9
 
@@ -137,7 +137,7 @@ def _tour(stage: Stage, seconds: float | None) -> Poses:
 
 def _stops(apart: Float[np.ndarray, "views views"], longest: float) -> list[int]:
     """From view 0. Each new stop shows the most that is not yet shown, and goes where it lengthens the way least."""
-    similar = apart <= min(_SIMILAR, apart.max() / 5)
+    similar = apart <= min(_SIMILAR, apart.max() / 8)
     stops, unshown, length = [0], ~similar[0], 0.0
     while unshown.mean() > 1 - _SHOWN_SHARE:
         view = int((similar & unshown).sum(1).argmax())
