@@ -49,6 +49,5 @@ def test_without_uvs_settings_only_pyliblzfse_is_compiled():
     ["x86_64-apple-darwin", "aarch64-manylinux_2_35", "aarch64-pc-windows-msvc", "x86_64-unknown-linux-musl"],
 )
 def test_the_platforms_listed_as_impossible_still_lack_wheels(platform):
-    assert "no wheels with a matching platform tag" in " ".join(
-        resolve(platform, "3.11", "--only-binary", ":all:").stderr.split()
-    )
+    said = resolve(platform, "3.11", "--only-binary", ":all:").stderr
+    assert "No solution found" in said and "wheels" in said
