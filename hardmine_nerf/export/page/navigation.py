@@ -61,8 +61,8 @@ class Navigation(NamedTuple):
         poses = torch.cat(
             [looking_at(self.position, self.target, stage.up)[None], _thinned(stage.poses, _MOST_CAMERAS)]
         )
-        opening = {"position": self.position.tolist(), "target": self.target.tolist(), "up": stage.up.tolist()}
-        opening["tanHalfFov"] = stage.tan_half_fov
+        opening: dict[str, Any] = {"position": self.position.tolist(), "target": self.target.tolist()}
+        opening |= {"up": stage.up.tolist(), "tanHalfFov": stage.tan_half_fov}
         if self.walks:
             places, distance = torch.cat([poses[:, :, 3], self._places_ahead(poses)]), float(offset.norm())
             return opening | {
