@@ -64,6 +64,13 @@ def test_no_folder_has_over_twenty_files():
     assert [folder for folder, count in Counter(path.parent for path in files).items() if count > 20] == []
 
 
+@pytest.mark.slow
+def test_our_commands_import_nerfstudio_without_its_warnings():
+    code = "import hardmine_nerf.studio.runs.opening, hardmine_nerf.studio.data.inspection"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "Warning" not in done.stderr
+
+
 def test_help_does_not_import_torch():
     words = [sys.executable, "-X", "importtime", "-c", "from hardmine_nerf.cli.main import main; main()", "--help"]
     shown = subprocess.run(words, capture_output=True, text=True, check=True)

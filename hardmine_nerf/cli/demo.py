@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -57,13 +58,15 @@ def demo(
     run = output_dir / "runs" / "hardmine-ngp" / stamp
     config, scores, renders = run / "config.yml", run / "scores.json", run / "renders"
     export = ["--output", page, "--name", "Still life", "--max-seconds", max_seconds / 2, *["--overwrite"] * overwrite]
+    # Nerfstudio's commands warn of torch's deprecations on import, before any code of ours can filter them.
+    environment = {"PYTHONWARNINGS": "ignore::FutureWarning", **os.environ}
     for command in (
         _command("ns-train", "hardmine-ngp", *train, "blender-data", "--data", scene),
         _command("ns-eval", "--load-config", config, "--output-path", scores, "--render-output-path", renders),
         _command("hardmine-nerf", "export", "--load-config", config, *export),
     ):
         print(f"\n$ {shlex.join(command)}", flush=True)
-        if status := subprocess.run(command).returncode:
+        if status := subprocess.run(command, env=environment).returncode:
             return status
     pairs = [np.asarray(Image.open(path)) for path in sorted(renders.glob("eval_img_*.png"))[:3]]
     Image.fromarray(np.concatenate(pairs)).save(picture := io.BytesIO(), "png")

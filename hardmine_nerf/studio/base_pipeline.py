@@ -22,7 +22,7 @@ from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.data.stored_cameras import StoredCamerasConfig
 from hardmine_nerf.studio.data.trained_photos import TrainedPhotos
 from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
-from hardmine_nerf.studio.errors import explained, quiet_known_warnings, say
+from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.eval.opening_view import OpeningView
 from hardmine_nerf.studio.eval.pictures import eval_pictures
 from hardmine_nerf.studio.patches import tools
@@ -42,7 +42,6 @@ class BasePipelineConfig(VanillaPipelineConfig):
         return {name: value for name, value in vars(self).items() if name != "stored_run"}
 
     def setup(self, **kwargs: Any) -> Any:
-        quiet_known_warnings()
         with explained():
             return super().setup(**kwargs) if self.stored_run is None else self._reopen(self.stored_run, **kwargs)
 

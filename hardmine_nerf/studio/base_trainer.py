@@ -16,7 +16,7 @@ from hardmine_nerf.interrupts import Interrupted
 from hardmine_nerf.ops.gpu_needs import unused_gpu
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.data.training_cameras import training_cameras_of
-from hardmine_nerf.studio.errors import explained, quiet_known_warnings, say
+from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.runs.base_config import BaseRunConfig
 from hardmine_nerf.studio.runs.logs import expendable_output, make_event_writers_expendable
 from hardmine_nerf.studio.runs.resuming import parser_record
@@ -33,7 +33,6 @@ class BaseTrainer(Trainer):
     _start_step: int
 
     def __init__(self, config: BaseRunConfig, local_rank: int = 0, world_size: int = 1) -> None:
-        quiet_known_warnings()
         asked = config.machine.device_type
         if asked == "cuda" and not torch.cuda.is_available():
             config.machine.device_type = "cpu"

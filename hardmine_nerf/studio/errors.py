@@ -1,6 +1,5 @@
-"""What Nerfstudio's commands show of our messages, errors and warnings."""
+"""What Nerfstudio's commands show of our messages and errors."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,9 +19,3 @@ def explained() -> Iterator[None]:
         yield
     except InputError as error:
         raise SystemExit(f"Error: {str(error).rstrip('.')}{'' if str(error).endswith('?') else '.'}") from error
-
-
-def quiet_known_warnings() -> None:
-    """Torch deprecates two things that Nerfstudio does, and a user can change neither."""
-    warnings.filterwarnings("ignore", "Using a non-tuple sequence", module=r"nerfstudio\.")
-    warnings.filterwarnings("ignore", r"`torch\.cuda\.amp\.", module=r"nerfstudio\.")

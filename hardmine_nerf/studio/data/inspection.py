@@ -8,14 +8,12 @@ from hardmine_nerf.geometry.space import describe_space, locate_scene
 from hardmine_nerf.studio.data.parsing import suited_parser
 from hardmine_nerf.studio.datamanager import HardmineDataManagerConfig
 from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
-from hardmine_nerf.studio.errors import quiet_known_warnings
 
 _FEW_VIEWS = 15
 
 
 def describe_capture(capture: Path, **parser_flags: Any) -> list[str]:
     """Prints the choices and warnings that training would, and raises its `InputError`. Gives what more is known."""
-    quiet_known_warnings()
     parser = suited_parser(CaptureDataParserConfig(**parser_flags), capture.absolute())
     manager = HardmineDataManagerConfig(data=parser.data, dataparser=parser).setup(test_mode="val")
     table, views, eval_views = manager.pixel_table, len(manager.train_dataset), len(manager.eval_dataset)

@@ -15,7 +15,6 @@ from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.data.training_cameras import training_cameras_of
 from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
 from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
-from hardmine_nerf.studio.errors import quiet_known_warnings
 from hardmine_nerf.studio.federated.datamanager import CoordinatorDataManagerConfig, NoCaptureConfig
 from hardmine_nerf.studio.runs.config_file import StoredObject, not_a_config, read_config
 from hardmine_nerf.studio.runs.run_folder import moved_along
@@ -56,7 +55,6 @@ def _open_capture(config: Path, test_mode: str) -> HardmineDataManager:
         capture = moved_along(stored.settings.data or parser.data, _first_folder(run), folder)
         manager = _rebuilt(stored, config)
         manager.dataparser, manager.data = parser, folder if isinstance(parser, NoCaptureConfig) else capture
-        quiet_known_warnings()
         return manager.setup(test_mode=test_mode)
 
 
