@@ -11,7 +11,6 @@ from torch import Tensor
 from hardmine_nerf.brdf.directions import Vectors, describe
 from hardmine_nerf.brdf.samples import Material, encoder_inputs
 from hardmine_nerf.brdf.settings import Parameterisation
-from hardmine_nerf.files import write_files
 from hardmine_nerf.ops.material_layout import Activation, MaterialLayout
 from hardmine_nerf.ops.reference.material import Dense, decode, run, unpack
 from hardmine_nerf.settings import InputError
@@ -34,9 +33,6 @@ class NeuralBrdf(NamedTuple):
         latents = None if self.latents is None or uv is None else texels_at(self.latents, uv).float()
         above = (wi[:, 2:] > 0) & (wo[:, 2:] > 0)
         return decode(self.layers, describe(wi, wo, self.directions), latents).exp().where(above, 0)
-
-    def save(self, path: Path) -> None:
-        write_files(path.parent, {path.name: self.to_bytes()})
 
     def to_bytes(self) -> bytes:
         tensors = {} if self.latents is None else {"latents": self.latents, "frames": self.layers[0][0].T}

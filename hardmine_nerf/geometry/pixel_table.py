@@ -33,12 +33,6 @@ def lattice_pixels(width: int, height: int) -> Float[Tensor, "down across 2"]:
     return torch.stack(torch.meshgrid(y, x, indexing="ij"), -1)
 
 
-def pinhole_lens(width: int, height: int, focal: float) -> Lens:
-    y, x = lattice_pixels(width, height).unbind(-1)
-    directions = torch.stack([(x - width / 2) / focal, (height / 2 - y) / focal, -torch.ones_like(x)], -1)
-    return Lens(width, height, torch.zeros_like(directions), directions)
-
-
 def count_patches(width: int, height: int) -> int:
     return -(-width // PATCH) * -(-height // PATCH)
 

@@ -196,7 +196,7 @@ def test_the_shader_and_the_saved_weights_give_what_torch_does(opengl, path, tmp
     )
     brdf = bake(layout, rough_values(layout, 1)[0], material, settings.directions)
     wo[0] *= -1
-    brdf.save(tmp_path / "weights.safetensors")
+    (tmp_path / "weights.safetensors").write_bytes(brdf.to_bytes())
     torch.testing.assert_close(load_brdf(tmp_path / "weights.safetensors")(wi, wo, uv), brdf(wi, wo, uv))
 
     inputs = {"wi": wi, "wo": wo}

@@ -26,7 +26,7 @@ from hardmine_nerf.federated.wire.traffic import Traffic
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.space import fit_space
 from hardmine_nerf.mining.settings import MiningSettings
-from hardmine_nerf.radiance.corrections import cross_matrices
+from hardmine_nerf.radiance.corrections.poses import cross_matrices
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.training.budget import Budget

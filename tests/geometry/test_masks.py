@@ -8,7 +8,7 @@ import torch
 from hardmine_nerf.demo.scene import write_scene
 from hardmine_nerf.geometry.depth_maps import PatchDepths
 from hardmine_nerf.geometry.object_masks import object_hull
-from hardmine_nerf.geometry.pixel_table import Photo, build_pixel_table, pinhole_lens
+from hardmine_nerf.geometry.pixel_table import Photo, build_pixel_table
 from hardmine_nerf.geometry.space import fit_space
 from hardmine_nerf.geometry.visibility import seen_cells
 from hardmine_nerf.radiance.renderer import render
@@ -64,7 +64,7 @@ def test_a_hand_before_the_object_cuts_nothing_off(object_scene):
 def test_cells_that_only_masked_pixels_see_are_unseen():
     rgba, lower_half = np.full((128, 128, 4), 255, np.uint8), np.mgrid[:128, :128][0] >= 64
     tables = (
-        build_pixel_table(torch.eye(4)[None, :3], [pinhole_lens(128, 128, 64)], [Photo(rgba, usable)])
+        build_pixel_table(torch.eye(4)[None, :3], [bare.pinhole_lens(128, 128, 64)], [Photo(rgba, usable)])
         for usable in (None, lower_half)
     )
     plain, masked = (seen_cells(table, False, 64) for table in tables)

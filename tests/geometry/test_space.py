@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from hardmine_nerf.geometry.depth_maps import PatchDepths
-from hardmine_nerf.geometry.pixel_table import Photo, build_pixel_table, pinhole_lens, thumbnail
+from hardmine_nerf.geometry.pixel_table import Photo, build_pixel_table, thumbnail
 from hardmine_nerf.geometry.space import fit_space
 from hardmine_nerf.geometry.visibility import carve, seen_cells
 
@@ -33,7 +33,7 @@ def test_cameras_that_meet_nowhere_still_get_a_scene_ahead(fan):
     poses = torch.eye(4)[:3].repeat(5, 1, 1)
     poses[:, 0, 3] = torch.linspace(-1, 1, 5)
     poses[:, 0, 2] = -fan * poses[:, 0, 3]
-    space = fit_space(bare.table_of(poses, pinhole_lens(16, 16, 16), [np.full((16, 16, 4), 255, np.uint8)] * 5))
+    space = fit_space(bare.table_of(poses, bare.pinhole_lens(16, 16, 16), [np.full((16, 16, 4), 255, np.uint8)] * 5))
     assert space.centre[2] < -2 and space.radius > 1
 
 
@@ -46,7 +46,7 @@ def test_a_far_background_leaves_the_box_on_the_subject(open_scene):
 
 def test_only_cells_in_view_are_seen():
     pose = torch.eye(4)[None, :3]
-    seen = seen_cells(bare.table_of(pose, pinhole_lens(16, 16, 32), [np.zeros((16, 16, 4), np.uint8)]), True, 64)
+    seen = seen_cells(bare.table_of(pose, bare.pinhole_lens(16, 16, 32), [np.zeros((16, 16, 4), np.uint8)]), True, 64)
     assert seen[:32, 32, 32].all() and not seen[40:].any() and not seen[24, 32, 60]
 
 
@@ -59,13 +59,15 @@ def test_carving_keeps_a_thin_wire_and_little_else(object_scene):
         x, y, z = ((wire - pose[:, 3]) @ pose[:, :3]).T
         images.append(np.zeros((150, 200, 4), np.uint8))
         images[-1][(75 + 170 * y / z).long(), (100 - 170 * x / z).long()] = 30
-    kept = carve(bare.table_of(poses, pinhole_lens(200, 150, 170), images), torch.ones((64,) * 3, dtype=torch.bool))
+    kept = carve(
+        bare.table_of(poses, bare.pinhole_lens(200, 150, 170), images), torch.ones((64,) * 3, dtype=torch.bool)
+    )
     assert kept[tuple(((wire + 1) * 32).long().flip(1).T)].all()
     assert kept.float().mean() < 0.02
 
 
 def test_draws_are_even_over_usable_pixels_of_mixed_sizes(cpu):
-    photos, lenses = [], [pinhole_lens(37, 20, 30), pinhole_lens(9, 33, 30)]
+    photos, lenses = [], [bare.pinhole_lens(37, 20, 30), bare.pinhole_lens(9, 33, 30)]
     for view, lens in enumerate(lenses):
         y, x = np.mgrid[: lens.height, : lens.width]
         photos.append(Photo(np.stack([x, y, 0 * x + view, 0 * x], -1).astype(np.uint8), x < 13))

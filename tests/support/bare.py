@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from hardmine_nerf.geometry.pixel_table import Photo, build_pixel_table, pinhole_lens
+from hardmine_nerf.geometry.pixel_table import Lens, Photo, build_pixel_table, lattice_pixels
 from hardmine_nerf.geometry.space import fit_space
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.reference.pixels import pixel_rays
@@ -20,6 +20,12 @@ from hardmine_nerf.training.learner import Learner
 from hardmine_nerf.training.parts import Parts
 
 SMALL = SceneSettings(log2_hashmap_size=12, max_res=96, hidden_dim=32, march_steps=48)
+
+
+def pinhole_lens(width, height, focal):
+    y, x = lattice_pixels(width, height).unbind(-1)
+    directions = torch.stack([(x - width / 2) / focal, (height / 2 - y) / focal, -torch.ones_like(x)], -1)
+    return Lens(width, height, torch.zeros_like(directions), directions)
 
 
 @cache

@@ -4,7 +4,6 @@ import bare
 import numpy as np
 import torch
 
-from hardmine_nerf.geometry.pixel_table import pinhole_lens
 from hardmine_nerf.geometry.points import PointCloud, SeenPoints
 
 WIDTH, HEIGHT = 160, 112
@@ -23,7 +22,7 @@ class Hall:
 
     def __init__(self, poses, low, high, tile, contrast=1.0):
         self.poses, self.walls = torch.stack(poses), torch.tensor([low, high], dtype=torch.float32)
-        self.lens = pinhole_lens(WIDTH, HEIGHT, 120)
+        self.lens = bare.pinhole_lens(WIDTH, HEIGHT, 120)
         blank = bare.table_of(self.poses, self.lens, [np.zeros((HEIGHT, WIDTH, 4), np.uint8)] * len(poses))
         self.images, self._surfaces = [], []
         for view in range(len(poses)):

@@ -1,7 +1,6 @@
 """Each client is a Ray actor, on its own node if it names one."""
 
 import math
-import os
 from collections import Counter
 from contextlib import ExitStack
 from functools import cached_property
@@ -40,9 +39,6 @@ class ClientActor:
             answer = fault_of(error)
         said, self._said[:] = list(self._said), []
         return answer, said
-
-    def process_id(self) -> int:
-        return os.getpid()
 
 
 class RayTransport:
@@ -87,10 +83,6 @@ class RayTransport:
     def pending(self) -> set[int]:
         self._collect_late()
         return {*self._late, *(index for index, _ in self._arrived)}
-
-    def process_id(self, index: int) -> int:
-        """On the client's own node."""
-        return self._ray.get(self._actor(index).process_id.remote())
 
     def close(self) -> None:
         while self.actors:

@@ -128,7 +128,8 @@ def read_cells(message: bytes, *shape: int) -> Bool[Tensor, "..."]:
     kind, _, sections = _unseal(message, count, 0, count)
     if kind != Kind.CELLS or len(sections) != 1:
         raise BadMessage("is not a grid of cells")
-    return torch.from_numpy(_bits(sections[0], count)).view(shape)
+    packed = np.frombuffer(_inflate(sections[0], -(-count // 8)), np.uint8)
+    return torch.from_numpy(np.unpackbits(packed, count=count).view(bool)).view(shape)
 
 
 def _decoded(shape: Shape, steps: bytes, models: bytes, coded: bytes) -> tuple[Tensor, Values]:
@@ -181,10 +182,6 @@ def _numbers(raw: bytes, count: int) -> Tensor:
     if len(raw) != 4 * count:
         raise BadMessage("has a section of the wrong length")
     return torch.from_numpy(np.frombuffer(raw, "<f4").astype(np.float32))
-
-
-def _bits(section: bytes, count: int) -> np.ndarray:
-    return np.unpackbits(np.frombuffer(_inflate(section, -(-count // 8)), np.uint8), count=count).view(bool)
 
 
 def _inflate(section: bytes, length: int) -> bytes:

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from hardmine_nerf.radiance.corrections.base import Correction
 from hardmine_nerf.radiance.corrections.exposures import ExposureCorrection
-from hardmine_nerf.radiance.corrections.poses import PoseCorrection, PoseMode, cross_matrices
+from hardmine_nerf.radiance.corrections.poses import PoseCorrection, PoseMode
 
-__all__ = ["PoseMode", "ViewCorrections", "cross_matrices"]
+__all__ = ["PoseMode", "ViewCorrections"]
 
 
 class ViewCorrections(nn.Module):
