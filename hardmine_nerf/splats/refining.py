@@ -20,7 +20,7 @@ FULL_RATES = SplatStep(
     colour_rate=0.012,
     harmonics_rate=0.003,
     harmonics_decay=0.002,
-    opacity_decay=0.002,
+    scale_decay=0.003,
     min_pixels=0.2,
     max_stretch=8.0,
 )

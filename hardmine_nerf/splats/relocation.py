@@ -20,11 +20,12 @@ from hardmine_nerf.ops.splats.reference import rotation_matrices
 
 FAINT, LEAST_USED = 0.02, 0.05
 MOST_SPLIT = 0.35
-APART, OPACITY_POWER = 0.7, 0.7
+APART, OPACITY_POWER = 0.7, 0.9
 """Halves lie this many sigmas to either side, which keeps the variance, and let through this power of the light."""
 SMALLEST_SPLIT = 0.7
 """In pixels."""
 VISIT_POWER = 0.0
+SHRINK = 0.85
 
 
 class Population(NamedTuple):
@@ -70,6 +71,7 @@ def halves(splats: Splats) -> tuple[Splats, Splats]:
     offsets = (rotation_matrices(splats.quats) @ (APART * longest * splats.log_scales.exp())[..., None])[..., 0]
     opacities = 1 - (-splats.opacity_logits).sigmoid() ** OPACITY_POWER
     shorter = splats._replace(
-        log_scales=splats.log_scales + longest * math.log(1 - APART**2) / 2, opacity_logits=opacities.logit(1e-6)
+        log_scales=splats.log_scales + longest * math.log(1 - APART**2) / 2 + math.log(SHRINK),
+        opacity_logits=opacities.logit(1e-6),
     )
     return shorter._replace(means=splats.means + offsets), shorter._replace(means=splats.means - offsets)

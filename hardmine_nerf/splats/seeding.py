@@ -16,7 +16,7 @@ from hardmine_nerf.splats.lenses import pixel_directions
 from hardmine_nerf.splats.targets import Level, Target
 
 COEFFICIENTS = 9
-OPACITY, SPACINGS = 0.25, 0.8
+OPACITY, SPACINGS = 0.4, 0.6
 """A seed's sigma is this many times its mean distance to three neighbours."""
 LEAST_PIXELS, MOST_PIXELS = 0.3, 16.0
 EVEN_SHARE = 0.5

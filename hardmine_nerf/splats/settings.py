@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hardmine_nerf.settings import require_positive, require_ranges
 
-DEFAULT_SECONDS, DEFAULT_SPLATS = 60.0, 200_000
+DEFAULT_SECONDS, DEFAULT_SPLATS = 60.0, 150_000
 FEWEST_SPLATS, MOST_SPLATS = 100, 10_000_000
 
 
@@ -18,7 +18,7 @@ class SplatSettings:
     max_steps: int | None = None
     """Or for this many steps, of one view each. With both, the first that is reached."""
     max_splats: int | None = None
-    """At most this many: 200,000, or as many as the kept ones were allowed."""
+    """At most this many: 150,000, or as many as the kept ones were allowed."""
 
     def __post_init__(self) -> None:
         require_positive(self, "", "max_seconds")

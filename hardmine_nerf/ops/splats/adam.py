@@ -35,7 +35,8 @@ class SplatStep(NamedTuple):
     colour_rate: float
     harmonics_rate: float
     harmonics_decay: float
-    opacity_decay: float
+    scale_decay: float
+    """Small, opaque splats show as much as large, faint ones, and are drawn several times sooner."""
     min_pixels: float
     """The least scale, in the pixels of the nearest view."""
     max_stretch: float
@@ -105,9 +106,9 @@ def _descend(
     )
     stride = step.mean_rate * sqrt(exp(_middle(logs)) / finest)
     logs = (
-        maximum(logs[0] - pushes[0] * step.scale_rate, least),
-        maximum(logs[1] - pushes[1] * step.scale_rate, least),
-        maximum(logs[2] - pushes[2] * step.scale_rate, least),
+        maximum(logs[0] - pushes[0] * step.scale_rate - step.scale_decay, least),
+        maximum(logs[1] - pushes[1] * step.scale_rate - step.scale_decay, least),
+        maximum(logs[2] - pushes[2] * step.scale_rate - step.scale_decay, least),
     )
     for axis in range(3):
         _put(splats, block, LOG_SCALE + axis, moves, minimum(logs[axis], _middle(logs) + np.log(step.max_stretch)))
@@ -123,7 +124,7 @@ def _descend(
         turned = v[axis] + (w * turn[axis] + v[one] * turn[other] - v[other] * turn[one]) * half
         _put(splats, block, QUAT + 1 + axis, moves, turned * per_length)
 
-    logit = row(splats, block, OPACITY) - row(scratch, GRADIENTS, OPACITY) * step.opacity_rate - step.opacity_decay
+    logit = row(splats, block, OPACITY) - row(scratch, GRADIENTS, OPACITY) * step.opacity_rate
     _put(splats, block, OPACITY, moves, minimum(logit, MAX_LOGIT))
 
 
