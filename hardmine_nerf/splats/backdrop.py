@@ -34,7 +34,7 @@ def has_surroundings(targets: list[Target]) -> bool:
 def backdrop(splats: Splats, targets: list[Target], count: int) -> Splats:
     """At most `count`, around the directions that were filmed, in the mean colour that was seen that way."""
     directions, colours = [], []
-    for levels, gains in targets[:: -(-len(targets) // _MOST_VIEWS)]:
+    for levels, gains, _ in targets[:: -(-len(targets) // _MOST_VIEWS)]:
         camera = levels[-1].camera
         columns, rows = (
             torch.linspace(0.05, 0.95, _SAMPLES_PER_SIDE).mul(size).long() for size in (camera.width, camera.height)

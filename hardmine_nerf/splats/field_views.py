@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.ops.splats.interface import PinholeCamera
+from hardmine_nerf.radiance.corrections import cross_matrices
 from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.splats.lenses import pixel_directions
@@ -23,6 +24,7 @@ _FEWEST_PIXELS, _MOST_PIXELS = 32 * 32, 500_000
 _WIDEST_SLOPE, _MARGIN = 1.2, 1.08
 _JITTER = 0.35
 """Of a camera's position, as a share of the way to its neighbours."""
+GUIDES, GUIDE_PIXELS, GUIDE_JITTER, GUIDE_TURN = 40, 30_000, 0.06, 0.12
 _RAYS_PER_CHUNK = 1 << 15
 
 
@@ -43,6 +45,21 @@ def targets_of_field(
         camera = _camera(pose, cameras.tan_half_fovs[view], pixels, scene)
         rgba = (_rendered(scene, camera).clamp(0, 1) * 255).round().byte().numpy()
         yield make_target(camera, rgba.clip(max=rgba[..., 3:]), None, (1.0, 1.0, 1.0), _MOST_PIXELS)
+
+
+def guides_of_field(scene: Scene, targets: list[Target], budget: Budget, generator: torch.Generator) -> list[Target]:
+    """Small views well off the cameras' path. They keep the splats from looking right only where the photos were."""
+    guides, reach = [], GUIDE_JITTER * scene.space.viewing_distance * scene.space.radius
+    for turn in range(GUIDES):
+        own = targets[turn * len(targets) // GUIDES].levels[0].camera
+        moves = torch.randn(2, 3, generator=generator)
+        turned = torch.linalg.matrix_exp(cross_matrices(GUIDE_TURN * moves[:1])[0]) @ own.pose[:, :3]
+        pose = torch.column_stack([turned, own.pose[:, 3] + reach * moves[1]])
+        camera = _camera(pose, torch.tensor([own.width / own.fx, own.height / own.fy]) / 2, GUIDE_PIXELS, scene)
+        rgba = (_rendered(scene, camera).clamp(0, 1) * 255).round().byte().numpy()
+        target = make_target(camera, rgba.clip(max=rgba[..., 3:]), rgba[..., 3] > 240, (1.0, 1.0, 1.0), _MOST_PIXELS)
+        guides.append(target._replace(shrink=own.fx / camera.fx))
+    return guides
 
 
 def _spread(poses: Float[Tensor, "views 3 4"], scene: Scene, count: int) -> tuple[float, list[int]]:

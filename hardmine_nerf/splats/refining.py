@@ -22,13 +22,15 @@ FULL_RATES = SplatStep(
     harmonics_decay=0.002,
     scale_decay=0.003,
     min_pixels=0.2,
+    max_pixels=24.0,
     max_stretch=8.0,
 )
 LOSS = TileLoss(huber_delta=0.02, ssim_weight=0.25)
 EASY_SHARE = 0.0
+GUIDE_EVERY, GUIDE_TRUST, GUIDE_UNTIL = 5, 0.5, 0.92
 SEEDED_SHARE = 0.5
 HOLD, LAST_RATE = 0.4, 0.04
-HALF_SIZE_UNTIL = 0.6
+HALF_SIZE_UNTIL = 0.75
 RELOCATIONS, RELOCATE_FROM, RELOCATE_UNTIL = 8, 0.12, 0.75
 _FEWEST_STEPS_APART = 40
 
@@ -44,20 +46,27 @@ class Refiner:
         self._queue: list[int] = []
         self._seen: list[int] = []
         """The views since the last relocation."""
-        self._relocations = 0
+        self._relocations = self._steps = 0
+        self.guides: list[Target] = []
 
     def step(self, progress: float) -> None:
         self._relocate_if_due(progress)
-        self._queue = self._queue or torch.randperm(len(self.targets), generator=self._generator).tolist()
-        self._seen.append(self._queue.pop())
-        levels, gains = self.targets[self._seen[-1]]
+        self._steps += 1
+        guided = bool(self.guides) and self._steps % GUIDE_EVERY == 0 and progress < GUIDE_UNTIL
+        if not guided:
+            self._queue = self._queue or torch.randperm(len(self.targets), generator=self._generator).tolist()
+            self._seen.append(self._queue.pop())
+        target = self.guides[self._steps // GUIDE_EVERY % len(self.guides)] if guided else self.targets[self._seen[-1]]
+        levels, gains, shrink = target
         level = len(levels) - 1 if progress < HALF_SIZE_UNTIL else 0
         seed = int(torch.randint(1 << 31, (), generator=self._generator))
         share = min(1 - (1 - LAST_RATE) * (progress - HOLD) / (1 - HOLD), 1.0)
-        step = SplatStep(*(rate * share for rate in FULL_RATES[:8]), *FULL_RATES[8:10], shrink=2.0**level)
+        step = SplatStep(*(rate * share for rate in FULL_RATES[:8]), *FULL_RATES[8:11], shrink * 2.0**level, GUIDE_TRUST if guided else 1.0)
         loss = LOSS._replace(gains=gains, easy_loss=EASY_SHARE * self._loss, seed=seed)
         corner, (blocks, state, _) = (seed % TILE, seed // TILE % TILE), self.population
         mean_loss, squared_error = self._rasteriser.learn(blocks, state, *levels[level], corner, loss, step)
+        if guided:
+            return
         news = 0.05 if self._loss else 1.0
         self._loss += news * (mean_loss - self._loss)
         self.squared_error += news * (squared_error - self.squared_error)

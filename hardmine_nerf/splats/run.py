@@ -11,7 +11,7 @@ from hardmine_nerf.ops.splats.interface import Splats
 from hardmine_nerf.ops.splats.rasteriser import Rasteriser
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.splats import backdrop, refining
-from hardmine_nerf.splats.field_views import targets_of_field
+from hardmine_nerf.splats.field_views import guides_of_field, targets_of_field
 from hardmine_nerf.splats.photos import Photos, targets_of_photos
 from hardmine_nerf.splats.refining import Refiner
 from hardmine_nerf.splats.seeding import seed_splats
@@ -71,6 +71,7 @@ def refine(
             else:
                 splats = seed_splats(scene, targets, int(refining.SEEDED_SHARE * max_splats), generator)
             refiner = Refiner(splats, targets, max_splats - most_behind, rasteriser, generator)
+            refiner.guides = guides_of_field(scene, targets, budget, generator) if photos else []
 
         def so_far() -> Refined:
             own = refiner.population.splats()

@@ -30,6 +30,8 @@ class Target(NamedTuple):
     levels: list[Level]
     """The finest, and one of half its width unless that would be tiny."""
     gains: Triple
+    shrink: float = 1.0
+    """How many times coarser its finest level is than the other targets'."""
 
 
 def make_target(

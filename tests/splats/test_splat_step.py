@@ -15,7 +15,7 @@ from hardmine_nerf.ops.splats.rasteriser import Rasteriser
 from hardmine_nerf.splats.refining import FULL_RATES
 from hardmine_nerf.splats.relocation import Population, halves, relocate
 
-STILL = adam.SplatStep(*[0.0] * 8, min_pixels=1e-6, max_stretch=1e6)
+STILL = adam.SplatStep(*[0.0] * 8, min_pixels=1e-6, max_pixels=1e6, max_stretch=1e6)
 
 
 def random_photo():

@@ -38,11 +38,14 @@ class SplatStep(NamedTuple):
     scale_decay: float
     """Small, opaque splats show as much as large, faint ones, and are drawn several times sooner."""
     min_pixels: float
-    """The least scale, in the pixels of the nearest view."""
+    max_pixels: float
+    """Bounds on a scale, in the pixels of the nearest view. A huge splat spreads into what no photo shows."""
     max_stretch: float
     """The largest scale over the middle one. A disc may be thin, but a needle may not be long."""
     shrink: float = 1.0
     """How many times smaller the view is than its photo."""
+    trust: float = 1.0
+    """A factor on the view's gradients."""
 
 
 @inline
@@ -89,7 +92,7 @@ def _descend(
     for which in range(HARMONICS + 3):
         if which == QUAT:
             continue
-        smooth, raw = _moments(state, block, which, moves, row(scratch, GRADIENTS, which) * area)
+        smooth, raw = _moments(state, block, which, moves, row(scratch, GRADIENTS, which) * (area * step.trust))
         set_row(scratch, GRADIENTS, which, smooth * sqrt(second_warmth) / first_warmth)
         if which >= HARMONICS:
             push = raw * sqrt(second_warmth) * (step.harmonics_rate / HARMONIC_0)
@@ -110,8 +113,9 @@ def _descend(
         maximum(logs[1] - pushes[1] * step.scale_rate - step.scale_decay, least),
         maximum(logs[2] - pushes[2] * step.scale_rate - step.scale_decay, least),
     )
+    most = minimum(_middle(logs) + np.log(step.max_stretch), least + np.log(step.max_pixels / step.min_pixels))
     for axis in range(3):
-        _put(splats, block, LOG_SCALE + axis, moves, minimum(logs[axis], _middle(logs) + np.log(step.max_stretch)))
+        _put(splats, block, LOG_SCALE + axis, moves, minimum(logs[axis], most))
         mean = row(splats, block, MEAN + axis) - row(scratch, GRADIENTS, MEAN + axis) * stride
         _put(splats, block, MEAN + axis, moves, mean)
 

@@ -62,7 +62,7 @@ def adam_step(
 
     strides = step.mean_rate * (splats.log_scales.median(1, keepdim=True).values.exp() / zooms).sqrt()
     logs = splats.log_scales - step.scale_rate * pushes[:, LOG_SCALE:QUAT] - step.scale_decay
-    logs = logs.maximum((step.min_pixels / zooms).log())
+    logs = logs.clamp((step.min_pixels / zooms).log(), (step.max_pixels / zooms).log())
     w, v, turns = splats.quats[:, :1], splats.quats[:, 1:], -step.turn_rate / 2 * pushes[:, QUAT + 1 : OPACITY]
     turned = torch.cat([w - (v * turns).sum(1, keepdim=True), v + w * turns + torch.linalg.cross(v, turns)], 1)
     basis = torch.stack(harmonics(*normalize(offsets, dim=1).unbind(1))[1 : splats.harmonics.shape[1]], 1)[..., None]
