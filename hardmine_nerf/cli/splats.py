@@ -57,9 +57,8 @@ def refined_splats(run: TrainedRun, config: Path, settings: SplatSettings) -> Sp
             ("splats", splat_painter(refined.splats, run.scene)),
         ):
             if scores := score(painter, held_back, background):
-                print(
-                    f"{name.title()} on {len(held_back.views)} eval views: PSNR {scores.psnr:.2f} dB, SSIM {scores.ssim:.3f}"
-                )
+                figures = f"PSNR {scores.psnr:.2f} dB, SSIM {scores.ssim:.3f}"
+                print(f"The {name} on {len(held_back.views)} eval views: {figures}")
     return refined.splats
 
 
@@ -67,21 +66,22 @@ def open_photos(run: TrainedRun, config: Path) -> tuple[Photos | None, Photos | 
     """Those to learn from, and the eval views. It says why, if it has none to learn from."""
     from hardmine_nerf.studio.runs.opening import open_views
 
-    def without(reason: str) -> None:
+    def without(reason: str, held_back: Photos | None = None) -> tuple[None, Photos | None]:
         print(f"The splats learn from the field's own renders, which are less sharp than photos: {reason}.")
+        return None, held_back
 
     try:
         train, held_back = open_views(config)
     except InputError as error:
-        return without(str(error).rstrip(".")), None
+        return without(str(error).rstrip("."))
     if not all(is_central(view.lens) for view in (*train, *held_back)):
-        return without("the rays of this camera model don't meet in a point"), None
+        return without("the rays of this camera model don't meet in a point")
     unexposed = Photos(held_back, torch.zeros(len(held_back), 3)) if held_back else None
     if not train:
-        return without("the clients keep their photos"), unexposed
+        return without("the clients keep their photos", unexposed)
     poses, trained = torch.stack([view.pose for view in train]).float(), run.training_cameras.poses.cpu().float()
     if poses.shape != trained.shape or not torch.allclose(poses, trained, rtol=1e-4, atol=1e-4):
-        return without("the capture's views are no longer those that the field was trained on"), None
+        return without("the capture's views are no longer those that the field was trained on")
     if run.corrections is None:
         return Photos(train, torch.zeros(len(train), 3)), unexposed
 

@@ -50,7 +50,8 @@ def cut_lens(lens: Lens) -> list[Cut]:
     focals = (pixels[-1, -1] - pixels[0, 0]) / (slopes[-1, -1] - slopes[0, 0])
     centre = pixels[0, 0] - focals * slopes[0, 0]
     if (slopes * focals + centre - pixels).abs().max() < _EXACT_PIXELS and (focals > 0).all():
-        return [Cut(PinholeCamera(torch.eye(3, 4), *focals.tolist(), *centre.tolist(), lens.width, lens.height), None)]
+        (fx, fy), (cx, cy) = focals.tolist(), centre.tolist()
+        return [Cut(PinholeCamera(torch.eye(3, 4), fx, fy, cx, cy, lens.width, lens.height), None)]
     camera = _covering(rays, torch.eye(3), fx, fy, _WIDEST_SLOPE)
     return [] if camera is None else [Cut(camera, _sources(camera, rays, pixels))]
 
@@ -67,12 +68,16 @@ def through_lens(
             return rgba
         slopes = _slopes(lens_directions(lens) @ camera.pose[:, :3])
         at = slopes * slopes.new_tensor([camera.fx, camera.fy]) + slopes.new_tensor([camera.cx, camera.cy]) - 0.5
-        warped = cv2.remap(
-            rgba.numpy(), *at.nan_to_num(0, 0, 0).permute(2, 0, 1).numpy(), cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE
-        )
+        warped = resampled(rgba.numpy(), at.nan_to_num(0, 0, 0).numpy())
         off_axis = slopes.abs().amax(2)
         picture, best = torch.from_numpy(warped).where((off_axis < best)[..., None], picture), best.minimum(off_axis)
     return picture
+
+
+def resampled(
+    picture: np.ndarray, sources: Float[np.ndarray, "height width 2"], how: int = cv2.INTER_CUBIC
+) -> np.ndarray:
+    return cv2.remap(picture, sources[..., 0], sources[..., 1], how, borderMode=cv2.BORDER_REPLICATE)
 
 
 def lens_directions(lens: Lens) -> Float[Tensor, "height width 3"]:

@@ -14,7 +14,7 @@ from hardmine_nerf.captures.views import View
 from hardmine_nerf.ops.splats.interface import PinholeCamera
 from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.scene import Scene
-from hardmine_nerf.splats.lenses import OUTSIDE, Cut, cut_lens, pixel_directions
+from hardmine_nerf.splats.lenses import OUTSIDE, Cut, cut_lens, pixel_directions, resampled
 from hardmine_nerf.splats.targets import Target, make_target
 
 _NEAR_RADII = 0.01
@@ -49,9 +49,9 @@ def targets_of_photos(photos: Photos, scene: Scene, most_pixels: float) -> Itera
             camera, rgba, usable = cut.posed(view.pose, near_plane(scene)), premultiplied, photo.usable
             inside = np.ones((camera.height, camera.width), bool)
             if cut.sources is not None:
-                rgba = cv2.remap(rgba, cut.sources, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+                rgba = resampled(rgba, cut.sources)
                 rgba, inside = np.minimum(rgba, rgba[..., 3:]), cut.sources[..., 0] != OUTSIDE
-                usable = inside if usable is None else inside & _warped(usable, cut)
+                usable = inside if usable is None else inside & _warped(usable, cut.sources)
             if usable is not None and not usable.any():
                 continue
             if usable is not None and view.file.mask is not None:
@@ -61,10 +61,10 @@ def targets_of_photos(photos: Photos, scene: Scene, most_pixels: float) -> Itera
             yield make_target(camera, rgba, usable, tuple(gains), most_pixels)
 
 
-def _warped(usable: Bool[np.ndarray, "height width"], cut: Cut) -> Bool[np.ndarray, "height width"]:
+def _warped(usable: Bool[np.ndarray, "height width"], sources: np.ndarray) -> Bool[np.ndarray, "height width"]:
     """Interpolation reaches two pixels, and must bring in nothing that is masked."""
     safe = cv2.erode(usable.view(np.uint8), np.ones((5, 5), np.uint8))
-    return cv2.remap(safe, cut.sources, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE) > 0  # type: ignore[call-overload]
+    return resampled(safe, sources, cv2.INTER_NEAREST) > 0
 
 
 def _field_is_clear(scene: Scene, camera: PinholeCamera) -> Bool[np.ndarray, "height width"]:

@@ -18,14 +18,15 @@ from hardmine_nerf.ops.splats.blocks import from_blocks, pack, to_blocks, unpack
 from hardmine_nerf.ops.splats.interface import Splats
 from hardmine_nerf.ops.splats.reference import rotation_matrices
 
-FAINT, LEAST_USED = 0.02, 0.05
-MOST_SPLIT = 0.35
-APART, OPACITY_POWER = 0.7, 0.9
+_FAINT = 0.02
+_LEAST_USED, _MOST_SPLIT = 0.05, 0.35
+"""Shares of the splats: this many are dropped each time, and at most this many are split."""
+_APART, _OPACITY_POWER = 0.7, 0.9
 """Halves lie this many sigmas to either side, which keeps the variance, and let through this power of the light."""
-SMALLEST_SPLIT = 0.7
+_SHRINK = 0.85
+"""Of all their scales. Without it, every split would add to the time that a picture takes."""
+_SMALLEST_SPLIT = 0.7
 """In pixels."""
-VISIT_POWER = 0.0
-SHRINK = 0.85
 
 
 class Population(NamedTuple):
@@ -49,13 +50,13 @@ def relocate(population: Population, wanted: int, saw_every_view: bool) -> Popul
     """At most `wanted` splats. Only after every view has had its turn is an unseen splat known to be useless."""
     splats, state = population.splats(), from_blocks(population.state, population.size)
     visits, weights = state[:, adam.VISITS], state[:, adam.TOTAL_WEIGHT]
-    use = weights.where((visits > 0) | saw_every_view, torch.inf).where(splats.opacity_logits.sigmoid() > FAINT, 0)
-    dropped = max(int((use == 0).sum()), int(LEAST_USED * (visits > 0).sum()), splats.size - wanted)
+    use = weights.where((visits > 0) | saw_every_view, torch.inf).where(splats.opacity_logits.sigmoid() > _FAINT, 0)
+    dropped = max(int((use == 0).sum()), int(_LEAST_USED * (visits > 0).sum()), splats.size - wanted)
     kept = use.argsort(stable=True)[min(dropped, splats.size - 1) :]
 
-    large = splats.log_scales.amax(1).exp() * state[:, adam.PIXELS_PER_UNIT] > SMALLEST_SPLIT
-    blame = (state[:, adam.TOTAL_BLAME] * large / visits.clamp(min=1) ** VISIT_POWER)[kept]
-    count = min(wanted - len(kept), int(MOST_SPLIT * len(kept)), int((blame > 0).sum()))
+    large = splats.log_scales.amax(1).exp() * state[:, adam.PIXELS_PER_UNIT] > _SMALLEST_SPLIT
+    blame = (state[:, adam.TOTAL_BLAME] * large)[kept]
+    count = min(wanted - len(kept), int(_MOST_SPLIT * len(kept)), int((blame > 0).sum()))
     split, whole = kept[blame.argsort(descending=True, stable=True)].tensor_split([count])
     state[:, adam.VISITS :] = 0
     state[split, adam.FIRST_MOMENTS : adam.SECOND_MOMENTS] = 0
@@ -68,10 +69,10 @@ def relocate(population: Population, wanted: int, saw_every_view: bool) -> Popul
 def halves(splats: Splats) -> tuple[Splats, Splats]:
     """Along each splat's longest axis."""
     longest = torch.nn.functional.one_hot(splats.log_scales.argmax(1), 3).float()
-    offsets = (rotation_matrices(splats.quats) @ (APART * longest * splats.log_scales.exp())[..., None])[..., 0]
-    opacities = 1 - (-splats.opacity_logits).sigmoid() ** OPACITY_POWER
+    offsets = (rotation_matrices(splats.quats) @ (_APART * longest * splats.log_scales.exp())[..., None])[..., 0]
+    opacities = 1 - (-splats.opacity_logits).sigmoid() ** _OPACITY_POWER
     shorter = splats._replace(
-        log_scales=splats.log_scales + longest * math.log(1 - APART**2) / 2 + math.log(SHRINK),
+        log_scales=splats.log_scales + longest * math.log(1 - _APART**2) / 2 + math.log(_SHRINK),
         opacity_logits=opacities.logit(1e-6),
     )
     return shorter._replace(means=splats.means + offsets), shorter._replace(means=splats.means - offsets)

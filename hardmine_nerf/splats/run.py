@@ -19,8 +19,11 @@ from hardmine_nerf.splats.settings import DEFAULT_SECONDS, DEFAULT_SPLATS, Splat
 from hardmine_nerf.splats.store import Refined
 from hardmine_nerf.training.budget import Budget
 
-PIXELS_PER_SPLAT = 6
+_SEEDED_SHARE = 0.5
+_PIXELS_PER_SPLAT = 7
 """Larger photos are halved: the splats could not hold their detail."""
+_FEWEST_STEPS = 30
+"""Even if seeding used up the time: seeds alone are a blur."""
 _SECONDS_PER_SAVE = 60
 
 
@@ -61,28 +64,29 @@ def refine(
     with announcing_compilation(say, "Compiling the splat kernels. This takes under a minute, once."):
         refining.compile_kernels(rasteriser)
     with limited_torch_threads("cpu"):
-        targets = list(targets_of_photos(photos, scene, PIXELS_PER_SPLAT * max_splats)) if photos else []
+        targets = list(targets_of_photos(photos, scene, _PIXELS_PER_SPLAT * max_splats)) if photos else []
         with budget.clock():
+            guides = guides_of_field(scene, targets, budget, generator) if targets else []
             targets = targets or list(targets_of_field(scene, cameras, budget, generator))
             surrounded = scene.space.contracted and backdrop.has_surroundings(targets)
             most_behind = min(backdrop.MOST_SPLATS, max_splats // 4) if surrounded else 0
             if kept:
                 splats = kept.splats.take(slice(min(kept.splats.size - kept.backdrop_size, max_splats - most_behind)))
             else:
-                splats = seed_splats(scene, targets, int(refining.SEEDED_SHARE * max_splats), generator)
-            refiner = Refiner(splats, targets, max_splats - most_behind, rasteriser, generator)
-            refiner.guides = guides_of_field(scene, targets, budget, generator) if photos else []
+                splats = seed_splats(scene, targets, int(_SEEDED_SHARE * max_splats), generator)
+            refiner = Refiner(splats, targets, guides, max_splats - most_behind, rasteriser, generator)
 
         def so_far() -> Refined:
             own = refiner.population.splats()
             whole = Splats.join([own, backdrop.backdrop(own, targets, most_behind)]) if surrounded else own
             return Refined(whole, whole.size - own.size, max_splats, budget, field)
 
-        saved = budget.seconds
+        # New splats start their schedule after the time that their seeds and views took.
+        saved, start = budget.seconds, 0.0 if kept else min(budget.progress, 0.9)
         try:
-            while budget.progress < 1:
+            while budget.progress < 1 or budget.steps < min(_FEWEST_STEPS, budget.step_limit):
                 with budget.clock():
-                    refiner.step(budget.progress)
+                    refiner.step((budget.progress - start) / (1 - start))
                 budget.steps += 1
                 show(budget, refiner)
                 if budget.seconds > saved + _SECONDS_PER_SAVE and budget.progress < 0.95:

@@ -15,11 +15,11 @@ from hardmine_nerf.settings import InputError
 from hardmine_nerf.splats.lenses import pixel_directions
 from hardmine_nerf.splats.targets import Level, Target
 
-COEFFICIENTS = 9
-OPACITY, SPACINGS = 0.4, 0.6
+_COEFFICIENTS = 9
+_OPACITY, _SPACINGS = 0.4, 0.6
 """A seed's sigma is this many times its mean distance to three neighbours."""
-LEAST_PIXELS, MOST_PIXELS = 0.3, 16.0
-EVEN_SHARE = 0.5
+_LEAST_PIXELS, _MOST_PIXELS = 0.3, 16.0
+_EVEN_SHARE = 0.5
 """Added to each pixel's edge strength, as a share of the view's mean."""
 _MOST_VIEWS, _RAYS_PER_CHUNK = 200, 1 << 15
 _PIXELS_PER_SEED = 4
@@ -41,8 +41,8 @@ def seed_splats(scene: Scene, targets: list[Target], count: int, generator: torc
     rays, depths = rays.cpu()[hit], depths[hit, None]
     means, pixels = rays[:, :3] + rays[:, 3:6] * depths, rays[:, 6:] * depths
     apart = KDTree(means.numpy()).query(means.numpy(), [2, 3, 4], workers=-1)[0].mean(1, keepdims=True)
-    sigmas = (SPACINGS * torch.from_numpy(apart).float()).clamp(LEAST_PIXELS * pixels, MOST_PIXELS * pixels)
-    return round_splats(means, sigmas, OPACITY, colours[hit] / opacities[hit, None])
+    sigmas = (_SPACINGS * torch.from_numpy(apart).float()).clamp(_LEAST_PIXELS * pixels, _MOST_PIXELS * pixels)
+    return round_splats(means, sigmas, _OPACITY, colours[hit] / opacities[hit, None])
 
 
 def round_splats(
@@ -52,7 +52,7 @@ def round_splats(
     colours: Float[Tensor, "splats 3"],
 ) -> Splats:
     count = len(means)
-    harmonics = torch.cat([(colours[:, None] - 0.5) / HARMONIC_0, torch.zeros(count, COEFFICIENTS - 1, 3)], 1)
+    harmonics = torch.cat([(colours[:, None] - 0.5) / HARMONIC_0, torch.zeros(count, _COEFFICIENTS - 1, 3)], 1)
     unturned = torch.eye(1, 4).repeat(count, 1)
     return Splats(means, sigmas.log().repeat(1, 3), unturned, torch.full((count,), opacity).logit(), harmonics)
 
@@ -75,5 +75,5 @@ def _chances(level: Level) -> Float[np.ndarray, "height width"]:
     rgba = level.rgba()
     grey, covered = cv2.cvtColor(rgba, cv2.COLOR_RGBA2GRAY), (rgba[..., 3] > 0).view(np.uint8)
     edges = cv2.magnitude(cv2.Sobel(grey, cv2.CV_32F, 1, 0), cv2.Sobel(grey, cv2.CV_32F, 0, 1))
-    edges *= cv2.erode((level.words != IGNORED).view(np.uint8), None)  # type: ignore[call-overload]
-    return (edges + EVEN_SHARE * cv2.mean(edges, covered)[0] + 1e-3) * covered
+    edges = edges * cv2.erode((level.words != IGNORED).view(np.uint8), np.ones((3, 3), np.uint8))
+    return (edges + _EVEN_SHARE * cv2.mean(edges, covered)[0] + 1e-3) * covered

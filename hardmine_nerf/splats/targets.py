@@ -56,7 +56,8 @@ def make_target(
         width, height = camera.width // 2, camera.height // 2
         if len(levels) == 2 or (levels and width * height < _FEWEST_PIXELS):
             return Target(levels, gains)
-        camera = PinholeCamera(camera.pose, *(each / 2 for each in camera[1:5]), width, height, camera.near)
+        fx, fy, cx, cy = (each / 2 for each in camera[1:5])
+        camera = PinholeCamera(camera.pose, fx, fy, cx, cy, width, height, camera.near)
         rgba = cv2.resize(rgba[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
         if usable is not None:
             usable = usable[: 2 * height, : 2 * width].reshape(height, 2, width, 2).all((1, 3))

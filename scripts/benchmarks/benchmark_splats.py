@@ -79,7 +79,10 @@ def speed(config: tyro.conf.Positional[Path], output_dir: Path = OUTPUTS) -> Non
     photos, kept = open_photos(run, config)[0], store.find(config.parent, store.field_digest(run.scene), None)
     assert photos and kept, "the run needs its photos and its splats"
     some = slice(None, None, -(-len(photos.views) // _TIMED_VIEWS))
-    few, own = Photos(photos.views[some], photos.log_gains[some]), kept.splats.take(slice(kept.splats.size - kept.backdrop_size))
+    few, own = (
+        Photos(photos.views[some], photos.log_gains[some]),
+        kept.splats.take(slice(kept.splats.size - kept.backdrop_size)),
+    )
     targets, views = list(targets_of_photos(few, run.scene, float("inf"))), list(with_cuts(few.views))
 
     def frames(painter: Callable[..., Any]) -> Callable[[], Any]:
@@ -93,13 +96,18 @@ def speed(config: tyro.conf.Positional[Path], output_dir: Path = OUTPUTS) -> Non
         refiner = Refiner(own, targets, [], own.size, Rasteriser(threads), torch.Generator())
         return lambda: [refiner.step(0.99) for _ in views]
 
-    jobs = {"frame": draws(kept.splats), "step": steps(), "frame, one thread": draws(kept.splats, 1), "step, one thread": steps(1)}
+    jobs = {
+        "frame": draws(kept.splats),
+        "step": steps(),
+        "frame, one thread": draws(kept.splats, 1),
+        "step, one thread": steps(1),
+    }
     jobs["field's frame"] = frames(field_painter(run.scene))
     rounds = [{name: _seconds(job) / len(views) for name, job in jobs.items()} for _ in range(_ROUNDS + 1)][1:]
     figures: dict[str, Any] = {name: statistics.median(each[name] for each in rounds) for name in jobs}
 
     def cost(photos: Photos, max_splats: int) -> tuple[float, int]:
-        """Of a whole short run. The memory is the peak of NumPy's arrays, which hold the photos and the kernels' data."""
+        """Of a whole short run. The memory is the peak of NumPy's arrays: the photos, and the kernels' data."""
         plan = Plan.of(SplatSettings(None, _SCALING_STEPS, max_splats), None, "")
         tracemalloc.start()
         seconds = _seconds(partial(refine, plan, run.scene, run.training_cameras, photos, _ignore, _ignore))
@@ -107,7 +115,9 @@ def speed(config: tyro.conf.Positional[Path], output_dir: Path = OUTPUTS) -> Non
         tracemalloc.stop()
         return seconds, peak
 
-    tenth = Photos(photos.views[: len(photos.views) // 10 * 10 : 10], photos.log_gains[: len(photos.views) // 10 * 10 : 10])
+    tenth = Photos(
+        photos.views[: len(photos.views) // 10 * 10 : 10], photos.log_gains[: len(photos.views) // 10 * 10 : 10]
+    )
     base, more_splats, more_photos = cost(tenth, 100_000), cost(tenth, 1_000_000), cost(photos, 100_000)
     for name, more in (("ten times the splats", more_splats), ("ten times the photos", more_photos)):
         figures[name] = [large / small for large, small in zip(more, base, strict=True)]

@@ -4,10 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from statistics import fmean, pstdev
-from typing import Any
 
-Record = dict[str, Any]
-Rows = list[list[Any]]
+import splat_tables
+from splat_tables import Record, Rows
 
 _MEASURED_MODES = ("combined", "paper", "off")
 _BRDF_VARIANTS = ("ensemble", "tuned single")
@@ -228,6 +227,9 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "poses": _poses,
     "exports": _exports,
     "viewing": _viewing,
+    "splats": splat_tables.quality,
+    "splat-speed": splat_tables.speed,
+    "splat-page": splat_tables.page,
     "stock": _scores,
     "real": _scores,
     "speed": _scores,

@@ -29,7 +29,9 @@ def quality(records: list[Record]) -> Rows:
     for title, tuned in (("Mean of those tuned on", True), ("Mean of the others", False)):
         own = (each for each in records if (each["scene"] in _TUNED) == tuned)
         if gains := [gain for each in own if (gain := _gain(each, "splats", "field alone"))]:
-            rows.append([title, *[""] * 4, _pair([fmean(column) for column in zip(*gains, strict=True)], "+"), *[""] * 4])
+            rows.append(
+                [title, *[""] * 4, _pair([fmean(column) for column in zip(*gains, strict=True)], "+"), *[""] * 4]
+            )
     return rows
 
 
@@ -39,8 +41,8 @@ def speed(records: list[Record]) -> Rows:
         scene, field = f"{each['scene']}, {each['splats']:,} splats at {each['size']}", each["field's frame"]
         for name in ("frame", "step"):
             alone = each[f"{name}, one thread"] / each[name]
-            figure = f"{each[name] * 1000:.0f} ms, 1/{field / each[name]:.0f} of the field's frame; {alone:.2f} times one thread's speed"
-            rows.append([scene, f"A {name}", figure])
+            figure = f"{each[name] * 1000:.0f} ms, 1/{field / each[name]:.0f} of the field's frame"
+            rows.append([scene, f"A {name}", f"{figure}; {alone:.2f} times one thread's speed"])
             scene = ""
         for name in ("ten times the splats", "ten times the photos"):
             rows.append(["", name.capitalize(), "{:.1f} times the time, {:.1f} times the memory".format(*each[name])])
@@ -48,10 +50,23 @@ def speed(records: list[Record]) -> Rows:
 
 
 def page(records: list[Record]) -> Rows:
-    header = ["Scene", "Splats", "MB", "Quantising (dB)", "Against the rasteriser (dB)", "A frame (s)", "The marched page's"]
+    header = [
+        "Scene",
+        "Splats",
+        "MB",
+        "Quantising (dB)",
+        "Against the rasteriser (dB)",
+        "A frame (s)",
+        "The marched page's",
+    ]
     rows: Rows = [header]
     for each in records:
         marched = f"{each['marched'] / each['frame']:.0f} times as long" if "marched" in each else ""
-        figures = f"{each['megabytes']:.2f}", f"{each['quantising']:+.2f}", f"{each['psnr']:.1f}", f"{each['frame']:.2f}"
+        figures = (
+            f"{each['megabytes']:.2f}",
+            f"{each['quantising']:+.2f}",
+            f"{each['psnr']:.1f}",
+            f"{each['frame']:.2f}",
+        )
         rows.append([each["scene"], f"{each['splats']:,}", *figures, marched])
     return rows

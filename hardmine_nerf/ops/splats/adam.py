@@ -47,6 +47,11 @@ class SplatStep(NamedTuple):
     trust: float = 1.0
     """A factor on the view's gradients."""
 
+    def slowed(self, share: float) -> "SplatStep":
+        """With that share of each rate and decay."""
+        rates = (name for name in self._fields if name.endswith(("_rate", "_decay")))
+        return self._replace(**{name: share * getattr(self, name) for name in rates})
+
 
 @inline
 def _put(blocks: np.ndarray, block: int, which: int, moves: Vec, value: Vec) -> None:
