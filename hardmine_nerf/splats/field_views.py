@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.ops.splats.interface import PinholeCamera
-from hardmine_nerf.radiance.corrections import cross_matrices
+from hardmine_nerf.radiance.corrections.poses import cross_matrices
 from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.splats.lenses import pixel_directions

@@ -94,7 +94,7 @@ def speed(config: tyro.conf.Positional[Path], output_dir: Path = OUTPUTS) -> Non
 
     def steps(threads: int | None = None) -> Callable[[], Any]:
         refiner = Refiner(own, targets, [], own.size, Rasteriser(threads), torch.Generator())
-        return lambda: [refiner.step(0.99) for _ in views]
+        return lambda: list(map(refiner.step, [0.99] * len(views)))
 
     jobs = {
         "frame": draws(kept.splats),
