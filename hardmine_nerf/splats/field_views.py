@@ -28,6 +28,8 @@ _JITTER = 0.35
 _STEPS_PER_GUIDE, _SECONDS_PER_GUIDE, _GUIDE_PIXELS = 60, 1.6, 25_000
 _GUIDE_TRANSLATION, _GUIDE_ROTATION = 0.06, 0.12
 """Standard deviations: in the usual distance to what the cameras show, and in radians."""
+_BLUR = 0.1
+"""The field is sampled at points, and viewers draw larger pictures than these."""
 _RAYS_PER_CHUNK = 1 << 15
 
 
@@ -87,7 +89,7 @@ def _camera(pose: Tensor, tan_half_fovs: Tensor, pixels: float, scene: Scene) ->
     across, down = (tan_half_fovs * _MARGIN).clamp(max=_WIDEST_SLOPE).tolist()
     focal = math.sqrt(pixels / (4 * across * down))
     width, height = math.ceil(2 * across * focal), math.ceil(2 * down * focal)
-    return PinholeCamera(pose, focal, focal, width / 2, height / 2, width, height, near_plane(scene))
+    return PinholeCamera(pose, focal, focal, width / 2, height / 2, width, height, near_plane(scene), _BLUR)
 
 
 def _rendered(scene: Scene, camera: PinholeCamera) -> UInt8[np.ndarray, "height width 4"]:

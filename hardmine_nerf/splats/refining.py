@@ -18,9 +18,9 @@ FULL_RATES = SplatStep(
     turn_rate=0.05,
     opacity_rate=0.07,
     colour_rate=0.014,
-    harmonics_rate=0.003,
-    harmonics_decay=0.002,
-    scale_decay=0.003,
+    harmonics_rate=0.004,
+    harmonics_decay=0.0015,
+    scale_decay=0.002,
     min_pixels=0.2,
     max_pixels=32.0,
     max_stretch=8.0,
@@ -31,7 +31,7 @@ _EASY_SHARE = 0.7
 _GUIDE_EVERY, _GUIDE_TRUST = 6, 0.5
 
 # The schedule, in shares of the run.
-_RATES_HOLD, _LAST_RATE = 0.4, 0.04
+_RATES_HOLD, _LAST_RATE = 0.3, 0.04
 _HALF_SIZE_UNTIL, _GUIDE_UNTIL = 0.75, 0.92
 _RELOCATIONS, _RELOCATE_FROM, _RELOCATE_UNTIL = 8, 0.12, 0.75
 _FEWEST_STEPS_APART = 40

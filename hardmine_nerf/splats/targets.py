@@ -14,6 +14,8 @@ from hardmine_nerf.ops.splats.loss import IGNORED
 BORDER = TILE - 1
 """Of ignored pixels around a picture, so that every pixel is in some whole tile however the tiles are shifted."""
 _FEWEST_PIXELS = 50_000
+_HALVED_BLUR = 0.14
+"""What is left of the viewers' blur at half the size, and that of averaging four pixels."""
 
 
 class Level(NamedTuple):
@@ -57,7 +59,7 @@ def make_target(
         if len(levels) == 2 or (levels and width * height < _FEWEST_PIXELS):
             return Target(levels, gains)
         fx, fy, cx, cy = (each / 2 for each in camera[1:5])
-        camera = PinholeCamera(camera.pose, fx, fy, cx, cy, width, height, camera.near)
+        camera = PinholeCamera(camera.pose, fx, fy, cx, cy, width, height, camera.near, _HALVED_BLUR)
         rgba = cv2.resize(rgba[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
         if usable is not None:
             usable = usable[: 2 * height, : 2 * width].reshape(height, 2, width, 2).all((1, 3))

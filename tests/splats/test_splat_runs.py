@@ -15,8 +15,10 @@ from hardmine_nerf.captures.views import read_views
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.ops.splats.interface import Splats
+from hardmine_nerf.radiance.metrics import psnr
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.splats import store
+from hardmine_nerf.splats.lenses import cut_lens
 from hardmine_nerf.splats.photos import Photos
 from hardmine_nerf.splats.run import Plan, refine
 from hardmine_nerf.splats.scoring import field_painter, score, splat_painter
@@ -71,7 +73,12 @@ def test_a_step_limit_gives_the_same_splats_every_time(lone, refined):
 
 
 def test_without_photos_they_learn_from_the_fields_renders(lone):
-    assert lone.score(lone.refine(photos=None)).psnr > lone.score(None).psnr - 1.5
+    """Compared at a size that people look at: at the photos' 40 pixels, the viewers' blur fattens every outline."""
+    view = lone.held_back.views[0]
+    view = view._replace(lens=bare.pinhole_lens(160, 160, 80 / float(lone.cameras.tan_half_fovs[0, 0])))
+    painters = splat_painter(lone.refine(photos=None).splats, lone.scene), field_painter(lone.scene)
+    ours, fields = (paint(view, cut_lens(view.lens))[..., :3] for paint in painters)
+    assert psnr(ours, fields) > 28
 
 
 def test_a_scene_with_surroundings_hides_any_background(surrounded):

@@ -58,6 +58,7 @@ class Viewpoint(NamedTuple):
     x_limit: float
     y_limit: float
     near: float
+    blur: float
     width: int
     height: int
 
@@ -65,7 +66,7 @@ class Viewpoint(NamedTuple):
     def of(camera: PinholeCamera) -> "Viewpoint":
         rotation, position = camera.world_to_camera()
         right, down, forward, origin = ((x, y, z) for x, y, z in (*rotation.tolist(), position.tolist()))
-        fx, fy, cx, cy = map(float, (camera.fx, camera.fy, camera.cx, camera.cy))
+        fx, fy, cx, cy, near, blur = map(float, (camera.fx, camera.fy, camera.cx, camera.cy, camera.near, camera.blur))
         x_limit, y_limit = map(float, camera.slope_limits())
         size = int(camera.width), int(camera.height)
-        return Viewpoint(right, down, forward, origin, fx, fy, cx, cy, x_limit, y_limit, float(camera.near), *size)
+        return Viewpoint(right, down, forward, origin, fx, fy, cx, cy, x_limit, y_limit, near, blur, *size)

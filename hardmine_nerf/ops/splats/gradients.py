@@ -100,7 +100,7 @@ def find_gradients(splats: np.ndarray, block: int, view: Viewpoint, scratch: np.
     offset, slope_x, slope_y, depth = at.seen_from(splats, block, view)
     scales, across, down, ahead = at.projected_axes(splats, block, view, slope_x, slope_y, depth)
     xs, ys = times(across, scales), times(down, scales)
-    e_dx, e_dy, f_dy, _ = at.whitening(xs, ys)
+    e_dx, e_dy, f_dy, _ = at.whitening(xs, ys, view.blur)
     (g, g_e, g_f), (g_ee, g_ef, g_ff) = rows3(scratch, SUMS, by.G), rows3(scratch, SUMS, by.G_EE)
 
     # With (e, f) = M (dx, dy), the gradient by the covariance is -2 M^T [g_ee g_ef; g_ef g_ff] M.

@@ -64,6 +64,7 @@ class PinholeCamera(NamedTuple):
     height: int
     near: float = 0.01
     """A splat whose centre is at a lesser depth is not drawn."""
+    blur: float = BLUR
 
     def world_to_camera(self) -> tuple[Float[Tensor, "3 3"], Float[Tensor, "3"]]:
         """The rotation to OpenCV's axes (y down, z forward), and the camera's position."""

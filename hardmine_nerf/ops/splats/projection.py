@@ -20,7 +20,7 @@ from hardmine_nerf.ops.cpu.runtime.simd import (
 from hardmine_nerf.ops.cpu.runtime.vector_math import Vec, clamp, exp, log, maximum
 from hardmine_nerf.ops.formulas import harmonics
 from hardmine_nerf.ops.splats.blocks import HARMONICS, LANES, LOG_SCALE, MEAN, OPACITY, QUAT, Viewpoint
-from hardmine_nerf.ops.splats.interface import BLUR, MAX_OPACITY, MIN_ALPHA
+from hardmine_nerf.ops.splats.interface import MAX_OPACITY, MIN_ALPHA
 
 BIN = 32
 """Pixels along the side of a bin, which one thread draws."""
@@ -107,11 +107,11 @@ def projected_axes(
 
 
 @inline
-def whitening(xs: Vec3, ys: Vec3) -> tuple[Vec, Vec, Vec, Vec3]:
+def whitening(xs: Vec3, ys: Vec3, blur: float) -> tuple[Vec, Vec, Vec, Vec3]:
     """E_DX, E_DY and F_DY of the footprint of three scaled axes, and its covariance as xx, xy, yy."""
-    xx, xy, yy = dot(xs, xs) + BLUR, dot(xs, ys), dot(ys, ys) + BLUR
+    xx, xy, yy = dot(xs, xs) + blur, dot(xs, ys), dot(ys, ys) + blur
     # The variance along a row of pixels. As a difference, it could round to less than the blur.
-    e_dx = sqrt(0.5 / maximum(xx - xy * xy / yy, BLUR))
+    e_dx = sqrt(0.5 / maximum(xx - xy * xy / yy, blur))
     return e_dx, 0.0 - e_dx * xy / yy, sqrt(0.5 / yy), (xx, xy, yy)
 
 
@@ -157,7 +157,7 @@ def project(
             if not mask_bits(depth > view.near):
                 continue
             scales, across, down, _ = projected_axes(splats, block, view, slope_x, slope_y, depth)
-            e_dx, e_dy, f_dy, (xx, xy, yy) = whitening(times(across, scales), times(down, scales))
+            e_dx, e_dy, f_dy, (xx, xy, yy) = whitening(times(across, scales), times(down, scales), view.blur)
             peak = maximum(log(1.0 + exp(0.0 - row(splats, block, OPACITY))), FIRST_POWER)
             x, y, reach = slope_x * view.fx + view.cx, slope_y * view.fy + view.cy, 2.0 * (LAST_POWER - peak)
             left, right = _bins_covered(x, sqrt(reach * xx), view.width)

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from hardmine_nerf.ops.formulas import harmonics
-from hardmine_nerf.ops.splats.interface import BLUR, MAX_OPACITY, MIN_ALPHA, PinholeCamera, SplatImage, Splats
+from hardmine_nerf.ops.splats.interface import MAX_OPACITY, MIN_ALPHA, PinholeCamera, SplatImage, Splats
 
 
 def rotation_matrices(quats: Float[Tensor, "splats 4"]) -> Float[Tensor, "splats 3 3"]:
@@ -32,7 +32,7 @@ def render_splats(splats: Splats, camera: PinholeCamera) -> SplatImage:
     jacobians = torch.cat([torch.eye(2).expand(splats.size, 2, 2), -slopes.clamp(-limits, limits)[..., None]], 2)
     jacobians = jacobians * (focals / local[:, 2:])[..., None]
     axes = jacobians @ rotation @ (rotation_matrices(splats.quats) * splats.log_scales.exp()[:, None])
-    conics = torch.linalg.inv(axes @ axes.mT + BLUR * torch.eye(2))
+    conics = torch.linalg.inv(axes @ axes.mT + camera.blur * torch.eye(2))
     basis = torch.stack(harmonics(*normalize(offsets, dim=1).unbind(1))[: splats.harmonics.shape[1]], 1)
     colours = (0.5 + (basis[..., None] * splats.harmonics).sum(1)).clamp(min=0)
 
