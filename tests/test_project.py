@@ -17,7 +17,7 @@ LAYERS = [
     *("mining", "training", "splats", "ensemble", "brdf", "federated", "posing", "export", "studio", "demo", "cli"),
 ]
 SOURCES = sorted((ROOT / "hardmine_nerf").rglob("*.py"))
-PAGES = [ROOT / "README.md", *sorted(MANUAL.glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(MANUAL.glob("*.md"))]
 
 
 def imports_of(path):

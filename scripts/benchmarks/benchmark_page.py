@@ -1,6 +1,7 @@
 #!/usr/bin/env python
 """Measures a run's page of splats: its size, its picture, and its speed in Chromium. Run nothing else meanwhile."""
 
+import math
 import statistics
 import tempfile
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 import tyro
 from page_driver import open_page, picture, timed_frame, turn_sheet
+from results_page import OUTPUTS, publish
 
 from hardmine_nerf.cli.splats import open_photos, refined_splats
 from hardmine_nerf.cli.trained_runs import TrainedRun, open_trained_run
@@ -34,13 +36,15 @@ def main(
     race: bool = True,
     sheet: Path | None = None,
     sheet_views: int = 24,
+    output_dir: Path = OUTPUTS,
 ) -> None:
     """Args:
     config: Of a finished run. Its kept splats are used, or else they are refined first.
     size: The window's width and height.
-    race: Time a frame of this page and of the marched one.
+    race: Also time a frame of the marched page.
     sheet: Save a turn through the filmed directions as this picture. Under each row, it is from 1.5 times as far.
     sheet_views: The most cameras that the turn visits.
+    output_dir: Where the results page and its records go. docs updates the manual's.
     """
     run = open_trained_run(config)
     splats, cameras = refined_splats(run, config, SplatSettings()), run.training_cameras
@@ -48,12 +52,11 @@ def main(
     with tempfile.TemporaryDirectory() as scratch:
         page = Path(scratch, "splats.html")
         page.write_bytes(splat_page_bytes(scene))
-        print(f"The page: {page.stat().st_size / 1e6:.2f} MB for {scene.splats.size:,} splats")
-        _print_photo_scores(run, config, splats)
+        figures = {"splats": scene.splats.size, "megabytes": page.stat().st_size / 1e6}
+        figures["quantising"] = _quantising_gain(run, config, splats)
         with open_page(page, *size) as tab:
-            error = np.square(picture(tab) / 255 - _opening_view(scene, *size)).mean()
-            print(f"Its opening view against the rasteriser's, of the unrounded splats: {mse_to_psnr(error):.1f} dB")
-            seconds = statistics.median(timed_frame(tab) for _ in range(_TIMED_FRAMES)) if race else 0
+            figures["psnr"] = mse_to_psnr(np.square(picture(tab) / 255 - _opening_view(scene, *size)).mean())
+            figures["frame"] = statistics.median(timed_frame(tab) for _ in range(_TIMED_FRAMES))
             if sheet:
                 tab.set_viewport_size(_SHEET_TILE)
                 poses = scene.stage.poses
@@ -62,18 +65,16 @@ def main(
             page.write_bytes(page_bytes(pack(run.scene, cameras, _MARCHED_BYTES, run.grading)))
             with open_page(page, 32, 32) as tab:  # Its opening view would take as long again.
                 tab.set_viewport_size({"width": size[0], "height": size[1]})
-                marched = timed_frame(tab)
-            print(
-                f"A frame: {seconds:.2f} s, and {marched:.1f} s marched, which is {marched / seconds:.1f} times as long"
-            )
+                figures["marched"] = timed_frame(tab)
+    publish(output_dir, "splat-page", {"scene": run.name}, figures)
 
 
-def _print_photo_scores(run: TrainedRun, config: Path, splats: Splats) -> None:
-    held_back = open_photos(run, config)[1]
-    for name, each in (("unrounded", splats), ("quantised", packed_to_fit(splats)[0].splats())):
-        background = run.training_cameras.background.cpu().float()
-        if held_back and (scores := score(splat_painter(each, run.scene), held_back, background)):
-            print(f"The {name} splats against the eval photos: {scores.psnr:.2f} dB, SSIM {scores.ssim:.3f}")
+def _quantising_gain(run: TrainedRun, config: Path, splats: Splats) -> float:
+    """In dB, against the eval photos."""
+    held_back, background = open_photos(run, config)[1], run.training_cameras.background.cpu().float()
+    painters = (splat_painter(each, run.scene) for each in (splats, packed_to_fit(splats)[0].splats()))
+    before, after = (held_back and score(painter, held_back, background) for painter in painters)
+    return after.psnr - before.psnr if before and after else math.nan
 
 
 def _opening_view(scene: SplatScene, width: int, height: int) -> np.ndarray:
