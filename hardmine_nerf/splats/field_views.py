@@ -25,7 +25,7 @@ _FEWEST_PIXELS, _MOST_PIXELS = 32 * 32, 500_000
 _WIDEST_SLOPE, _MARGIN = 1.2, 1.08
 _JITTER = 0.35
 """Of a camera's position, as a share of the way to its neighbours."""
-_STEPS_PER_GUIDE, _SECONDS_PER_GUIDE, _GUIDE_PIXELS = 60, 1.6, 25_000
+_STEPS_PER_GUIDE, _SECONDS_PER_GUIDE, _GUIDE_PIXELS = 80, 2.0, 25_000
 _GUIDE_TRANSLATION, _GUIDE_ROTATION = 0.06, 0.12
 """Standard deviations: in the usual distance to what the cameras show, and in radians."""
 _BLUR = 0.1

@@ -25,14 +25,14 @@ FULL_RATES = SplatStep(
     max_pixels=32.0,
     max_stretch=8.0,
 )
-_LOSS = TileLoss(huber_delta=0.02, ssim_weight=0.25)
+_LOSS = TileLoss(huber_delta=0.02, ssim_weight=0.4)
 _EASY_SHARE = 0.7
 """Tiles whose loss is below this share of the mean are mined."""
-_GUIDE_EVERY, _GUIDE_TRUST = 6, 0.5
+_GUIDE_EVERY, _GUIDE_TRUST = 8, 0.3
 
 # The schedule, in shares of the run.
 _RATES_HOLD, _LAST_RATE = 0.3, 0.04
-_HALF_SIZE_UNTIL, _GUIDE_UNTIL = 0.75, 0.92
+_HALF_SIZE_UNTIL, _GUIDE_UNTIL = 0.75, 0.6
 _RELOCATIONS, _RELOCATE_FROM, _RELOCATE_UNTIL = 8, 0.12, 0.75
 _FEWEST_STEPS_APART = 40
 
