@@ -22,7 +22,9 @@ _LEAST_SUPPORT = 0.2
 _MOST_DISSENT = 0.1
 """So that a few bad masks, or a hand before the object, cut nothing off."""
 _RAYS, _STEPS, _MOST_PATCHES = 2048, 256, 50_000
-_LEAST_RAYS_THROUGH, _LEAST_SURFACES_INSIDE = 0.98, 0.9
+_LEAST_RAYS_THROUGH = 0.98
+_LEAST_INSIDE_MOVING, _LEAST_INSIDE_STILL = 0.75, 0.9
+"""Shares of the surfaces, of which stereo misplaces a tenth or so. An outline that stands still needs more proof."""
 _STILL_OUTLINE = 0.9
 """Masks stand still if the average one covers this much of their union."""
 
@@ -41,14 +43,15 @@ def object_hull(
     if not holds_rays(hull, table, space):
         return None
     # A lens's rim looks like the outline of a ball. But it stands still, and the surfaces lie beyond that ball.
+    stacked = torch.stack([each.bins for each in outlines])
+    moves = stacked.mean() < _STILL_OUTLINE * stacked.amax(0).mean()
     if depths is None:
-        stacked = torch.stack([each.bins for each in outlines])
-        return hull if stacked.mean() < _STILL_OUTLINE * stacked.amax(0).mean() else None
+        return hull if moves else None
     some = slice(None, None, len(depths.gaps) // _MOST_PATCHES | 1)
     origins, directions = patch_rays(table, some)
     surfaces = origins + depths.distances[some, None].to(origins.device) / space.radius * directions
     inside = _holds(hull, space, surfaces[depths.gaps[some] == 0])
-    return hull if inside.float().mean() >= _LEAST_SURFACES_INSIDE else None
+    return hull if inside.float().mean() >= (_LEAST_INSIDE_MOVING if moves else _LEAST_INSIDE_STILL) else None
 
 
 def holds_rays(cells: Bool[Tensor, "z y x"], table: PixelTable, space: SceneSpace) -> bool:

@@ -42,7 +42,7 @@ def targets_of_field(
         rays = min(rays, _TIME_SHARE * (budget.max_seconds - budget.seconds) * _rays_per_second(scene, cameras))
     # The field holds nothing finer than its cells.
     resolved = float(cameras.tan_half_fovs.clamp(max=_WIDEST_SLOPE).prod(1).median())
-    resolved *= (scene.space.viewing_distance * scene.preset.max_res / 2) ** 2
+    resolved *= (scene.space.viewing_distance * scene.preset.max_res) ** 2
     pixels = max(min(rays / _WANTED_VIEWS, resolved, _MOST_PIXELS), _FEWEST_PIXELS)
     count = min(max(int(rays / pixels), _FEWEST_VIEWS), _MOST_VIEWS)
     poses = cameras.poses.cpu().float()

@@ -9,7 +9,7 @@ from hardmine_nerf.demo.scene import write_scene
 from hardmine_nerf.geometry.depth_maps import PatchDepths
 from hardmine_nerf.geometry.object_masks import object_hull
 from hardmine_nerf.geometry.pixel_table import Photo, build_pixel_table
-from hardmine_nerf.geometry.space import fit_space
+from hardmine_nerf.geometry.space import fit_space, locate_scene
 from hardmine_nerf.geometry.visibility import seen_cells
 from hardmine_nerf.radiance.renderer import render
 
@@ -39,6 +39,14 @@ def test_no_fog_surrounds_an_object_that_the_masks_hold(cpu, tmp_path):
         opaque = render(learner.parts.scene, *bare.view_rays(bare.table_of(poses, lens, images), view)).opacities > 0.5
         alpha = torch.from_numpy(image[..., 3].flatten())
         assert opaque[alpha == 0].float().mean() < 0.3 and opaque[alpha == 255].float().mean() > 0.98
+
+
+def test_an_objects_masks_are_recognised_despite_the_errors_of_stereo(tmp_path):
+    write_scene(scene := tmp_path / "scene", size=96, train_views=16, test_views=1)
+    table = masked_table(scene, lambda image, _: image[..., 3] > 0)
+    space, depths = locate_scene(table, None)
+    everywhere = torch.ones((64,) * 3, dtype=torch.bool)
+    assert depths is not None and object_hull(space.table_to_scene(table), space, everywhere, depths) is not None
 
 
 @pytest.mark.parametrize(
