@@ -24,7 +24,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 sys.path.insert(0, str(Path(__file__).resolve().with_name("benchmarks")))
 if importlib.util.find_spec("jaxtyping") is None:  # It only annotates shapes.
     _shapes = sys.modules["jaxtyping"] = types.ModuleType("jaxtyping")
-    vars(_shapes).update(dict.fromkeys(("Bool", "Float", "Int", "UInt8"), tuple))
+    vars(_shapes).update(dict.fromkeys(("Bool", "Float", "Int", "Shaped", "UInt8"), tuple))
 
 import torch
 from bare_runs import Scorer, read_splits
