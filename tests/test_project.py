@@ -13,7 +13,8 @@ from results_page import MANUAL, filled_page, publish, read_records
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    *("settings", "interrupts", "files", "ops", "migration", "checkpoints", "geometry", "radiance", "captures"),
+    *("settings", "interrupts", "files", "progress", "ops", "migration", "checkpoints", "geometry", "radiance"),
+    "captures",
     *("mining", "training", "splats", "ensemble", "brdf", "federated", "posing", "export", "studio", "demo", "cli"),
 ]
 SOURCES = sorted((ROOT / "hardmine_nerf").rglob("*.py"))
