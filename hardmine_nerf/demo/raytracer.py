@@ -150,7 +150,7 @@ class World:
 
     def trace(self, origins: Array, directions: Array, bounces: int = 1) -> tuple[Array, NDArray[np.bool_]]:
         """Return each unit ray's linear colour (black for a miss), and whether it hit a shape."""
-        distance, nearest = self._cast(origins, directions)
+        distance, nearest = self.cast(origins, directions)
         rays = np.concatenate([np.flatnonzero(nearest == index) for index in range(len(self.shapes))])
         colour = np.zeros_like(directions)
         if rays.size:
@@ -158,7 +158,7 @@ class World:
             colour[:, rays] = self._shade(origins.take(rays, 1) + distance[rays] * view, view, nearest[rays], bounces)
         return colour, nearest >= 0
 
-    def _cast(self, origins: Array, directions: Array) -> tuple[Array, NDArray[np.int8]]:
+    def cast(self, origins: Array, directions: Array) -> tuple[Array, NDArray[np.int8]]:
         """Distance to the nearest shape and its index, which is -1 for a miss."""
         distance = np.full(directions.shape[1], np.inf, dtype=np.float32)
         nearest = np.full(directions.shape[1], -1, dtype=np.int8)
@@ -185,7 +185,7 @@ class World:
             gloss[part], mirror[part] = material.gloss, material.mirror
 
         points = points + _LIFT * normals
-        lit = self._cast(points, np.broadcast_to(self.sun, points.shape))[1] < 0
+        lit = self.cast(points, np.broadcast_to(self.sun, points.shape))[1] < 0
         sunlight = column(1.0, 0.88, 0.72) * (lit * np.maximum(dot(normals, self.sun), 0))
         ambient = column(0.37, 0.39, 0.45) * (1 + 0.25 * normals[2] + 0.2 * normals[1])
         for shape in self.shapes:
