@@ -10,7 +10,7 @@ from hardmine_nerf.settings import InputError, require_ranges
 
 
 def capture(
-    source: tyro.conf.Positional[Path],
+    sources: tyro.conf.Positional[list[Path]],
     output_dir: Path,
     frames: int | None = None,
     size: int = 1600,
@@ -19,7 +19,7 @@ def capture(
     """Finds the camera's poses in a video or in photos. After an interruption, repeat the command to go on.
 
     Args:
-        source: A video, or a folder of photos.
+        sources: Videos, photos, or folders of them.
         output_dir: Where the images, transforms.json and the points go.
         frames: How many of a video's frames to use. Left out, about two a second, and from 40 to 200.
         size: Larger images are shrunk to this many pixels on their longer side.
@@ -28,7 +28,7 @@ def capture(
     from hardmine_nerf.posing.job import Job
 
     require_ranges(SimpleNamespace(frames=frames, size=size), "", frames=(3, 1000), size=(64, 8192))
-    if frames is not None and source.is_dir():
-        raise InputError(f"--frames is for a video, and {source} is a folder")
-    Job(source, output_dir, frames, size, overwrite).run()
+    if not sources:
+        raise InputError("Name a video, or a folder of photos")
+    Job(sources, output_dir, frames, size, overwrite).run()
     print(f"To train: {shlex.join(['ns-train', 'hardmine-ngp', '--data', str(output_dir), '--max-seconds', '120'])}")

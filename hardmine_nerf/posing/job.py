@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -12,9 +13,10 @@ from hardmine_nerf.files import write_files
 from hardmine_nerf.posing.mapping import find_model
 from hardmine_nerf.posing.output import RESUME_STATE, OutputFolder
 from hardmine_nerf.posing.pairs import pairs_in_sequence, pairs_of_photos
-from hardmine_nerf.posing.photos import Shot, list_photos, save_photos
 from hardmine_nerf.posing.request import IMAGES
-from hardmine_nerf.posing.video import save_frames
+from hardmine_nerf.posing.shot import Shot, kind_of
+from hardmine_nerf.posing.sources.listing import Listing, list_sources
+from hardmine_nerf.posing.sources.saving import save_shots
 from hardmine_nerf.posing.writing import write_capture
 from hardmine_nerf.settings import InputError
 
@@ -26,7 +28,7 @@ _HOW_TO_SHOOT = (
 
 
 class Job(NamedTuple):
-    source: Path
+    sources: Sequence[Path]
     folder: Path
     frames: int | None
     longest_side: int
@@ -34,54 +36,45 @@ class Job(NamedTuple):
 
     def run(self) -> None:
         try:
-            if not self.source.exists():
-                raise InputError(f"{self.source} does not exist. Name a video, or a folder of photos")
-            files = [self.source] if self.source.is_file() else list_photos(self.source)
-            fingerprint = self._fingerprint(files)
+            listing = list_sources(self.sources)
+            fingerprint = self._fingerprint(listing.files)
         except OSError as error:
-            raise InputError(f"{error.filename or self.source} can't be read ({error.strerror})") from error
+            raise InputError(f"{error.filename or self.sources[0]} can't be read ({error.strerror})") from error
         output = OutputFolder(self.folder, self.overwrite)
-        output.require_apart_from(files)
+        output.require_apart_from(listing.files)
         with output.working(fingerprint) as work:
             if (work / RESUME_STATE).exists():
                 print("Going on from the last try.")
             else:
-                self._save_images(work, files)
+                self._save_images(work, listing)
             if not output.is_finished(work):
                 self._find_poses(work)
             output.publish(work)
-
-    @property
-    def _kind(self) -> str:
-        return "frames" if self.source.is_file() else "photos"
 
     def _fingerprint(self, files: list[Path]) -> str:
         """A hash, as the output folder may be passed on, and must not tell where the files were."""
         stamps = [(os.path.realpath(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
         return hashlib.sha256(json.dumps([self.frames, self.longest_side, stamps]).encode()).hexdigest()[:16]
 
-    def _save_images(self, work: Path, files: list[Path]) -> None:
+    def _save_images(self, work: Path, listing: Listing) -> None:
         """The pairs are chosen here too, so that no GPS position has to be stored."""
         shutil.rmtree(work / IMAGES, ignore_errors=True)
         (work / IMAGES).mkdir()
-        if self.source.is_file():
-            frames = save_frames(self.source, work / IMAGES, self.frames, self.longest_side)
-            shots = [Shot(name, f"the frame at {seconds:.2f} s") for name, seconds in frames.items()]
-        else:
-            shots = save_photos(self.source, files, work / IMAGES, self.longest_side)
+        shots = save_shots(listing, work / IMAGES, self.frames, self.longest_side)
         if len(shots) < _FEWEST_PHOTOS:
-            raise InputError(f"{self.source} has {len(shots)} {self._kind} that can be read. A scene needs 30 or more")
-        pairs = pairs_in_sequence(len(shots)) if self.source.is_file() else pairs_of_photos(shots)
-        state = {"shots": [shot._replace(position=None) for shot in shots], "pairs": pairs}
+            named = ", ".join(map(str, self.sources))
+            raise InputError(f"{named} has {len(shots)} {kind_of(shots)} that can be read. A scene needs 30 or more")
+        pairs = pairs_in_sequence(len(shots)) if {shot.clip for shot in shots} == {0} else pairs_of_photos(shots)
+        state = {"shots": [shot._replace(gps=None) for shot in shots], "pairs": pairs}
         write_files(work, {RESUME_STATE: json.dumps(state).encode()})
 
     def _find_poses(self, work: Path) -> None:
         state = json.loads((work / RESUME_STATE).read_bytes())
         shots = [Shot(*shot) for shot in state["shots"]]
-        print(f"Finding the poses of {len(shots)} {self._kind}.", flush=True)
+        print(f"Finding the poses of {len(shots)} {kind_of(shots)}.", flush=True)
         model = find_model(work, shots, state["pairs"])
         placed = {image.name for image in read_model(model).images} if model else set()
-        count = f"{len(placed)} of the {len(shots)} {self._kind} could be placed"
+        count = f"{len(placed)} of the {len(shots)} {kind_of(shots)} could be placed"
         if model is None or len(placed) < max(_FAILED_SHARE * len(shots), _FEWEST_PHOTOS):
             _give_up(work, f"Only {count}. {_HOW_TO_SHOOT}")
         points = write_capture(work, model, shots)

@@ -18,8 +18,8 @@ from hardmine_nerf.captures.colmap.points import read_colmap_points
 from hardmine_nerf.files import require_writable
 from hardmine_nerf.ops.cpu.runtime.threads import default_threads
 from hardmine_nerf.posing.layout import COLMAP
-from hardmine_nerf.posing.photos import Shot
 from hardmine_nerf.posing.request import MAPPED, PROGRESS, Request
+from hardmine_nerf.posing.shot import Shot
 from hardmine_nerf.settings import InputError
 
 MODEL = f"{COLMAP}/sparse/0"

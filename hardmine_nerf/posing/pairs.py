@@ -4,11 +4,12 @@ from itertools import combinations
 
 import numpy as np
 
-from hardmine_nerf.posing.photos import Shot
+from hardmine_nerf.posing.shot import Shot
 
 _OFFSETS = (1, 2, 3, 5, 8)
 _KEY_FRAMES = 15
 _NEIGHBOURS = 12
+_METRES_PER_DEGREE = 111_000
 _LEAST_SPREAD_METRES = 30
 """Within a smaller area, a phone's GPS is mostly noise."""
 
@@ -22,9 +23,10 @@ def pairs_in_sequence(count: int) -> list[tuple[int, int]]:
 
 def pairs_of_photos(shots: list[Shot]) -> list[tuple[int, int]]:
     """Each with its nearest by GPS, or else with all."""
-    if any(shot.position is None for shot in shots):
+    if any(shot.gps is None for shot in shots):
         return list(combinations(range(len(shots)), 2))
-    positions = np.array([shot.position for shot in shots])
+    north, east = np.array([shot.gps[:2] for shot in shots if shot.gps]).T
+    positions = _METRES_PER_DEGREE * np.c_[east * np.cos(np.radians(north.mean())), north]
     apart = np.linalg.norm(positions[:, None] - positions, axis=2)
     if np.median(apart) < _LEAST_SPREAD_METRES:
         return list(combinations(range(len(shots)), 2))

@@ -15,8 +15,8 @@ from hardmine_nerf.captures.record import poses_of
 from hardmine_nerf.files import write_files
 from hardmine_nerf.geometry.staging import level_axes, upward
 from hardmine_nerf.posing.layout import POINTS, TRANSFORMS
-from hardmine_nerf.posing.photos import Shot
 from hardmine_nerf.posing.request import IMAGES
+from hardmine_nerf.posing.shot import Shot
 
 
 def write_capture(folder: Path, model: Path, shots: list[Shot]) -> int:

@@ -15,8 +15,10 @@ from room_video import FOCAL
 
 from hardmine_nerf.geometry.poses import fit_similarity
 from hardmine_nerf.posing import pairs
-from hardmine_nerf.posing.photos import Shot, list_photos, save_photos
-from hardmine_nerf.posing.video import choose_frames, save_frames
+from hardmine_nerf.posing.shot import Shot
+from hardmine_nerf.posing.sources.listing import list_sources
+from hardmine_nerf.posing.sources.photos import save_photos
+from hardmine_nerf.posing.sources.video import choose_frames, save_frames
 
 HEVC = ["-c:v", "libx265", "-x265-params", "log-level=none", "-crf", 8]
 
@@ -98,7 +100,7 @@ def test_a_survey_is_matched_by_gps_which_its_copies_leave_out(tmp_path):
         exif[ExifTags.IFD.GPSInfo] = {1: "S", 2: (30.0, 0.0, float(number)), 3: "W", 4: (98.0, 0.0, 0.0)}
         exif[ExifTags.IFD.Exif] = {ExifTags.Base.ExposureTime: 0.01}
         Image.new("RGB", (8, 8)).save(tmp_path / f"{number}.jpg", exif=exif)
-    shots = save_photos(tmp_path, list_photos(tmp_path), tmp_path / "out", 64)
+    shots = save_photos(list_sources([tmp_path]).photos, tmp_path / "out", 64)
     assert max(other - one for one, other in pairs.pairs_of_photos(shots)) == 12
     assert len(pairs.pairs_of_photos([*shots, Shot("a", "a")])) == 31 * 15
     exif = Image.open(tmp_path / "out" / shots[0].name).getexif()

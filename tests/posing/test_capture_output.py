@@ -17,14 +17,14 @@ from PIL import Image
 from with_pycolmap import count_registered
 
 from hardmine_nerf.posing import job, mapping, output
-from hardmine_nerf.posing.photos import list_photos
+from hardmine_nerf.posing.sources.photos import list_photos
 from hardmine_nerf.settings import InputError
 
 RESULTS = ["colmap", "images", "sparse_pc.ply", "transforms.json"]
 
 
 def capture(source, folder, overwrite=False):
-    job.Job(Path(source), Path(folder), None, 1600, overwrite).run()
+    job.Job([Path(source)], Path(folder), None, 1600, overwrite).run()
 
 
 def contents(folder):

@@ -11,8 +11,9 @@ from PIL import ExifTags, Image, PngImagePlugin
 
 from hardmine_nerf.captures.exposure import log_exposure
 from hardmine_nerf.posing import job
-from hardmine_nerf.posing.photos import list_photos, save_photos
-from hardmine_nerf.posing.video import save_frames
+from hardmine_nerf.posing.sources.listing import list_sources
+from hardmine_nerf.posing.sources.photos import save_photos
+from hardmine_nerf.posing.sources.video import save_frames
 
 SECRET = "12 Elm Street"
 
@@ -48,7 +49,7 @@ def assert_erased(path):
 def test_alpha_is_kept_and_what_it_hides_is_gone(tmp_path, ending, convert, options, side):
     Image.new("RGB", (64, 64), "grey").save(tmp_path / "0.jpg")
     convert(erased(250)).save(tmp_path / f"1.{ending}", **options)
-    opaque, cut_out = save_photos(tmp_path, list_photos(tmp_path), tmp_path / "out", side)
+    opaque, cut_out = save_photos(list_sources([tmp_path]).photos, tmp_path / "out", side)
     assert_erased(tmp_path / "out" / cut_out.name)
     assert Image.open(tmp_path / "out" / opaque.name).mode == "RGBA" and len(list(tmp_path.glob("out/*"))) == 2
 
@@ -88,7 +89,7 @@ def test_no_comment_position_or_path_is_written_even_when_stopped_halfway(tmp_pa
 
     monkeypatch.setattr(job, "find_model", stop)
     with pytest.raises(KeyboardInterrupt):
-        job.Job(source, tmp_path / "out", None, 64).run()
+        job.Job([source], tmp_path / "out", None, 64).run()
     files = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
     assert len(files) == 5
     for path in files:

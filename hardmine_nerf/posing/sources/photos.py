@@ -1,7 +1,7 @@
 """Saves a folder's photos upright and at a modest size, with a few of their EXIF tags and no other metadata."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pillow_heif
@@ -12,27 +12,12 @@ from rich.progress import track
 from hardmine_nerf.files import replacing
 from hardmine_nerf.posing.layout import is_copy
 from hardmine_nerf.posing.request import IMAGES
+from hardmine_nerf.posing.shot import Shot
+from hardmine_nerf.posing.sources.exif import camera_of, focal_hint, gps_fix, kept_exif
 from hardmine_nerf.settings import InputError
 
 MAX_PHOTOS = 1000
 _ENDINGS = {".jpg", ".jpeg", ".png", ".heic", ".heif", ".tif", ".tiff", ".webp", ".bmp"}
-_TAGS, _GPS = ExifTags.Base, ExifTags.GPS
-_KEPT_TAGS = (
-    *(_TAGS.FocalLength, _TAGS.FocalLengthIn35mmFilm, _TAGS.DateTimeOriginal),
-    *(_TAGS.ExposureTime, _TAGS.FNumber, _TAGS.ISOSpeedRatings),
-)
-_METRES_PER_DEGREE = 111_000
-
-
-class Shot(NamedTuple):
-    name: str
-    """Of its copy."""
-    origin: str
-    """What the user knows it as."""
-    camera: str = ""
-    """The same for photos that share their intrinsics."""
-    position: tuple[float, float] | None = None
-    """From GPS, in metres east and north. It is never stored."""
 
 
 def list_photos(folder: Path) -> list[Path]:
@@ -51,41 +36,40 @@ def list_photos(folder: Path) -> list[Path]:
     return photos
 
 
-def save_photos(source: Path, photos: list[Path], folder: Path, longest_side: int, alpha: bool = False) -> list[Shot]:
+def save_photos(photos: Sequence[tuple[Path, str]], folder: Path, longest_side: int, alpha: bool = False) -> list[Shot]:
     """If any is transparent, all are saved with `alpha`, as Nerfstudio's own methods can't mix RGB and RGBA."""
     pillow_heif.register_heif_opener()
     shots: list[Shot] = []
     warnings = []
-    for path in track(photos, "Reading the photos", transient=True):
+    for path, origin in track(photos, "Reading the photos", transient=True):
         try:
-            image, exif = _read(path, longest_side)
+            image, exif, stored_size = _read(path, longest_side)
         except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
             warnings.append(f"Warning: {path} is left out, as it can't be read as an image ({error}).")
             continue
         if image.mode == "RGBA" and not alpha:
             break
-        name, kept = f"frame_{len(shots) + 1:05d}.{'png' if alpha else 'jpg'}", _kept_exif(exif)
+        name, kept = f"frame_{len(shots) + 1:05d}.{'png' if alpha else 'jpg'}", kept_exif(exif)
         with replacing(folder / name) as partial:
             if alpha:
                 image.convert("RGBA").save(partial, compress_level=1, exif=kept)
             else:
                 image.save(partial, quality=95, subsampling=0, exif=kept)
-        lens = [exif.get_ifd(ExifTags.IFD.Exif).get(tag) for tag in _KEPT_TAGS[:2]]
-        camera = str((image.size, exif.get(_TAGS.Make), exif.get(_TAGS.Model), lens))
-        shots.append(Shot(name, path.relative_to(source).as_posix(), camera, _position(exif)))
+        focal = focal_hint(exif, image.size, stored_size)
+        shots.append(Shot(name, origin, camera_of(exif, image.size), focal=focal, gps=gps_fix(exif)))
     else:
         for warning in warnings:
             print(warning)
         return shots
     for shot in shots:
         (folder / shot.name).unlink()
-    return save_photos(source, photos, folder, longest_side, alpha=True)
+    return save_photos(photos, folder, longest_side, alpha=True)
 
 
-def _read(path: Path, longest_side: int) -> tuple[Image.Image, Image.Exif]:
+def _read(path: Path, longest_side: int) -> tuple[Image.Image, Image.Exif, tuple[int, int]]:
     """As RGB, or as RGBA if any pixel is transparent. The image has none of its file's metadata."""
     with Image.open(path) as stored:
-        exif = stored.getexif()
+        exif, size = stored.getexif(), stored.size
         for part in (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo):  # A TIFF's are only read while it is open.
             exif.get_ifd(part)
         stored.draft(None, (longest_side, longest_side))
@@ -96,7 +80,7 @@ def _read(path: Path, longest_side: int) -> tuple[Image.Image, Image.Exif]:
     pixels = np.array(image.convert("RGBA") if transparent else image)
     if transparent:
         pixels[pixels[..., 3] == 0] = 0  # The filter's ringing.
-    return Image.fromarray(pixels), exif
+    return Image.fromarray(pixels), exif, size
 
 
 def _in_eight_bits(image: Image.Image) -> Image.Image:
@@ -105,24 +89,3 @@ def _in_eight_bits(image: Image.Image) -> Image.Image:
         grey, alpha = (np.clip(levels, 0, 65535) / 257).round(), 255 * (levels != image.info.get("transparency", -1))
         image = Image.fromarray(np.dstack([grey, alpha]).astype(np.uint8))
     return image.convert("RGBA" if image.has_transparency_data else "RGB")
-
-
-def _kept_exif(exif: Image.Exif) -> Image.Exif:
-    """The lens, the exposure and the time. A capture may be passed on, so it doesn't say where it was shot."""
-    kept, details = Image.Exif(), exif.get_ifd(ExifTags.IFD.Exif)
-    kept.update({tag: exif[tag] for tag in (_TAGS.Make, _TAGS.Model) if tag in exif})
-    kept[ExifTags.IFD.Exif] = {tag: details[tag] for tag in _KEPT_TAGS if tag in details}
-    return kept
-
-
-def _position(exif: Image.Exif) -> tuple[float, float] | None:
-    gps = exif.get_ifd(ExifTags.IFD.GPSInfo)
-    try:
-        north, east = (
-            np.array(gps[tag], float) @ (1, 1 / 60, 1 / 3600) for tag in (_GPS.GPSLatitude, _GPS.GPSLongitude)
-        )
-    except (KeyError, TypeError, ValueError, ZeroDivisionError):
-        return None
-    north *= -1 if gps.get(_GPS.GPSLatitudeRef) == "S" else 1
-    east *= (-1 if gps.get(_GPS.GPSLongitudeRef) == "W" else 1) * np.cos(np.radians(north))
-    return (_METRES_PER_DEGREE * east, _METRES_PER_DEGREE * north) if np.isfinite(north + east) else None

@@ -1,0 +1,1 @@
+"""From videos, photos and apps' exports to the images of a capture."""
