@@ -1,57 +1,89 @@
-"""`hardmine-nerf export`: a trained scene as a file that others can open."""
+"""`hardmine-nerf export`: a trained scene as files that others can open."""
 
-from dataclasses import asdict, field, make_dataclass
+from dataclasses import field, make_dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
 
-from hardmine_nerf.export.formats import formats_by_ending
-from hardmine_nerf.files import replacing, require_replaceable, require_writable
-from hardmine_nerf.interrupts import raise_if_interrupted
+from hardmine_nerf.cli.finding_runs import find_run
+from hardmine_nerf.export.formats.interface import SceneOptions
+from hardmine_nerf.export.outputs import FORMATS, check_flags, check_outputs, write_outputs
 from hardmine_nerf.settings import InputError
 
-_FORMATS = formats_by_ending()
-_ENDINGS = "; ".join(f"{ending}, {each.description}" for ending, each in _FORMATS.items())
-_KINDS = list(dict.fromkeys(kind for each in _FORMATS.values() for kind in each.options))
+_ENDINGS = "; ".join(f"{ending}, {each.description}" for ending, each in FORMATS.items())
+_KINDS = [SceneOptions, *dict.fromkeys(kind for each in FORMATS.values() for kind in each.options)]
+
+
+class _LeftOut:
+    """Marks a default, which tells it from the same value typed."""
+
+
+def _defaults(kind: type) -> Any:
+    plain = {name: value for name, value in vars(kind()).items() if type(value) in (int, float, str)}
+    return kind(**{name: type("Default", (type(value), _LeftOut), {})(value) for name, value in plain.items()})
+
+
 _Options: Any = make_dataclass(
     "Options",
-    [(kind.__name__, Annotated[kind, tyro.conf.arg(name="")], field(default_factory=kind)) for kind in _KINDS],
+    [
+        (kind.__name__, Annotated[kind, tyro.conf.arg(name="")], field(default_factory=partial(_defaults, kind)))
+        for kind in _KINDS
+    ],
 )
-"""Every format's options, side by side."""
+"""The scene's options and every format's, side by side."""
 
 
 def export(
-    load_config: Path,
-    output: Annotated[Path, tyro.conf.arg(help=f"Its ending says what is made: {_ENDINGS}.")],
+    run: Path | None = None,
+    /,
+    *,
+    output: Annotated[
+        tyro.conf.UseAppendAction[list[list[Path]]],
+        tyro.conf.arg(metavar="FILE [FILE ...]", help=f"Each file's ending says what is made: {_ENDINGS}."),
+    ],
     options: Annotated[_Options, tyro.conf.arg(name="")],
-    name: str | None = None,
     overwrite: bool = False,
+    load_config: Path | None = None,
 ) -> None:
-    """Writes a trained scene as a file that others can open.
+    """Writes a trained scene as files that others can open.
 
     Args:
-        load_config: A run's config.yml, or a .nerf file.
-        name: The scene's name. Left out, it is the run's experiment name.
-        overwrite: Replace the output even if it is not an earlier export.
+        run: The folder of a scan, a run or an experiment, a run's config.yml, or a .nerf file.
+        overwrite: Replace an output even if it is not an earlier export.
+        load_config: Names the run as Nerfstudio's commands do.
     """
-    if (chosen := _FORMATS.get(output.suffix.lower())) is None or output.is_dir():
-        *first, last = _FORMATS
-        raise InputError(f"--output must be a file that ends in {', '.join(first)} or {last}, not {output}")
-    if not load_config.is_file():
-        raise InputError(f"--load-config {load_config} is not a file. It names a run's config.yml, or a .nerf file")
-    require_writable(output.parent, named=output)
-    require_replaceable(output, chosen.is_ours, overwrite)
-    given = {kind: getattr(options, kind.__name__) for kind in _KINDS}
-    for kind in (kind for kind in _KINDS if kind not in chosen.options):
-        for flag in (flag for flag, value in asdict(given[kind]).items() if value != getattr(kind(), flag)):
-            print(f"--{flag.replace('_', '-')} does nothing for {chosen.ending}.")
+    outputs, named = [path for paths in output for path in paths], run or load_config
+    if run and load_config:
+        raise InputError(f"Name one run: {run} or --load-config {load_config}")
+    if named is None or not outputs:
+        raise InputError("Name the run and then the files to write: hardmine-nerf export RUN --output scene.html")
+    check_outputs(outputs, overwrite)
+    typed = {kind: _typed(getattr(options, kind.__name__)) for kind in _KINDS}
+    flags = [flag for values in typed.values() for flag in values]
+    check_flags(outputs, flags)
+    scene, *others = (replace(kind(), **values) for kind, values in typed.items())
+    if (path := find_run(named)).parent != named and path != named:
+        print(f"Exporting the run in {path.parent}.")
 
     from hardmine_nerf.cli.export_sources import open_source
 
-    source = open_source(load_config, name)
-    with replacing(output) as partial:
-        chosen.write(source, partial, *(given[kind] for kind in chosen.options))
-        raise_if_interrupted()
-        require_replaceable(output, chosen.is_ours, overwrite)  # The work may have taken minutes.
+    source = open_source(path, scene)
+    for note in check_flags(outputs, flags, source):
+        print(note)
+    write_outputs(source, outputs, others, overwrite, _announce)
+
+
+def _announce(output: Path) -> None:
     print(f"Wrote {output} ({output.stat().st_size / 1e6:.2f} MB).")
+
+
+def _typed(options: Any) -> dict[str, Any]:
+    """The flags that were given. `--no-subject` and its like ask for nothing, and don't count."""
+    defaults = vars(type(options)())
+    return {
+        name: value
+        for name, value in vars(options).items()
+        if not isinstance(value, _LeftOut) and (type(value) in (int, float, str) or value != defaults[name])
+    }

@@ -1,5 +1,7 @@
 """What `hardmine-nerf export` reads: a run, or a `.nerf` file."""
 
+from dataclasses import astuple
+from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
 
@@ -7,10 +9,11 @@ from hardmine_nerf.cli.splats import refined_splats
 from hardmine_nerf.cli.trained_runs import open_trained_run
 from hardmine_nerf.export.compression.packing import file_around, pack, require_finite
 from hardmine_nerf.export.compression.quantised_training import ENSEMBLE_BYTES
-from hardmine_nerf.export.formats.interface import Source
+from hardmine_nerf.export.formats.interface import SceneOptions, Source
 from hardmine_nerf.export.frames import FieldRenderer
 from hardmine_nerf.export.scene_file import SceneFile, read_scene_file
 from hardmine_nerf.export.splat_scene import PlacedSplats, SplatScene, in_capture, upright_scene
+from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.staging import Stage
 from hardmine_nerf.ops.splats.interface import Splats
 from hardmine_nerf.settings import InputError
@@ -19,18 +22,27 @@ from hardmine_nerf.splats.settings import SplatSettings
 _USUAL_BYTES = 3_000_000
 
 
-def open_source(path: Path, name: str | None) -> Source:
-    return FileSource(path, name) if path.suffix.lower() == ".nerf" else RunSource(path, name)
+def open_source(path: Path, options: SceneOptions) -> Source:
+    """`path` is a run's config.yml, or a `.nerf` file."""
+    return FileSource(path, options) if path.suffix.lower() == ".nerf" else RunSource(path, options)
 
 
 class RunSource:
-    def __init__(self, config: Path, name: str | None) -> None:
-        self._config, self._run = config, open_trained_run(config)
+    def __init__(self, config: Path, options: SceneOptions) -> None:
+        self._config, self._run, self.options = config, open_trained_run(config), options
         self.method: str | None = self._run.method
         require_finite(self._run.scene)
-        self._name = _printable(self._run.name if name is None else name)
+        self._name = _printable(self._run.name if options.name is None else options.name)
+        self._splats: dict[tuple, Splats] = {}
 
     def field(self) -> FieldRenderer:
+        return self._field
+
+    def to_upright(self) -> Similarity:
+        return self._field.stage.to_upright()
+
+    @cached_property
+    def _field(self) -> FieldRenderer:
         scene = self._run.scene
         return FieldRenderer(file_around(scene, self._run.training_cameras).named(self._name), scene)
 
@@ -48,29 +60,34 @@ class RunSource:
         return in_capture(*self._refined(settings), self._run.training_cameras.placement)
 
     def _refined(self, settings: SplatSettings) -> tuple[Splats, Stage]:
-        run = self._run
-        return refined_splats(run, self._config, settings), run.training_cameras.stage(run.scene.space)
+        run, key = self._run, astuple(settings)
+        if key not in self._splats:
+            self._splats[key] = refined_splats(run, self._config, settings)
+        return self._splats[key], run.training_cameras.stage(run.scene.space)
 
 
 class FileSource:
     method: str | None = None
 
-    def __init__(self, path: Path, name: str | None) -> None:
-        file = read_scene_file(path)
-        self._file = file if name is None else file.named(_printable(name))
+    def __init__(self, path: Path, options: SceneOptions) -> None:
+        file, self.options = read_scene_file(path), options
+        self._file = file if options.name is None else file.named(_printable(options.name))
 
     def field(self) -> FieldRenderer:
+        return self._field
+
+    def to_upright(self) -> Similarity:
+        return self._field.stage.to_upright()
+
+    @cached_property
+    def _field(self) -> FieldRenderer:
         return FieldRenderer(self._file)
 
     def scene_file(self, megabytes: float | None) -> SceneFile:
-        if megabytes is not None:
-            raise InputError("--megabytes needs a run's config.yml, as a .nerf file is already quantised")
         return self._file
 
     def splats(self, settings: SplatSettings) -> NoReturn:
-        raise InputError(
-            "Splats are refined from a run, so --load-config must name its config.yml and not a .nerf file"
-        )
+        raise InputError("Splats are refined from a run, and a .nerf file gives none")
 
     splats_in_capture = splats
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hardmine_nerf.export.scene_file import SceneFile
 from hardmine_nerf.geometry.space import SceneSpace
-from hardmine_nerf.geometry.staging import Stage
+from hardmine_nerf.geometry.staging import Stage, looking_at
 from hardmine_nerf.geometry.training_cameras import pinhole_rays
 from hardmine_nerf.ops.backends import choose_backend, limited_torch_threads
 from hardmine_nerf.ops.interface import FieldParams, Keep, Marching
@@ -47,6 +47,10 @@ class FieldRenderer:
     @cached_property
     def stage(self) -> Stage:
         return self._file.stage()
+
+    def opening_pose(self) -> Tensor:
+        header = self.header
+        return looking_at(*torch.tensor([header.position, header.target, header.up], dtype=torch.float64))
 
     def render(self, pose: Tensor, intrinsics: np.ndarray, width: int, height: int) -> Frame:
         header, backend, bands = self.header, self._backend, []

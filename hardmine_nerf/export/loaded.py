@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from hardmine_nerf.export.frames import FieldRenderer, Frame, intrinsics_of
 from hardmine_nerf.export.scene_file import read_scene_file
 from hardmine_nerf.geometry.poses import rigid_pose
-from hardmine_nerf.geometry.staging import looking_at
 from hardmine_nerf.settings import InputError
 
 _MOST_PIXELS = 1 << 28
@@ -28,8 +27,7 @@ class LoadedScene:
 
     def opening_view(self, width: int, height: int) -> tuple[np.ndarray, np.ndarray]:
         """A pose and intrinsics that show the subject upright."""
-        header = self._renderer.header
-        pose = looking_at(*torch.tensor([header.position, header.target, header.up], dtype=torch.float64))
+        header, pose = self._renderer.header, self._renderer.opening_pose()
         return self._to_capture.poses(pose[None].numpy())[0], intrinsics_of(header.slope, width, height)
 
     def render(self, pose: ArrayLike, intrinsics: ArrayLike, width: int, height: int) -> Frame:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from hardmine_nerf.export.frames import FieldRenderer, Frame, intrinsics_of
 from hardmine_nerf.export.splat_scene import SplatScene
+from hardmine_nerf.geometry.staging import looking_at
 from hardmine_nerf.ops.splats.interface import PinholeCamera
 from hardmine_nerf.ops.splats.render import splat_renderer
 
@@ -13,6 +14,10 @@ from hardmine_nerf.ops.splats.render import splat_renderer
 class SplatRenderer:
     def __init__(self, scene: SplatScene) -> None:
         self._draw, self._background, self.stage = splat_renderer(scene.splats), scene.background, scene.stage
+        self._opening_view = scene.position, scene.target
+
+    def opening_pose(self) -> Tensor:
+        return looking_at(*self._opening_view, self.stage.up)
 
     def render(self, pose: Tensor, intrinsics: np.ndarray, width: int, height: int) -> Frame:
         (fx, _, cx), (_, fy, cy) = intrinsics[:2].tolist()

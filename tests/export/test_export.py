@@ -157,14 +157,14 @@ def test_a_camera_path_renders_without_the_capture(trained, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--output a.obj", "--output must be a file that ends in .html, .ply, .spz, .mp4, .glb or .nerf, not a.obj"),
+        ("--output a.html a.fbx", "or .nerf, not a.fbx"),
         ("--output a.nerf --megabytes 0.01", "--megabytes is too small for this scene"),
         ("--output a.mp4 --seconds nan", "--seconds must be between"),
         ("--output a.ply --max-splats 3", "--max-splats must be between"),
         ("--output a.glb --crop 0.01", "no surface"),
         ("--output notes.txt/a.html", "notes.txt/a.html can't be written"),
         ("--output a.html --load-config notes.txt", "notes.txt is neither the config.yml of one of our runs"),
-        ("--output a.html --load-config gone.yml", "gone.yml is not a file"),
+        ("--output a.html --load-config gone.yml", "gone.yml does not exist"),
     ],
 )
 def test_bad_input_is_refused_by_name(trained, tmp_path, flags, message):
@@ -181,7 +181,8 @@ def test_a_file_beside_a_run_is_not_taken_for_its_config(trained, tmp_path):
 @pytest.mark.parametrize("ending", ["html", "mp4"])
 def test_a_failed_export_keeps_the_earlier_one(trained, tmp_path, ending):
     earlier = shutil.copy(trained.config, tmp_path / f"a.{ending}")
-    flags = ["--load-config", trained.scene, "--output", earlier, "--height", 100, "--seconds", 1, "--overwrite"]
+    flags = ["--load-config", trained.scene, "--output", earlier, "--overwrite"]
+    flags += ["--height", 100, "--seconds", 1] if ending == "mp4" else []
     assert "can't be written" in refusal("hardmine-nerf", "export", *flags, file_bytes=4200)
     assert earlier.read_text() == trained.config.read_text() and len(list(tmp_path.iterdir())) == 1
 

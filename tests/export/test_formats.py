@@ -31,6 +31,6 @@ def test_a_new_format_is_one_file_and_one_line(tmp_path):
         "from hardmine_nerf.export import formats; formats.__path__.append('.'); formats.MODULES.append('greeting'); "
     )
     code += "from hardmine_nerf.cli.main import main; main()"
-    flags = ["--load-config", "a.nerf", "--output", "a.txt", "--greeting", "Hi", "--crop", "2"]
+    flags = ["--load-config", "a.nerf", "--output", "a.txt", "--greeting", "Hi"]
     said = subprocess.check_output([sys.executable, "-c", code, "export", *flags], cwd=tmp_path, text=True)
-    assert (tmp_path / "a.txt").read_text() == "Hi, a" and "--crop does nothing for .txt" in said
+    assert (tmp_path / "a.txt").read_text() == "Hi, a" and "Wrote a.txt" in said

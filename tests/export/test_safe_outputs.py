@@ -87,7 +87,7 @@ def test_a_scene_file_keeps_a_map_position_only_if_asked(scene, tmp_path):
 
 
 def test_a_scene_file_gives_no_splats(scene, tmp_path):
-    assert "must name its config.yml" in refusal(
+    assert "Name the run, not a .nerf file" in refusal(
         "hardmine-nerf", "export", "--load-config", scene, "--output", tmp_path / "a.ply"
     )
 

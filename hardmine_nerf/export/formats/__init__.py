@@ -12,6 +12,7 @@ MODULES = [
     "ply",
     "spz",
     "mp4",
+    "png",
     "glb",
     "nerf",
 ]

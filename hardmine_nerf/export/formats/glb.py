@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hardmine_nerf.export.formats.interface import MAKER, Format, FrameOptions, Source, start_of
+from hardmine_nerf.export.formats.interface import MAKER, Format, FrameOptions, Source, start_of, unused_in_capture
 from hardmine_nerf.settings import require_ranges
 
 
@@ -53,4 +53,12 @@ def is_ours(path: Path) -> bool:
         return False
 
 
-FORMAT = Format(".glb", "a mesh", (MeshOptions, FrameOptions), write, is_ours)
+FORMAT = Format(
+    ".glb",
+    "a mesh",
+    (MeshOptions, FrameOptions),
+    write,
+    is_ours,
+    scene_flags=("name", "up", "subject", "height_metres"),
+    unused=unused_in_capture,
+)

@@ -2,31 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from hardmine_nerf.settings import require_ranges
+from hardmine_nerf.splats.settings import SplatSettings
 
 if TYPE_CHECKING:
     from hardmine_nerf.export.frames import FieldRenderer
     from hardmine_nerf.export.scene_file import SceneFile
     from hardmine_nerf.export.splat_scene import PlacedSplats, SplatScene
-    from hardmine_nerf.splats.settings import SplatSettings
+    from hardmine_nerf.geometry.poses import Similarity
 
 MAKER = "hardmine-nerf"
 """What each file names as its maker."""
+_SPLATS_HEIGHT, _FIELD_HEIGHT = 1080, 480
+"""The field takes seconds for a frame of the first."""
+
+
+@dataclass(frozen=True)
+class SceneOptions:
+    """The scene, in every output."""
+
+    name: str | None = None
+    """The scene's name. Left out, it is the run's experiment name."""
+    up: str | None = None
+    """Which way is up, if it is found wrongly: the photos' top, bottom, left or right, or an axis of the capture."""
+    height_metres: float | None = None
+    """The subject's real height above its ground, or a room's from floor to ceiling. The files are then in metres."""
+
+    def __post_init__(self) -> None:
+        require_ranges(self, "", height_metres=(1e-4, 1e4))
 
 
 class Source(Protocol):
-    """A run or a `.nerf` file. Each form of its scene is only made when a format asks for it."""
+    """A run or a `.nerf` file. Each form of its scene is only made when a format asks for it, and only once."""
 
     method: str | None
     """The run's. A `.nerf` file has none, and gives no splats."""
+    options: SceneOptions
 
     def field(self) -> FieldRenderer:
-        """At the best precision that there is."""
+        """At the best precision that there is, in scene coordinates. Its `stage` is the one that all outputs share."""
+
+    def to_upright(self) -> Similarity:
+        """From scene coordinates to those of an upright file: y is up, and the subject's box is [-1, 1]^3.
+
+        With `--height-metres`, the unit is a metre instead, and the ground is at y = 0.
+        """
 
     def scene_file(self, megabytes: float | None) -> SceneFile:
         """The quantised field."""
@@ -47,6 +72,11 @@ class Format(NamedTuple):
     """Takes the source, a path that stands in for the output, and an instance of each of the `options`."""
     is_ours: Callable[[Path], bool]
     """Whether `write` made a file, which a later export may then replace."""
+    scene_flags: tuple[str, ...] = ("up", "subject", "height_metres")
+    """The fields of `SceneOptions` that change the file."""
+    unused: Callable[[Source, Collection[str]], dict[str, str]] = lambda source, flags: {}
+    """Those of its flags that change nothing for a source, beside the flags that are given, each with the reason."""
+    needs_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +96,40 @@ class FrameOptions:
 
     capture_coordinates: bool = False
     """Leave the scene where the capture's poses have it. The file then tells where a geo-referenced capture is."""
+
+
+@dataclass(frozen=True)
+class PictureOptions:
+    """Pictures and videos."""
+
+    height: int | None = None
+    """In pixels. Left out, it is 1080, or 480 from a .nerf file."""
+    width: int | None = None
+    """In pixels. Left out, the picture is 16:9."""
+
+    def __post_init__(self) -> None:
+        require_ranges(self, "", height=(16, 4320), width=(16, 8192))
+
+    def size(self, source: Source) -> tuple[int, int]:
+        height = self.height or (_SPLATS_HEIGHT if source.method else _FIELD_HEIGHT)
+        return self.width or round(height * 16 / 9), height
+
+
+SPLAT_FLAGS = tuple(each.name for each in fields(SplatSettings))
+
+
+def unused_without_splats(source: Source, flags: Collection[str]) -> dict[str, str]:
+    return {} if source.method else dict.fromkeys(SPLAT_FLAGS, "a .nerf file gives no splats")
+
+
+def unused_in_capture(source: Source, flags: Collection[str]) -> dict[str, str]:
+    """Up still tells a subject from its ground."""
+    stays = "capture_coordinates" in flags and "subject" not in flags
+    return {"up": "--capture-coordinates leaves the scene as the capture has it"} if stays else {}
+
+
+def unused_when_quantised(source: Source, flags: Collection[str]) -> dict[str, str]:
+    return {} if source.method else {"megabytes": "a .nerf file is already quantised"}
 
 
 def start_of(path: Path, size: int = 4096) -> bytes:

@@ -8,12 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from hardmine_nerf.export.formats.interface import MAKER, Format, Source
+from hardmine_nerf.export.formats.interface import MAKER, Format, PictureOptions, Source, unused_without_splats
 from hardmine_nerf.settings import require_ranges
 from hardmine_nerf.splats.settings import SplatSettings
 
-_SPLATS_HEIGHT, _FIELD_HEIGHT = 1080, 480
-"""The field takes seconds for a frame of the first."""
 _MARK = (8 + len(MAKER)).to_bytes(4, "big") + b"free" + MAKER.encode()
 """A last box that players skip. An editor drops it, where it would copy a tag into the user's own cut."""
 
@@ -24,16 +22,12 @@ class VideoOptions:
 
     seconds: float | None = None
     """The video's length. Left out, an orbit takes 6, and a tour as long as it needs, up to 20."""
-    height: int | None = None
-    """In pixels. Left out, it is 1080, or 480 from a .nerf file."""
-    width: int | None = None
-    """In pixels. Left out, the video is 16:9."""
 
     def __post_init__(self) -> None:
-        require_ranges(self, "", seconds=(0.05, 600), height=(16, 4320), width=(16, 8192))
+        require_ranges(self, "", seconds=(0.05, 600))
 
 
-def write(source: Source, path: Path, options: VideoOptions, settings: SplatSettings) -> None:
+def write(source: Source, path: Path, options: VideoOptions, picture: PictureOptions, settings: SplatSettings) -> None:
     from rich.progress import track
 
     from hardmine_nerf.export.camera_paths import FRAMES_PER_SECOND, camera_path
@@ -41,8 +35,7 @@ def write(source: Source, path: Path, options: VideoOptions, settings: SplatSett
     from hardmine_nerf.export.splat_frames import SplatRenderer, depth_seen
 
     renderer = SplatRenderer(source.splats(settings)) if source.method else source.field()
-    height = options.height or (_SPLATS_HEIGHT if source.method else _FIELD_HEIGHT)
-    width, height = (options.width or round(height * 16 / 9)) // 2 * 2, height // 2 * 2  # Chroma comes in pairs.
+    width, height = (side // 2 * 2 for side in picture.size(source))  # Chroma comes in pairs.
     poses = camera_path(renderer.stage, options.seconds, partial(depth_seen, renderer))
     lens = intrinsics_of(renderer.stage.tan_half_fov, width, height)
     colours = (renderer.render(pose, lens, width, height).colour for pose in track(poses, "Rendering", transient=True))
@@ -81,4 +74,12 @@ def is_ours(path: Path) -> bool:
         return file.read() == _MARK
 
 
-FORMAT = Format(".mp4", "a video", (VideoOptions, SplatSettings), write, is_ours)
+FORMAT = Format(
+    ".mp4",
+    "a video",
+    (VideoOptions, PictureOptions, SplatSettings),
+    write,
+    is_ours,
+    scene_flags=("up", "subject", "background"),
+    unused=unused_without_splats,
+)

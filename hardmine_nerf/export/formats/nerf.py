@@ -2,7 +2,14 @@
 
 from pathlib import Path
 
-from hardmine_nerf.export.formats.interface import Format, FrameOptions, SizeOptions, Source, start_of
+from hardmine_nerf.export.formats.interface import (
+    Format,
+    FrameOptions,
+    SizeOptions,
+    Source,
+    start_of,
+    unused_when_quantised,
+)
 
 
 def write(source: Source, path: Path, size: SizeOptions, frame: FrameOptions) -> None:
@@ -25,4 +32,12 @@ def is_ours(path: Path) -> bool:
     return start_of(path).startswith(MAGIC)
 
 
-FORMAT = Format(".nerf", "the quantised field", (SizeOptions, FrameOptions), write, is_ours)
+FORMAT = Format(
+    ".nerf",
+    "the quantised field",
+    (SizeOptions, FrameOptions),
+    write,
+    is_ours,
+    scene_flags=("name", "up", "height_metres", "background"),
+    unused=unused_when_quantised,
+)

@@ -1,9 +1,18 @@
 """`.html`: one page that shows the scene, offline."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from hardmine_nerf.export.formats.interface import MAKER, Format, SizeOptions, Source, start_of
+from hardmine_nerf.export.formats.interface import (
+    MAKER,
+    SPLAT_FLAGS,
+    Format,
+    SizeOptions,
+    Source,
+    start_of,
+    unused_when_quantised,
+)
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.splats.settings import DEFAULT_SPLATS, FEWEST_SPLATS, SplatSettings
 
@@ -11,10 +20,19 @@ _BYTES_PER_SPLAT = 30
 
 
 def write(source: Source, path: Path, size: SizeOptions, settings: SplatSettings) -> None:
-    if source.method in (None, "ensemble-nerf"):  # Their point is their size.
+    if _is_marched(source):
         path.write_bytes(_marched_page(source, size))
     else:
         path.write_bytes(_splat_page(source, size, settings))
+
+
+def _is_marched(source: Source) -> bool:
+    return source.method in (None, "ensemble-nerf")  # Their point is their size.
+
+
+def _unused(source: Source, flags: Collection[str]) -> dict[str, str]:
+    reason = f"the page of {source.method or 'a .nerf file'} draws the field, and has no splats"
+    return dict.fromkeys(SPLAT_FLAGS if _is_marched(source) else (), reason) | unused_when_quantised(source, flags)
 
 
 def _marched_page(source: Source, size: SizeOptions) -> bytes:
@@ -45,4 +63,12 @@ def is_ours(path: Path) -> bool:
     return f'<meta name="generator" content="{MAKER}">'.encode() in start_of(path)
 
 
-FORMAT = Format(".html", "a web page", (SizeOptions, SplatSettings), write, is_ours)
+FORMAT = Format(
+    ".html",
+    "a web page",
+    (SizeOptions, SplatSettings),
+    write,
+    is_ours,
+    scene_flags=("name", "up", "subject", "background"),
+    unused=_unused,
+)

@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hardmine_nerf.export.formats.interface import MAKER, Format, FrameOptions, Source, start_of
+from hardmine_nerf.export.formats.interface import MAKER, Format, FrameOptions, Source, start_of, unused_in_capture
 from hardmine_nerf.splats.settings import SplatSettings
 
 if TYPE_CHECKING:
@@ -63,4 +63,6 @@ def is_ours(path: Path) -> bool:
     return _mark(body).encode() in header
 
 
-FORMAT = Format(".ply", "Gaussian splats", (SplatSettings, FrameOptions), write, is_ours)
+FORMAT = Format(
+    ".ply", "Gaussian splats", (SplatSettings, FrameOptions), write, is_ours, unused=unused_in_capture, needs_run=True
+)

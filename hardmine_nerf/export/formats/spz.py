@@ -8,7 +8,7 @@ import struct
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hardmine_nerf.export.formats.interface import Format, FrameOptions, Source, start_of
+from hardmine_nerf.export.formats.interface import Format, FrameOptions, Source, start_of, unused_in_capture
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.splats.settings import SplatSettings
 
@@ -73,5 +73,11 @@ def _smallest_three(quats: np.ndarray) -> bytes:
 
 
 FORMAT = Format(
-    ".spz", "compressed splats", (SplatSettings, FrameOptions), write, lambda path: start_of(path)[4:8] == _MARK
+    ".spz",
+    "compressed splats",
+    (SplatSettings, FrameOptions),
+    write,
+    lambda path: start_of(path)[4:8] == _MARK,
+    unused=unused_in_capture,
+    needs_run=True,
 )

@@ -46,7 +46,7 @@ def read_config(path: Path) -> SimpleNamespace:
             raise not_a_config(path)
         stored = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
-        raise InputError(f"--load-config {path} can't be read ({error.strerror})") from error
+        raise InputError(f"{path} can't be read ({error.strerror})") from error
     except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
         raise not_a_config(path) from error
     if not (isinstance(stored, StoredObject) and stored.name.startswith("hardmine_nerf.studio.")):
@@ -55,4 +55,4 @@ def read_config(path: Path) -> SimpleNamespace:
 
 
 def not_a_config(path: Path) -> InputError:
-    return InputError(f"--load-config {path} is neither the config.yml of one of our runs nor a .nerf file")
+    return InputError(f"{path} is neither the config.yml of one of our runs nor a .nerf file")
