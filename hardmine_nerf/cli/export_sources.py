@@ -5,6 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
 
+import numpy as np
+
 from hardmine_nerf.cli.splats import refined_splats
 from hardmine_nerf.cli.trained_runs import open_trained_run
 from hardmine_nerf.export.compression.packing import file_around, pack, require_finite
@@ -15,7 +17,10 @@ from hardmine_nerf.export.scene_file import SceneFile, read_scene_file
 from hardmine_nerf.export.splat_scene import PlacedSplats, SplatScene, in_capture, upright_scene
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.staging import Stage
+from hardmine_nerf.geometry.subject import Subject
+from hardmine_nerf.geometry.subject.finding import find_subject
 from hardmine_nerf.ops.splats.interface import Splats
+from hardmine_nerf.radiance.casting import field_caster
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.splats.settings import SplatSettings
 
@@ -37,6 +42,16 @@ class RunSource:
 
     def field(self) -> FieldRenderer:
         return self._field
+
+    def subject(self) -> Subject | None:
+        space = self._run.scene.space
+        return self._subject and self._subject.moved(Similarity(centre=np.array(space.centre), scale=1 / space.radius))
+
+    @cached_property
+    def _subject(self) -> Subject | None:
+        """In the field's world."""
+        scene, cameras = self._run.scene, self._run.training_cameras
+        return find_subject(field_caster(scene), cameras, cameras.stage(scene.space)) if self.options.subject else None
 
     def to_upright(self) -> Similarity:
         return self._field.stage.to_upright()
@@ -70,6 +85,8 @@ class FileSource:
     method: str | None = None
 
     def __init__(self, path: Path, options: SceneOptions) -> None:
+        if options.subject:
+            raise InputError(f"--subject needs the run, with its cameras, and {path} is a .nerf file")
         file, self.options = read_scene_file(path), options
         self._file = file if options.name is None else file.named(_printable(options.name))
 
@@ -82,6 +99,9 @@ class FileSource:
     @cached_property
     def _field(self) -> FieldRenderer:
         return FieldRenderer(self._file)
+
+    def subject(self) -> None:
+        return None
 
     def scene_file(self, megabytes: float | None) -> SceneFile:
         return self._file

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hardmine_nerf.export.scene_file import SceneFile
     from hardmine_nerf.export.splat_scene import PlacedSplats, SplatScene
     from hardmine_nerf.geometry.poses import Similarity
+    from hardmine_nerf.geometry.subject import Subject
 
 MAKER = "hardmine-nerf"
 """What each file names as its maker."""
@@ -28,6 +29,8 @@ class SceneOptions:
 
     name: str | None = None
     """The scene's name. Left out, it is the run's experiment name."""
+    subject: bool = False
+    """Keep only the object that the cameras circle, without its surroundings or the surface that it stands on."""
     up: str | None = None
     """Which way is up, if it is found wrongly: the photos' top, bottom, left or right, or an axis of the capture."""
     height_metres: float | None = None
@@ -46,6 +49,9 @@ class Source(Protocol):
 
     def field(self) -> FieldRenderer:
         """At the best precision that there is, in scene coordinates. Its `stage` is the one that all outputs share."""
+
+    def subject(self) -> Subject | None:
+        """In scene coordinates, as the `field` is. None without `--subject`."""
 
     def to_upright(self) -> Similarity:
         """From scene coordinates to those of an upright file: y is up, and the subject's box is [-1, 1]^3.
