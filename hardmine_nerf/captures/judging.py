@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hardmine_nerf.captures.agreement import disagreeing_frames, parallax_degrees
-from hardmine_nerf.captures.paths import Finder, folded
+from hardmine_nerf.captures.paths import Finder, as_posix, folded
 from hardmine_nerf.captures.record import (
     MIN_VIEWS,
     Capture,
@@ -103,6 +103,7 @@ def _unposed_photos(capture: Capture) -> Iterator[str]:
     posed = [frame.image for frame in capture.frames if frame.images]
     masks = {mask for frame in capture.frames for mask in (frame.masks or {}).values()}
     known, endings = {(each.parent, folded(each.stem)) for each in posed}, {each.suffix.lower() for each in posed}
+    known |= {(folder, folded(as_posix(name).stem)) for folder, _ in known for name in capture.not_numbers}
     finder = Finder(capture.source)
     files = (
         folder / name

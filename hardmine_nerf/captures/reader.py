@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from hardmine_nerf.captures.app_exports import CONVERTER_NAMES, AppExport, find_export
 from hardmine_nerf.captures.colmap.reader import borrowed_points, read_colmap
 from hardmine_nerf.captures.colmap.search import count_images, find_models, models_in
 from hardmine_nerf.captures.paths import Finder, as_posix
@@ -32,9 +33,12 @@ def read_capture(path: Path, folders: Folders | None = None, split_files: bool =
     folders = folders or Folders()
     if not path.exists():
         raise InputError(f"--data {path} does not exist")
-    if not path.is_dir() and path.suffix.lower() != ".json":
+    is_file = not path.is_dir()
+    if is_file and (export := find_export(path.parent, path) or find_export(path.parent)) and export.poses == path:
+        raise _needs_converting(path, export)
+    if is_file and path.suffix.lower() != ".json":
         raise InputError(
-            f"--data {path} is neither a capture's folder nor a transforms file. For a video, "
+            f"--data {path} is neither a capture's folder nor a transforms file. For a video or a zip, "
             "run `hardmine-nerf capture` first"
         )
     root = path if path.is_dir() else path.parent
@@ -65,6 +69,8 @@ def _read_poses(path: Path, root: Path, folders: Folders, split_files: bool) -> 
     if not models:
         if folders.colmap or folders.images:
             raise InputError(f"{root / (folders.colmap or '')} holds no COLMAP model, which its flags are for")
+        if export := find_export(root):
+            raise _needs_converting(path, export)
         raise InputError(
             f"--data {path} holds no transforms.json, transforms_train.json or COLMAP model. "
             "To get poses for plain photos or a video, run `hardmine-nerf capture` first."
@@ -78,6 +84,14 @@ def _read_poses(path: Path, root: Path, folders: Folders, split_files: bool) -> 
             f"For the first, {_choosing(root, models[0])}"
         )
     return capture
+
+
+def _needs_converting(path: Path, export: AppExport) -> InputError:
+    source = shlex.quote(str(path if path.is_dir() or not export.photo_folder else path.parent))
+    return InputError(
+        f"--data {path} is an export of {export.app}. Convert it first, with `hardmine-nerf capture {source} "
+        f"--output-dir FOLDER` or with `ns-process-data {CONVERTER_NAMES[export.app]}`"
+    )
 
 
 def _largest(models: list[Path]) -> Path:

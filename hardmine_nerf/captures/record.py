@@ -32,6 +32,7 @@ class Frame(NamedTuple):
     masks: Copies | None = None
     dynamic_mask: Path | None = None
     """Instant-NGP's kind of mask, whose white marks what to leave out."""
+    depth: Path | None = None
 
     @property
     def image(self) -> Path:
@@ -73,6 +74,10 @@ class Capture:
     aabb_scale: float = 1.0
     orientation: str | None = None
     """The way of finding the vertical that the file asks for."""
+    depth_unit: float | None = None
+    """Of the depth maps' numbers, if the file states it."""
+    not_numbers: list[str] = field(default_factory=list)
+    """The photos that are left out, as their pose or camera is not a number."""
 
     @cached_property
     def points(self) -> SparsePoints | None:

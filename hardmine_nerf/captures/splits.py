@@ -31,7 +31,8 @@ def listed_frames(where: str, names: list[str], capture: Capture, finder: Finder
         for key in (as_posix(frame.name), str(frame.image), frame.image.name):
             by_key.setdefault(key, []).append(index)
     found = {name: by_key.get(as_posix(name)) or by_key.get(str(finder.image(name) or name)) for name in set(names)}
-    if unknown := sorted(name for name, indices in found.items() if not indices):
+    lost = {as_posix(name).name for name in capture.not_numbers}
+    if unknown := sorted(name for name, indices in found.items() if not indices and as_posix(name).name not in lost):
         capture.warnings.append(f"{where} lists photos that have no pose: {some(unknown)}. Take them off the list")
     return sorted({index for indices in found.values() for index in indices or ()})
 

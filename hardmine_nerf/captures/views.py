@@ -11,6 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from hardmine_nerf.captures.cameras import OFF_CENTRE_MODELS, Camera
+from hardmine_nerf.captures.depth_files import DepthFile, depth_files
 from hardmine_nerf.captures.downscaling import nearest_copy
 from hardmine_nerf.captures.images import Size, checked_size, read_image, read_mask
 from hardmine_nerf.captures.judging import missing_photos, vetted_points
@@ -83,6 +84,7 @@ class View(NamedTuple):
     pose: Float[Tensor, "3 4"]
     lens: Lens
     points: SeenPoints | None = None
+    depth: DepthFile | None = None
 
 
 def require_masks(meaning: MaskMeaning, files: Iterable[PhotoFile], capture: Path) -> None:
@@ -135,8 +137,9 @@ def views_of(
     for warning in (*missing_photos(capture), *capture.warnings):
         warnings.warn(warning, stacklevel=2)
     poses = torch.from_numpy(moved.poses(poses_of(frames))).float()
+    depths = depth_files(capture, frames, moved.scale)
     return [
-        View(file._replace(size=size), pose, lens, points[index] if points else None)
+        View(file._replace(size=size), pose, lens, points[index] if points else None, depths[index])
         for index, (pose, file, size, lens) in enumerate(zip(poses, files, sizes, lenses, strict=True))
     ]
 

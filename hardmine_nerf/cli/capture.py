@@ -19,16 +19,17 @@ def capture(
     """Finds the camera's poses in a video or in photos. After an interruption, repeat the command to go on.
 
     Args:
-        sources: Videos, photos, or folders of them.
+        sources: Videos, photos, folders or zips of them, or an app's export with poses.
         output_dir: Where the images, transforms.json and the points go.
         frames: How many of a video's frames to use. Left out, about two a second, and from 40 to 200.
         size: Larger images are shrunk to this many pixels on their longer side.
         overwrite: Replace the images, transforms.json, points and COLMAP model that the folder holds.
     """
     from hardmine_nerf.posing.job import Job
+    from hardmine_nerf.studio.data.app_converters import convert_export
 
     require_ranges(SimpleNamespace(frames=frames, size=size), "", frames=(3, 1000), size=(64, 8192))
     if not sources:
         raise InputError("Name a video, or a folder of photos")
-    Job(sources, output_dir, frames, size, overwrite).run()
+    Job(sources, output_dir, frames, size, overwrite, convert=convert_export).run()
     print(f"To train: {shlex.join(['ns-train', 'hardmine-ngp', '--data', str(output_dir), '--max-seconds', '120'])}")

@@ -10,7 +10,8 @@ from hardmine_nerf.captures.likeness import find_alike, photo_hash
 from hardmine_nerf.captures.reader import read_capture
 from hardmine_nerf.captures.views import MaskMeaning, View, load_views, points_of, read_split, require_masks, views_of
 from hardmine_nerf.federated.alignment.anchor_rays import Anchor
-from hardmine_nerf.geometry.depth_maps import PatchDepths, estimate_depths
+from hardmine_nerf.geometry.depth_maps import PatchDepths
+from hardmine_nerf.geometry.measured_depths import find_depths
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.space import SpaceKind, is_unbounded
 from hardmine_nerf.ops.interface import PixelTable
@@ -69,7 +70,7 @@ class ClientDataManager:
 
     @cached_property
     def _depths(self) -> PatchDepths | None:
-        return estimate_depths(self.pixel_table, points_of(self.views))
+        return find_depths(self.pixel_table, points_of(self.views), [view.depth for view in self.views])
 
     @property
     def file_bytes(self) -> int:

@@ -29,7 +29,7 @@ Grid = Float[Tensor, "1 1 down across"]
 
 class PatchDepths(NamedTuple):
     distances: Float[Tensor, " patches"]
-    """Along the ray, in the poses' units. NaN throughout a view that sees no point."""
+    """Along the ray, in the poses' units. NaN throughout a view that sees no point, and where a depth map has none."""
     farthest: Float[Tensor, " patches"]
     """The greatest of the distances around each patch. At an outline, that of the far side."""
     gaps: Float[Tensor, " patches"]
@@ -37,6 +37,9 @@ class PatchDepths(NamedTuple):
     points: int
     triangulated: bool = False
     """Whether the points were found here, and did not come with the capture."""
+    measured_views: int = 0
+    """How many have their depths from a depth map."""
+    warnings: tuple[str, ...] = ()
 
 
 def estimate_depths(table: PixelTable, points: list[SeenPoints] | None) -> PatchDepths | None:

@@ -3,6 +3,7 @@
 The photos, their poses and their depths decide, because Nerfstudio's parsers scale and box the same scene differently.
 """
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import torch
@@ -10,7 +11,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from hardmine_nerf.geometry.cameras import camera_spacing, circles_a_subject, find_focus, stray_cameras
-from hardmine_nerf.geometry.depth_maps import PatchDepths, estimate_depths, patch_rays
+from hardmine_nerf.geometry.depth_maps import PatchDepths, patch_rays
+from hardmine_nerf.geometry.measured_depths import DepthMap, find_depths
 from hardmine_nerf.geometry.pixel_table import border_alphas, image_plane_lattice
 from hardmine_nerf.geometry.points import SeenPoints
 from hardmine_nerf.ops.interface import PixelTable
@@ -52,10 +54,10 @@ class SceneSpace(NamedTuple):
 
 
 def locate_scene(
-    table: PixelTable, points: list[SeenPoints] | None, kind: SpaceKind = "auto"
+    table: PixelTable, points: list[SeenPoints] | None, kind: SpaceKind = "auto", maps: Sequence[DepthMap | None] = ()
 ) -> tuple[SceneSpace, PatchDepths | None]:
     """A lone object gets no depths: its silhouettes say more."""
-    depths = estimate_depths(table, points) if is_unbounded(table, kind) else None
+    depths = find_depths(table, points, maps) if is_unbounded(table, kind) else None
     return fit_space(table, kind, depths=depths), depths
 
 
@@ -65,7 +67,9 @@ def describe_space(space: SceneSpace, depths: PatchDepths | None) -> str:
     if depths is None:
         return "The scene is unbounded. Too few points could be triangulated, so the poses alone place it."
     source = "triangulated from the photos" if depths.triangulated else "of the capture"
-    return f"The scene is unbounded, and placed by {depths.points:,} points {source}."
+    placed_by = f"{depths.measured_views} depth maps" if depths.measured_views else f"{depths.points:,} points {source}"
+    warnings = "".join(f"\nWarning: {each}." for each in depths.warnings)
+    return f"The scene is unbounded, and placed by {placed_by}.{warnings}"
 
 
 def fit_space(

@@ -10,12 +10,14 @@ from typing import NamedTuple, NoReturn
 
 from hardmine_nerf.captures.colmap.files import read_model
 from hardmine_nerf.files import write_files
+from hardmine_nerf.posing.layout import DEPTHS
 from hardmine_nerf.posing.mapping import find_model
 from hardmine_nerf.posing.output import RESUME_STATE, OutputFolder
 from hardmine_nerf.posing.pairs import pairs_in_sequence, pairs_of_photos
 from hardmine_nerf.posing.request import IMAGES
 from hardmine_nerf.posing.shot import Shot, kind_of
-from hardmine_nerf.posing.sources.listing import Listing, list_sources
+from hardmine_nerf.posing.sources.app_capture import Converter, convert_capture
+from hardmine_nerf.posing.sources.listing import Listing, list_sources, unpacked
 from hardmine_nerf.posing.sources.saving import save_shots
 from hardmine_nerf.posing.writing import write_capture
 from hardmine_nerf.settings import InputError
@@ -33,6 +35,8 @@ class Job(NamedTuple):
     frames: int | None
     longest_side: int
     overwrite: bool = False
+    convert: Converter | None = None
+    """For an app's export. Without one, its poses are found again."""
 
     def run(self) -> None:
         try:
@@ -46,7 +50,7 @@ class Job(NamedTuple):
             if (work / RESUME_STATE).exists():
                 print("Going on from the last try.")
             else:
-                self._save_images(work, listing)
+                self._read_sources(output, work, listing)
             if not output.is_finished(work):
                 self._find_poses(work)
             output.publish(work)
@@ -56,10 +60,20 @@ class Job(NamedTuple):
         stamps = [(os.path.realpath(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
         return hashlib.sha256(json.dumps([self.frames, self.longest_side, stamps]).encode()).hexdigest()[:16]
 
+    def _read_sources(self, output: OutputFolder, work: Path, listing: Listing) -> None:
+        for name in (IMAGES, DEPTHS):
+            shutil.rmtree(work / name, ignore_errors=True)
+        (work / IMAGES).mkdir()
+        with unpacked(listing) as listing:
+            convert = self.convert if listing.exports else None
+            if convert and convert_capture(listing, work, convert, self.frames, self.longest_side):
+                output.finish(work)
+                write_files(work, {RESUME_STATE: b"{}"})
+            else:
+                self._save_images(work, listing)
+
     def _save_images(self, work: Path, listing: Listing) -> None:
         """The pairs are chosen here too, so that no GPS position has to be stored."""
-        shutil.rmtree(work / IMAGES, ignore_errors=True)
-        (work / IMAGES).mkdir()
         shots = save_shots(listing, work / IMAGES, self.frames, self.longest_side)
         if len(shots) < _FEWEST_PHOTOS:
             named = ", ".join(map(str, self.sources))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import filelock
 
 from hardmine_nerf.captures.record import some
-from hardmine_nerf.files import unwritable
+from hardmine_nerf.files import unwritable, write_files
 from hardmine_nerf.posing.layout import RESULTS, WORK
 from hardmine_nerf.settings import InputError
 
@@ -39,7 +39,7 @@ class OutputFolder(NamedTuple):
         """The work folder for inputs with this fingerprint, as their last try left it."""
         work = self.path / WORK / f"{_TRY}{fingerprint}"
         with self._locked():
-            if self.is_finished(work) and not all(_in_any(name, work, self.path) for name in RESULTS):
+            if self.is_finished(work) and not all(_in_any(name, work, self.path) for name in _made(work)):
                 self._discard(work)  # Someone has deleted a part that was moved out already.
             self._require_free(work)
             try:
@@ -58,9 +58,14 @@ class OutputFolder(NamedTuple):
     def is_finished(work: Path) -> bool:
         return (work / _FINISHED).exists()
 
+    def finish(self, work: Path) -> None:
+        """Notes which results there are, before any is moved."""
+        if not self.is_finished(work):
+            write_files(work, {_FINISHED: " ".join(name for name in RESULTS if (work / name).exists()).encode()})
+
     def publish(self, work: Path) -> None:
         """Moves the results out. After a kill at any point, a second call moves the rest."""
-        (work / _FINISHED).touch()
+        self.finish(work)
         self._require_free(work)
         for other in work.parent.glob(f"{_TRY}*"):
             if other != work:
@@ -74,7 +79,7 @@ class OutputFolder(NamedTuple):
 
     def _taken(self, work: Path | None = None) -> list[str]:
         """What stands in the way. Downscaled copies do too, as they would be read in place of the new images."""
-        published = [name for name in RESULTS if work and self.is_finished(work) and not (work / name).exists()]
+        published = [name for name in _made(work) if not (work / name).exists()] if work else []
         downscaled = sorted(each.name for each in self.path.glob("images_*") if re.fullmatch(r"images_\d+", each.name))
         return [name for name in (*downscaled, *RESULTS) if name not in published and _in_any(name, self.path)]
 
@@ -122,6 +127,10 @@ class OutputFolder(NamedTuple):
             yield
         except OSError as error:
             raise InputError(f"--output-dir {unwritable(self.path, error)}") from error
+
+
+def _made(work: Path) -> list[str]:
+    return (work / _FINISHED).read_text().split() if (work / _FINISHED).exists() else []
 
 
 def _with_parents(path: Path) -> list[Path]:

@@ -14,6 +14,7 @@ from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManager, Va
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader, RandIndicesEvalDataloader
 
+from hardmine_nerf.captures.depth_files import DepthFile
 from hardmine_nerf.captures.judging import missing_photos
 from hardmine_nerf.captures.record import MIN_VIEWS, too_few_views, with_flags
 from hardmine_nerf.captures.views import MaskMeaning, require_masks
@@ -119,11 +120,14 @@ class HardmineDataManager(VanillaDataManager):
     def _dataset(self, outputs: DataparserOutputs, kind: type[CaptureDataset] = CaptureDataset) -> CaptureDataset:
         kind = UnopenedDataset if isinstance(self.dataparser, StoredCameras) else kind
         dataset = kind(outputs, self.config.camera_res_scale_factor, self.config.masks, self.test_mode != "inference")
-        dataset.find_points = self._points
+        dataset.find_points, dataset.find_depth_maps = self._points, self._depth_maps
         return dataset
 
     def _points(self, outputs: Any) -> list[SeenPoints] | None:
         return self._geometry.points(outputs)
+
+    def _depth_maps(self, outputs: Any) -> list[DepthFile | None]:
+        return self._geometry.depth_maps(outputs)
 
     def setup_train(self) -> None:
         """Nothing: most tools never draw a training ray. See `pixel_table`."""

@@ -51,6 +51,8 @@ class CaptureDataParserConfig(DataParserConfig):
     """Paint masked pixels this colour, from 0 to 1."""
     load_3D_points: bool = True
     """Use the capture's sparse points."""
+    depth_unit_scale_factor: float | None = None
+    """From the depth maps' numbers to the poses' units. Left out, it is 0.001, or 1 for floats that are metres."""
     orientation_method: Orientation = "up"
     """How the vertical is found."""
     center_method: Centring = "poses"
@@ -66,6 +68,7 @@ class CaptureDataParserConfig(DataParserConfig):
         require_ranges(self, "", eval_interval=(2, math.inf), downscale_factor=(1, 1024), scale_factor=(1e-6, 1e6))
         require_share(self, "", "train_split_fraction")
         require_positive(self, "", "scene_scale")
+        require_positive(self, "", "depth_unit_scale_factor")
         require(self, "", "mask_color", all(0 <= each <= 1 for each in self.mask_color or ()), "between 0 and 1")
 
 

@@ -61,7 +61,8 @@ class HardminePipeline(BasePipeline):
         table = manager.pixel_table if self.test_mode == "val" else None
         space, depths = SceneSpace((0, 0, 0), 1, False), None
         if table is not None:
-            space, depths = locate_scene(table, manager.train_dataset.points(), config.model.space)
+            dataset = manager.train_dataset
+            space, depths = locate_scene(table, dataset.points(), config.model.space, dataset.depth_maps())
         self.model.build(space, manager.train_dataset.background(), backend, seed)
         self.model.show_corrections(manager.train_dataset, manager.eval_dataset, self.trained_photos)
         if table is not None:

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import struct
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,9 @@ from layouts import (
     load,
     load_as_advised,
     load_with,
+    names,
     read_meta,
+    warnings_of,
     write_colmap,
     write_ply,
 )
@@ -64,7 +67,7 @@ def masked(mask):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (pose(lambda matrix: matrix * np.nan), f"{POSE} .* not finite"),
+        (pose(lambda matrix: matrix * np.nan, slice(3, None)), f"{POSE} .* not finite"),
         (pose(lambda matrix: matrix * 0), f"{POSE} .* degenerate"),
         (pose(lambda matrix: matrix * [1, 1, 1, 1e39]), rf"{POSE} .* beyond 1e\+12"),
         (pose(np.transpose), f"{POSE} .* transposed"),
@@ -72,7 +75,6 @@ def masked(mask):
         (pose(lambda matrix: matrix + np.outer(matrix[:, 0], (0, 0.5, 0, 0))), f"{POSE} .* right angles"),
         (pose(lambda _: np.eye(4), slice(None)), r'"transform_matrix" puts every .* at one place \(images/00.png'),
         (in_frame(transform_matrix=[1, 2]), f"{POSE} must be 4 x 4 numbers"),
-        (in_frame(transform_matrix=None), f"{POSE} must be 4 x 4 numbers"),
         (in_frame(fl_x=1e39), rf'{FRAME}: "fl_x" must be from 0.4 to 400000 pixels .* not 1e\+39'),
         (in_frame(cx=1e9), f'{FRAME}: "cx" must be from -400 to 400'),
         (in_frame(k1=[1]), rf'{FRAME}: "k1" must be a valid number, not \[1\]'),
@@ -113,7 +115,7 @@ def test_a_bad_transforms_capture_is_refused(flat, spoil, message):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (pose(lambda matrix: matrix * np.nan), f"{FRAME} has a pose that is not finite"),
+        (pose(lambda matrix: matrix * np.nan, slice(3, None)), f"{FRAME} has a pose that is not finite"),
         (pose(np.transpose, slice(None)), "frame 0 .* transposed"),
         (at_top(camera_model="PINHOL"), '"camera_model" must be one of'),
         (at_top(fl_x=-3), "focal length of -3"),
@@ -125,6 +127,39 @@ def test_a_stock_parsers_failure_is_explained(flat, spoil, message):
     spoil(flat)
     with pytest.raises(InputError, match=message):
         use(flat, NerfstudioDataParserConfig(scale_factor=2.0))
+
+
+def as_c_prints_it(capture):
+    pose(lambda matrix: matrix * np.nan)(capture)
+    (file := capture / "transforms.json").write_text(file.read_text().replace("NaN", "-nan(ind)"))
+
+
+def in_a_text_model(capture):
+    file = write_colmap(capture, text=True) / "images.txt"
+    file.write_text(re.sub(r"\S+( \d+ 03\.png)", r"nan\1", file.read_text()))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "parser"),
+    [
+        (pose(lambda matrix: matrix * np.nan), None),
+        (pose(lambda matrix: matrix * np.nan), NerfstudioDataParserConfig(scale_factor=2.0)),
+        (in_frame(transform_matrix=[[None] * 4] * 4), None),
+        (in_frame(fl_x="NaN"), None),
+        (in_frame(k1=float("inf")), None),
+        (as_c_prints_it, None),
+        (in_a_text_model, None),
+        (in_a_text_model, NerfstudioDataParserConfig()),
+    ],
+)
+def test_one_pose_or_camera_that_is_no_number_is_left_out_with_one_warning(flat, spoil, parser):
+    count = len(read_meta(flat)["frames"])
+    spoil(flat)
+    manager = load(flat, parser)
+    used = {*names(manager.train_dataset), *names(manager.eval_dataset)}
+    assert len(used) == count - 1 and "03.png" not in used and manager.pixel_table.poses.isfinite().all()
+    (warning,) = warnings_of(manager)
+    assert "03.png is not a number" in warning
 
 
 def test_a_file_beyond_the_limit_is_not_parsed(flat, monkeypatch):
@@ -167,7 +202,7 @@ def test_a_truncated_model_is_an_error_wherever_it_stops(flat, name):
     ("name", "contents", "message"),
     [
         ("cameras.txt", "1 PINHOL 40 40 50 50 20 20", "cameras.txt: line 1 must have .* PINHOLE"),
-        ("cameras.txt", "1 PINHOLE 40 40 50 50 20", "cameras.txt: line 1 must have .* 4 finite numbers"),
+        ("cameras.txt", "1 PINHOLE 40 40 50 50 20", "cameras.txt: line 1 must have .* 4 numbers"),
         ("cameras.txt", "1 PINHOLE 40 40 1e39 50 20 20", 'cameras.txt: camera 1: "fl_x" must be from'),
         ("cameras.txt", "2 PINHOLE 40 40 50 50 20 20", "cameras.txt and images.txt .* different models"),
         (
@@ -175,7 +210,8 @@ def test_a_truncated_model_is_an_error_wherever_it_stops(flat, name):
             "1 0 0 0 0 1 2 3 1 00.png",
             r"images.txt: image 1 \(00.png\) has a pose whose rotation is degenerate",
         ),
-        ("images.txt", "1 1 0 0 0 nan 2 3 1 00.png", "images.txt: line 1"),
+        ("images.txt", "1 1 0 0 0 nan 2 3 1 00.png", r"images.txt: image 1 \(00.png\) has a pose that is not finite"),
+        ("images.txt", "1 1 0 0 0 x 2 3 1 00.png", "images.txt: line 1"),
         ("images.txt", "# None.", "images.txt has no images"),
     ],
 )

@@ -78,7 +78,7 @@ def test_clients_learn_one_scene(cpu, object_scene, partition, codec):
 
 @pytest.mark.parametrize("scene", ["object_scene", "open_scene"])
 def test_sectors_agree_on_the_space_of_the_pooled_poses(cpu, request, monkeypatch, scene):
-    monkeypatch.setattr("hardmine_nerf.federated.sources.estimate_depths", lambda *_: None)
+    monkeypatch.setattr("hardmine_nerf.federated.sources.find_depths", lambda *_: None)
     folder = request.getfixturevalue(scene)
     agreed, pooled = Federation(folder, cpu, "sectors").agreement.space, fit_space(load_views(read_views(folder)))
     assert agreed.contracted == pooled.contracted and agreed.radius == pytest.approx(pooled.radius, rel=0.1)

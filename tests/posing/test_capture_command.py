@@ -3,28 +3,18 @@
 import json
 import os
 import signal
-import subprocess
 
-import imageio_ffmpeg
 import numpy as np
 import pillow_heif
 import pytest
 from commands import NO_VIEWER, Command, refusal, run, train_words
+from footage import HEVC, ffmpeg, saved
 from PIL import ExifTags, Image
 from room_video import FOCAL
 
 from hardmine_nerf.geometry.poses import fit_similarity
 from hardmine_nerf.posing import pairs
 from hardmine_nerf.posing.shot import Shot
-from hardmine_nerf.posing.sources.listing import list_sources
-from hardmine_nerf.posing.sources.photos import save_photos
-from hardmine_nerf.posing.sources.video import choose_frames, save_frames
-
-HEVC = ["-c:v", "libx265", "-x265-params", "log-level=none", "-crf", 8]
-
-
-def ffmpeg(*words):
-    subprocess.run([imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", *map(str, words)], check=True)
 
 
 def poses_in(folder):
@@ -73,34 +63,13 @@ def test_mixed_photos_are_placed_and_the_others_named(shot, tmp_path):
     assert [(frame["w"], frame["h"]) for frame in frames[:3]] == [(320, 240), (400, 300), (320, 240)]
 
 
-@pytest.mark.parametrize("transfer", [None, "arib-std-b67", "smpte2084"])
-def test_turned_and_ten_bit_hdr_videos_give_the_plain_ones_frames(shot, tmp_path, transfer):
-    colours = (
-        "scale=out_color_matrix=bt709,format=yuv420p,setparams=color_trc=bt709:color_primaries=bt709:colorspace=bt709"
-    )
-    if transfer:
-        colours += f",zscale=t={transfer}:p=bt2020:m=bt2020nc:npl=203,format=yuv420p10le"
-    ffmpeg("-i", shot[0] / "%d.png", "-frames:v", 3, "-vf", f"transpose=1,{colours}", *HEVC, tmp_path / "flat.mp4")
-    ffmpeg("-display_rotation", 90, "-i", tmp_path / "flat.mp4", "-c", "copy", tmp_path / "turned.mp4")
-    names = list(save_frames(tmp_path / "turned.mp4", tmp_path, None, 1600))
-    # Shrunk, as a video keeps colour at half its size.
-    frame, photo = (np.asarray(Image.open(path).reduce(8), float) for path in (tmp_path / names[1], shot[0] / "1.png"))
-    assert frame.shape == photo.shape and np.abs(frame - photo).mean() < (7 if transfer else 3)
-
-
-def test_frames_are_sharp_and_follow_the_motion():
-    sharpness, motion = np.where(np.arange(300) % 3 == 1, 9.0, 1.0), np.where(np.arange(300) < 150, 0.0, 1.0)
-    chosen = np.array(choose_frames(sharpness, motion, 20))
-    assert len(chosen) == 20 and (chosen % 3 == 1).all() and (chosen < 150).sum() <= 2 and np.diff(chosen).min() > 2
-
-
 def test_a_survey_is_matched_by_gps_which_its_copies_leave_out(tmp_path):
     for number in range(30):
         exif = Image.Exif()
         exif[ExifTags.IFD.GPSInfo] = {1: "S", 2: (30.0, 0.0, float(number)), 3: "W", 4: (98.0, 0.0, 0.0)}
         exif[ExifTags.IFD.Exif] = {ExifTags.Base.ExposureTime: 0.01}
         Image.new("RGB", (8, 8)).save(tmp_path / f"{number}.jpg", exif=exif)
-    shots = save_photos(list_sources([tmp_path]).photos, tmp_path / "out", 64)
+    shots = saved(tmp_path, out=tmp_path / "out")
     assert max(other - one for one, other in pairs.pairs_of_photos(shots)) == 12
     assert len(pairs.pairs_of_photos([*shots, Shot("a", "a")])) == 31 * 15
     exif = Image.open(tmp_path / "out" / shots[0].name).getexif()
@@ -114,7 +83,7 @@ def test_a_survey_is_matched_by_gps_which_its_copies_leave_out(tmp_path):
     [
         ("gone.mp4", "gone.mp4 does not exist"),
         ("notes.mp4", "notes.mp4 can't be read as a video"),
-        ("blank/0.png", "For photos, name their folder"),
+        ("blank/0.png", "has 1 photos that can be read"),
         ("blank", "Only 0 of the 4 photos could be placed. To shoot it again"),
     ],
 )

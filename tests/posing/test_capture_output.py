@@ -17,7 +17,7 @@ from PIL import Image
 from with_pycolmap import count_registered
 
 from hardmine_nerf.posing import job, mapping, output
-from hardmine_nerf.posing.sources.photos import list_photos
+from hardmine_nerf.posing.sources.listing import list_photos
 from hardmine_nerf.settings import InputError
 
 RESULTS = ["colmap", "images", "sparse_pc.ply", "transforms.json"]
@@ -152,7 +152,7 @@ def test_after_a_kill_at_any_move_or_deletion_each_source_gets_its_own_result(
 
     ready = Path(shutil.copytree(earlier, tmp_path / "ready")) if overwrite else tmp_path / "ready"
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(job.OutputFolder, "publish", lambda _, work: stop((work / "finished").touch()))
+        patch.setattr(job.OutputFolder, "publish", lambda folder, work: stop(folder.finish(work)))
         capture(sources[1], ready, overwrite)
     for last in count():
         same, calls = Path(shutil.copytree(ready, tmp_path / f"same{last}")), count()

@@ -7,13 +7,11 @@ import imageio_ffmpeg
 import numpy as np
 import pillow_heif
 import pytest
+from footage import saved
 from PIL import ExifTags, Image, PngImagePlugin
 
 from hardmine_nerf.captures.exposure import log_exposure
 from hardmine_nerf.posing import job
-from hardmine_nerf.posing.sources.listing import list_sources
-from hardmine_nerf.posing.sources.photos import save_photos
-from hardmine_nerf.posing.sources.video import save_frames
 
 SECRET = "12 Elm Street"
 
@@ -49,7 +47,7 @@ def assert_erased(path):
 def test_alpha_is_kept_and_what_it_hides_is_gone(tmp_path, ending, convert, options, side):
     Image.new("RGB", (64, 64), "grey").save(tmp_path / "0.jpg")
     convert(erased(250)).save(tmp_path / f"1.{ending}", **options)
-    opaque, cut_out = save_photos(list_sources([tmp_path]).photos, tmp_path / "out", side)
+    opaque, cut_out = saved(tmp_path, out=tmp_path / "out", side=side)
     assert_erased(tmp_path / "out" / cut_out.name)
     assert Image.open(tmp_path / "out" / opaque.name).mode == "RGBA" and len(list(tmp_path.glob("out/*"))) == 2
 
@@ -63,10 +61,11 @@ def test_alpha_is_kept_and_what_it_hides_is_gone(tmp_path, ending, convert, opti
     ],
 )
 def test_a_videos_alpha_is_kept_too(tmp_path, name, codec):
-    erased(250).save(tmp_path / "frame.png")
-    words = f"-v error -loop 1 -i frame.png -frames:v 3 -c:v {codec} {name}".split()
+    for number in range(3):
+        erased(250).save(tmp_path / f"{number}.png")
+    words = f"-v error -i %d.png -c:v {codec} {name}".split()
     subprocess.run([imageio_ffmpeg.get_ffmpeg_exe(), *words], cwd=tmp_path, check=True)
-    assert_erased(tmp_path / next(iter(save_frames(tmp_path / name, tmp_path, None, 48))))
+    assert_erased(tmp_path / "out" / saved(tmp_path, out=tmp_path / "out", side=48)[-1].name)
 
 
 @pytest.mark.parametrize("transparent", [False, True])
@@ -108,5 +107,5 @@ def test_a_videos_frames_have_no_comment(shot, tmp_path):
     notes = ["-metadata", f"comment={SECRET}", "-metadata", "location=+30.0000+098.0000/"]
     words = ["-v", "error", "-i", shot[0] / "%d.png", "-frames:v", "3", *notes, tmp_path / "a.mp4"]
     subprocess.run([imageio_ffmpeg.get_ffmpeg_exe(), *words], check=True)
-    frame = tmp_path / next(iter(save_frames(tmp_path / "a.mp4", tmp_path, None, 64)))
+    frame = tmp_path / "out" / saved(tmp_path / "a.mp4", out=tmp_path / "out", side=64)[0].name
     assert not {"comment", "exif", "xmp"} & Image.open(frame).info.keys()

@@ -176,6 +176,10 @@ def _read_text(file: Path, read_records: Callable[[Path], Iterator[Record]]) -> 
     return records
 
 
+def _floats(words: list[str]) -> list[float]:
+    return [float(word.removesuffix("(ind)")) for word in words]  # As Windows prints NaN.
+
+
 def _finite(words: list[str]) -> list[float]:
     numbers = [float(word) for word in words]
     if not np.isfinite(numbers).all():
@@ -197,12 +201,11 @@ def _text_cameras(file: Path) -> Iterator[ColmapCamera]:
             raise InputError(f"{file}: line {number} must have a camera's number and then one of {models}")
         keys = CAMERA_MODELS[words[1]].split()
         try:
-            width, height, *params = _finite(words[2:])
+            (width, height), params = _finite(words[2:4]), _floats(words[4:])
             yield ColmapCamera(int(words[0]), words[1], (int(width), int(height)), dict(zip(keys, params, strict=True)))
         except ValueError as error:
             raise InputError(
-                f"{file}: line {number} must have a number, {words[1]}, a width, a height and "
-                f"{len(keys)} finite numbers"
+                f"{file}: line {number} must have a number, {words[1]}, a width, a height and {len(keys)} numbers"
             ) from error
 
 
@@ -220,11 +223,11 @@ def _text_images(file: Path) -> Iterator[ColmapImage]:
                 raise ValueError("no name")
             if image:
                 yield image
-            pose, name = np.array(_finite(words[1:8])), line.split(None, 9)[9]
+            pose, name = np.array(_floats(words[1:8])), line.split(None, 9)[9]
             image = ColmapImage(int(words[0]), name, int(words[8]), pose, np.zeros(0, _KEYPOINT))
         except (ValueError, OverflowError) as error:
             raise InputError(
-                f"{file}: line {number} is truncated or damaged. An image's line has its number, 7 finite numbers of "
+                f"{file}: line {number} is truncated or damaged. An image's line has its number, 7 numbers of "
                 "its pose, its camera and its name, and the next has 3 numbers for each keypoint"
             ) from error
     if image:

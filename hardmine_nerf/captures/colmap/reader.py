@@ -9,6 +9,7 @@ import numpy as np
 from hardmine_nerf.captures.cameras import Camera, make_camera
 from hardmine_nerf.captures.colmap.files import ColmapCamera, Model, model_ending, read_model, text_rows
 from hardmine_nerf.captures.colmap.points import read_colmap_points
+from hardmine_nerf.captures.not_numbers import are_few, left_out_warning
 from hardmine_nerf.captures.paths import Finder, as_posix
 from hardmine_nerf.captures.record import Capture, Frame, SparsePoints, poses_of
 from hardmine_nerf.captures.splits import listed_frames
@@ -30,6 +31,8 @@ def read_colmap(root: Path, folder: Path, photos: Path | None) -> Capture:
         frames[index] = frame._replace(images={**copies, 1: original} if original else copies)
     keypoints = {image.name: (image.keypoints["point_id"], image.keypoints["xy"]) for image in model.images}
     capture = Capture(folder, "COLMAP", frames, read_points=lambda: read_colmap_points(folder, names, keypoints))
+    capture.not_numbers = list(lost_images(model).values())
+    capture.warnings += left_out_warning(folder, capture.not_numbers)
     for split, stem in _LISTS:
         if (file := root / f"{stem}_list.txt").is_file():
             capture.splits[split] = listed_frames(str(file), [line for _, line in text_rows(file)], capture, finder)
@@ -55,7 +58,8 @@ def posed_frames(folder: Path, model: Model) -> list[Frame]:
     ending, frames, cameras = model_ending(folder), [], {}
     if not model.images:
         raise InputError(f"{folder / f'images{ending}'} has no images: COLMAP found no poses")
-    for image in model.images:
+    lost = lost_images(model)
+    for image in (each for each in model.images if each.id not in lost):
         where = f"{folder / f'images{ending}'}: image {image.id} ({image.name})"
         if image.camera_id not in cameras:
             label = f"{folder / f'cameras{ending}'}: camera {image.camera_id}"
@@ -63,6 +67,13 @@ def posed_frames(folder: Path, model: Model) -> list[Frame]:
         pose = rigid_pose(where, _camera_to_world(image.world_to_camera))
         frames.append(Frame(image.name, pose, cameras[image.camera_id], {}))
     return frames
+
+
+def lost_images(model: Model) -> dict[int, str]:
+    """The names of those to leave out, by their ids."""
+    numbers = ((each, [*each.world_to_camera, *model.cameras[each.camera_id].params.values()]) for each in model.images)
+    lost = {image.id: image.name for image, own in numbers if not np.isfinite(own).all()}
+    return lost if are_few(len(lost), len(model.images)) else {}
 
 
 def _camera_to_world(world_to_camera: np.ndarray) -> np.ndarray:

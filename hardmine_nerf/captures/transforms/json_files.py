@@ -1,6 +1,7 @@
 """Loads a transforms file, within limits of size and nesting."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,9 @@ from hardmine_nerf.settings import InputError
 
 MAX_BYTES = 64_000_000
 MAX_NESTING = 32
+_HINT = re.compile(r"[\[,:\s]-?(nan|inf)\b")
+_C_NOT_NUMBER = re.compile(r'("(?:[^"\\]|\\.)*"?)|-?\b(?:nan(?:\(ind\))?|inf\b)')
+"""As printf writes them, outside strings."""
 
 
 def load_transforms(file: Path) -> dict[str, Any]:
@@ -28,7 +32,7 @@ def load_transforms(file: Path) -> dict[str, Any]:
         except UnicodeDecodeError:
             encoding = "cp1252"  # What Windows editors save accents in.
             text = raw.decode(encoding)
-        meta = json.loads(text)
+        meta = json.loads(_C_NOT_NUMBER.sub(lambda found: found[1] or "NaN", text) if _HINT.search(text) else text)
     except ValueError as error:
         raise InputError(f"{file} is not valid JSON: {error}") from error
     except RecursionError as error:

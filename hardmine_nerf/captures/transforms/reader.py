@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from hardmine_nerf.captures.images import Size, stored_size
-from hardmine_nerf.captures.paths import Finder, have_distinct_names
+from hardmine_nerf.captures.not_numbers import left_out_warning
+from hardmine_nerf.captures.paths import MAX_PATH, Finder, have_distinct_names
 from hardmine_nerf.captures.ply import read_ply
 from hardmine_nerf.captures.record import (
     Capture,
@@ -20,7 +21,7 @@ from hardmine_nerf.captures.record import (
 )
 from hardmine_nerf.captures.splits import SPLITS, listed_frames
 from hardmine_nerf.captures.transforms.intrinsics import foreign_keys, frame_camera
-from hardmine_nerf.captures.transforms.schema import TransformsFile, frame_label, read_checked
+from hardmine_nerf.captures.transforms.schema import TransformsFile, read_checked
 from hardmine_nerf.geometry.poses import rigid_pose
 from hardmine_nerf.settings import InputError
 
@@ -56,6 +57,7 @@ def read_split_files(folder: Path) -> Capture:
             capture.splits[split] = list(range(len(capture.frames), len(capture.frames) + len(frames)))
             capture.frames += frames
             capture.warnings += warnings
+            capture.not_numbers += meta.not_numbers
     check_frame_count(folder, len(capture.frames))
     return capture
 
@@ -64,6 +66,7 @@ def _capture(file: Path, meta: TransformsFile, finder: Finder) -> Capture:
     frames, warnings = _frames(file, meta, finder)
     capture = Capture(file, _layout(meta), frames, warnings=warnings, orientation=meta.orientation_override)
     capture.applied_scale, capture.aabb_scale = meta.applied_scale or 1.0, meta.aabb_scale or 1.0
+    capture.depth_unit, capture.not_numbers = meta.integer_depth_scale, list(meta.not_numbers)
     if meta.applied_transform is not None:
         capture.applied_transform = np.array(meta.applied_transform)[:3]
         rigid_pose(f'{file}: "applied_transform"', np.array(meta.applied_transform))
@@ -102,9 +105,10 @@ def _frames(file: Path, meta: TransformsFile, finder: Finder) -> tuple[list[Fram
     flat = whole and have_distinct_names([entry.file_path for entry in meta.frames])
     flat_masks = whole and have_distinct_names([entry.mask_path for entry in meta.frames if entry.mask_path])
     photos = [finder.copies(entry.file_path, "images", flat) for entry in meta.frames]
+    no_depths = []
     any_photo = next(filter(None, photos), {})
     for index, (entry, images) in enumerate(zip(meta.frames, photos, strict=True)):
-        where = frame_label(file, index, entry.file_path)
+        where = meta.label(file, index)
         pose = rigid_pose(f'{where}: "transform_matrix"', np.array(entry.transform_matrix))
         keys = top, entry.stated()
         camera, ignored = frame_camera(where, *keys, partial(_original_size, images or any_photo, keys))
@@ -116,9 +120,14 @@ def _frames(file: Path, meta: TransformsFile, finder: Finder) -> tuple[list[Fram
             mistaken = frame.masks == images and entry.mask_path != entry.file_path
             if images and (mistaken or not frame.masks):
                 raise InputError(f'{where}: "mask_path" names {entry.mask_path}, which does not exist')
+        if depth := entry.depth_file_path or entry.depth_path:
+            frame = frame._replace(depth=_depth_map(finder, depth, images))
+            no_depths += [depth] if images and not frame.depth else []
         marks = finder.listing(frame.image.parent).get(f"dynamic_mask_{frame.image.stem}.png".casefold())
         frames.append(frame._replace(dynamic_mask=frame.image.parent / marks[0]) if images and marks else frame)
-    warnings = _check_handedness(file, frames)
+    warnings = _check_handedness(file, meta, frames) + left_out_warning(file, meta.not_numbers)
+    if no_depths:
+        warnings.append(f"{file} names depth maps that do not exist, so their photos have none: {some(no_depths)}")
     if unused:
         keys_named = some([f'"{key[:40]}"' for key in sorted(unused)], 12)
         warnings.append(
@@ -126,6 +135,12 @@ def _frames(file: Path, meta: TransformsFile, finder: Finder) -> tuple[list[Fram
             '"camera_model", "fl_x", "fl_y", "cx", "cy" and that model\'s terms, or remove what does not apply'
         )
     return frames, warnings
+
+
+def _depth_map(finder: Finder, written: str, images: Copies) -> Path | None:
+    """It may have its photo's name, which a search in the folders above must not take for it."""
+    found = finder.file(written, ("", ".png", ".npy")) if len(written) <= MAX_PATH else None
+    return None if found in images.values() else found
 
 
 def _original_size(copies: Copies, keys: tuple[dict, ...]) -> Size:
@@ -137,11 +152,11 @@ def _original_size(copies: Copies, keys: tuple[dict, ...]) -> Size:
     return width * min(copies), height * min(copies)
 
 
-def _check_handedness(file: Path, frames: list[Frame]) -> list[str]:
+def _check_handedness(file: Path, meta: TransformsFile, frames: list[Frame]) -> list[str]:
     (mirrored,) = (np.linalg.det(poses_of(frames)[..., :3]) < 0).nonzero()
     axes = "Its first three columns must be the camera's right, up and backward directions"
     if 0 < len(mirrored) < len(frames):
-        where = frame_label(file, mirrored[0], frames[mirrored[0]].name)
+        where = meta.label(file, mirrored[0])
         raise InputError(f'{where}: "transform_matrix" is mirrored, unlike that of other frames. {axes}')
     if len(mirrored):  # A left-handed world, as game engines have, trains well.
         return [f'{file}: "transform_matrix" is mirrored in every frame, so the scene is mirrored or wrong. {axes}']

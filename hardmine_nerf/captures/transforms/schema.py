@@ -4,9 +4,10 @@ import reprlib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError
 
 from hardmine_nerf.captures.cameras import SPECIAL_CASES, TERMS
+from hardmine_nerf.captures.not_numbers import lost_frames
 from hardmine_nerf.captures.paths import MAX_PATH
 from hardmine_nerf.captures.transforms.json_files import load_transforms
 from hardmine_nerf.settings import InputError
@@ -95,6 +96,9 @@ class FrameEntry(Intrinsics):
     file_path: FilePath
     transform_matrix: Matrix
     mask_path: FilePath | None = None
+    depth_file_path: str | None = None
+    depth_path: str | None = None
+    """Instant-NGP's name for it."""
 
 
 class TransformsFile(Intrinsics):
@@ -107,27 +111,42 @@ class TransformsFile(Intrinsics):
     applied_scale: Annotated[Positive, Field(ge=1e-12, le=1e12)] | None = None
     aabb_scale: Annotated[Positive, Field(le=1e12)] | None = None
     orientation_override: Literal["pca", "up", "vertical", "none"] | None = None
+    integer_depth_scale: Positive | None = None
+    _places: list[int] = PrivateAttr()
+    _lost: list[str] = PrivateAttr()
+
+    def label(self, file: Path, index: int) -> str:
+        return frame_label(file, self._places[index], self.frames[index].file_path)
+
+    @property
+    def not_numbers(self) -> list[str]:
+        return self._lost
 
 
 def read_checked(file: Path) -> TransformsFile:
+    """Without the frames whose pose or camera is not a number."""
     meta = load_transforms(file)
+    lost = {index: str(meta["frames"][index].get("file_path"))[:MAX_PATH] for index in lost_frames(meta)}
+    places = [index for index in range(len(meta["frames"])) if index not in lost]
     try:
-        return TransformsFile.model_validate(meta)
+        checked = TransformsFile.model_validate({**meta, "frames": [meta["frames"][index] for index in places]})
     except ValidationError as error:
-        raise InputError(_worded(file, meta, error.errors()[0])) from error
+        raise InputError(_worded(file, meta, places, error.errors()[0])) from error
+    checked._places, checked._lost = places, list(lost.values())
+    return checked
 
 
 def frame_label(file: Path, index: int, name: Any) -> str:
     return f"{file}: frame {index}" + (f" ({name[:200]})" if isinstance(name, str) else "")
 
 
-def _worded(file: Path, meta: dict[str, Any], problem: Any) -> str:
+def _worded(file: Path, meta: dict[str, Any], places: list[int], problem: Any) -> str:
     where, place = str(file), problem["loc"]
     if len(place) > 1 and place[0] == "frames":
-        frame = meta["frames"][place[1]]
+        frame = meta["frames"][index := places[place[1]]]
         if not isinstance(frame, dict):
-            return f'{file}: frame {place[1]} must be an object with "file_path" and "transform_matrix"'
-        where, place = frame_label(file, place[1], frame.get("file_path")), place[2:]
+            return f'{file}: frame {index} must be an object with "file_path" and "transform_matrix"'
+        where, place = frame_label(file, index, frame.get("file_path")), place[2:]
     key, value = place[0] if place else "a key", reprlib.repr(problem["input"])
     if problem["type"] == "missing":
         return f'{where} has no "{key}"'

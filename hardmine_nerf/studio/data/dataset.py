@@ -14,6 +14,7 @@ from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.datasets.base_dataset import InputDataset
 
 from hardmine_nerf.captures.cameras import OFF_CENTRE_MODELS
+from hardmine_nerf.captures.depth_files import DepthFile
 from hardmine_nerf.captures.images import Size
 from hardmine_nerf.captures.views import MaskMeaning, PhotoFile, View, shared_lenses
 from hardmine_nerf.geometry.pixel_table import Lens, Photo, lattice_pixels, thumbnail
@@ -40,7 +41,8 @@ class CaptureDataset(InputDataset):
             if not 0 < focal < math.inf:
                 raise InputError(f"{path} has a focal length of {focal:g}, which must be a positive number")
         self.find_points: Callable[[Any], list[SeenPoints] | None] = lambda outputs: None
-        """Takes the parser's outputs. The data manager sets it."""
+        self.find_depth_maps: Callable[[Any], list[DepthFile | None]] = lambda outputs: [None] * len(self)
+        """Both take the parser's outputs. The data manager sets them."""
         files = outputs.files if isinstance(outputs, CaptureOutputs) else _stock_files(outputs)
         found = [file.measure() if open_files else file.size for file in files]
         sizes = (torch.tensor(found).view(-1, 2) * scale_factor).long().clamp(min=1)
@@ -65,13 +67,16 @@ class CaptureDataset(InputDataset):
         """One for each view, in the cameras' frame. The capture's points are read at the first call."""
         return self.find_points(self._dataparser_outputs)
 
+    def depth_maps(self) -> list[DepthFile | None]:
+        return self.find_depth_maps(self._dataparser_outputs)
+
     def photo(self, index: int) -> Photo:
         return self.file(index).read()
 
     def views(self) -> list[View]:
-        poses, points = self.cameras.camera_to_worlds, self.points()
+        poses, points, depths = self.cameras.camera_to_worlds, self.points(), self.depth_maps()
         return [
-            View(self.file(index), poses[index].clone(), lens, points[index] if points else None)
+            View(self.file(index), poses[index].clone(), lens, points[index] if points else None, depths[index])
             for index, lens in enumerate(self.lenses())
         ]
 

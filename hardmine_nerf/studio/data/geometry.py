@@ -8,6 +8,7 @@ import numpy as np
 from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataparserOutputs
 from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
 
+from hardmine_nerf.captures.depth_files import MILLIMETRES, DepthFile, depth_files
 from hardmine_nerf.captures.judging import judge, vetted_points
 from hardmine_nerf.captures.paths import as_posix
 from hardmine_nerf.captures.reader import Folders, read_capture
@@ -25,6 +26,12 @@ class OwnGeometry:
 
     def points(self, outputs: CaptureOutputs) -> list[SeenPoints] | None:
         return seen_points(self._parser.points, [frame.name for frame in outputs.frames], self._parser.placement)
+
+    def depth_maps(self, outputs: CaptureOutputs) -> list[DepthFile | None]:
+        parser = self._parser
+        return depth_files(
+            parser.capture, outputs.frames, parser.placement.scale, parser.config.depth_unit_scale_factor
+        )
 
     def placement(self) -> Similarity:
         return self._parser.placement
@@ -44,6 +51,12 @@ class StockGeometry:
             return None
         capture, points, moved = self._read
         return seen_points(points, [frame.name if frame else "" for frame in _matched(capture, outputs)], moved)
+
+    def depth_maps(self, outputs: DataparserOutputs) -> list[DepthFile | None]:
+        if isinstance(self._read, InputError):
+            return [None] * len(outputs.image_filenames)
+        (capture, _, moved), unit = self._read, getattr(self._config, "depth_unit_scale_factor", MILLIMETRES)
+        return depth_files(capture, _matched(capture, outputs), moved.scale, None if unit == MILLIMETRES else unit)
 
     def placement(self) -> Similarity:
         if not isinstance(self._read, InputError):

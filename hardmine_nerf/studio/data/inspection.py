@@ -21,7 +21,7 @@ def describe_capture(capture: Path, **parser_flags: Any) -> list[str]:
     lines = [
         f"The views are {', '.join(sizes[:4])}"
         f"{' and other sizes' if len(sizes) > 4 else ''}; {table.pixels.numel() / 1e6:.0f} MB in memory.",
-        describe_space(*locate_scene(table, manager.train_dataset.points())),
+        describe_space(*locate_scene(table, manager.train_dataset.points(), maps=manager.train_dataset.depth_maps())),
     ]
     if manager.train_dataparser_outputs.mask_filenames:
         lines.append("Masked pixels are ignored. For the object alone, add --pipeline.datamanager.masks empty.")

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from hardmine_nerf.captures.not_numbers import lost_frames
 from hardmine_nerf.captures.paths import Finder
 from hardmine_nerf.captures.transforms.json_files import load_transforms
 from hardmine_nerf.geometry.poses import check_pose
@@ -72,9 +73,12 @@ def mended_transforms(capture: Path, layout: Layout) -> dict[str, Any]:
 
 def _mended(file: Path, finder: Finder, layout: Layout) -> dict[str, Any]:
     meta = load_transforms(file)
+    lost = {index: meta["frames"][index].get("file_path") for index in lost_frames(meta)}
+    frames = {index: frame for index, frame in enumerate(meta["frames"]) if index not in lost}
+    meta["frames"] = list(frames.values())
     for record in (meta, *meta["frames"]):
         record.update({key: float(record[key]) for key in _NUMBERS if isinstance(record.get(key), str)})
-    for index, frame in enumerate(meta["frames"]):
+    for index, frame in frames.items():
         if len(frame["transform_matrix"]) == 3:
             frame["transform_matrix"].append([0, 0, 0, 1])
         # Before the parser, whose centring would spread one bad pose to all.
@@ -86,7 +90,7 @@ def _mended(file: Path, finder: Finder, layout: Layout) -> dict[str, Any]:
             frame["mask_path"] = _find(finder, frame["mask_path"])
     for key in ("train_filenames", "val_filenames", "test_filenames"):
         if key in meta:
-            meta[key] = [_find(finder, name) for name in meta[key]]
+            meta[key] = [_find(finder, name) for name in meta[key] if name not in lost.values()]
     return meta
 
 

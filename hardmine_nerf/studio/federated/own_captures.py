@@ -12,7 +12,7 @@ from hardmine_nerf.federated.sources import OwnFolder
 from hardmine_nerf.federated.transport.base import Transport
 from hardmine_nerf.federated.wire.traffic import Traffic
 from hardmine_nerf.geometry.poses import Similarity
-from hardmine_nerf.posing.sources.photos import list_photos
+from hardmine_nerf.posing.sources.listing import list_photos
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.errors import say
 

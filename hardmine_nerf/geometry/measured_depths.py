@@ -1,0 +1,95 @@
+"""The depths of the training images' patches from a sensor's depth maps, which sparse points check and complete."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, max_pool2d
+
+from hardmine_nerf.geometry.depth_maps import PatchDepths, estimate_depths, patch_rays
+from hardmine_nerf.geometry.pixel_table import patches_of
+from hardmine_nerf.geometry.points import SeenPoints
+from hardmine_nerf.ops.interface import PATCH, PixelTable
+from hardmine_nerf.settings import InputError
+
+_SAMPLES = 8
+"""Along a patch's side."""
+_LEAST_KNOWN = 0.5
+_FEWEST_COMPARED, _SAME_SCALE, _MOST_SCATTER = 50, 0.2, 0.25
+"""The last two are in ln(distance). A patch's nearest point is only a rough measure of its surface."""
+
+
+class DepthMap(Protocol):
+    def read(self) -> Float[Tensor, "height width"]:
+        """Along the camera's axis and in the poses' units, with 0 where it is unknown. It may have any size."""
+
+
+def find_depths(
+    table: PixelTable, points: list[SeenPoints] | None, maps: Sequence[DepthMap | None] = ()
+) -> PatchDepths | None:
+    """`maps` has one entry for each view, or none at all."""
+    sparse = estimate_depths(table, points)
+    if not any(maps):
+        return sparse
+    table = table._replace(**{name: getattr(table, name).cpu() for name in ("corners", "poses", "lenses", "lattice")})
+    spans, problems, used = torch.full((2, len(table.corners)), torch.nan), [], 0
+    for view, depth_map in enumerate(maps):
+        own = patches_of(table, view)
+        if depth_map is not None and own.start < own.stop:
+            try:
+                spans[:, own] = _spans(table, view, depth_map.read())
+                used += bool(spans[0, own].isfinite().any())
+            except InputError as error:
+                problems.append(str(error))
+    warnings = [f"{len(problems)} of the depth maps are not used. {problems[0]}"] if problems else []
+    if not used:
+        return sparse and sparse._replace(warnings=tuple(warnings))
+    gaps = spans[0] * 0
+    if sparse is None:
+        return PatchDepths(spans[0], spans[1], gaps, 0, measured_views=used, warnings=tuple(warnings))
+    scale = _scale_of_points(spans, sparse)
+    if scale is None:
+        warnings.append("The depth maps are not used, as they disagree with the poses at any scale")
+        return sparse._replace(warnings=tuple(warnings))
+    if scale != 1:
+        warnings.append(f"The depth maps are not in the poses' units, and are multiplied by {scale:.3g} to fit them")
+    known = spans[0].isfinite()
+    return sparse._replace(
+        distances=(scale * spans[0]).where(known, sparse.distances),
+        farthest=(scale * spans[1]).where(known, sparse.farthest),
+        gaps=gaps.where(known, sparse.gaps),
+        measured_views=used,
+        warnings=tuple(warnings),
+    )
+
+
+def _spans(table: PixelTable, view: int, depths: Float[Tensor, "height width"]) -> Float[Tensor, "2 patches"]:
+    """The least and the greatest distance along the rays of each patch."""
+    own, sizes = patches_of(table, view), table.lenses[view, 3:].tolist()
+    columns, rows = (
+        ((torch.arange(-(-size // PATCH) * _SAMPLES) + 0.5) * PATCH / _SAMPLES).clamp(max=size - 0.5) for size in sizes
+    )
+    grid = depths[(rows * depths.shape[0] / sizes[1]).long()][:, (columns * depths.shape[1] / sizes[0]).long()][None]
+    # Each window reaches a sample into its neighbours, as a sensor's outlines are rough.
+    nearest, farthest = (
+        max_pool2d(each, _SAMPLES + 2, _SAMPLES, 1) for each in (-grid.where(grid > 0, torch.inf), grid)
+    )
+    known = avg_pool2d((grid > 0).float(), _SAMPLES) >= _LEAST_KNOWN
+    _, lefts, tops = (table.corners[own].long() // PATCH).T
+    spans = torch.cat([-nearest, farthest]).where(known, torch.nan)[:, tops, lefts]
+    cosines = -patch_rays(table, own)[1] @ table.poses[view, :, 2]
+    return spans / cosines if cosines.min() > 0 else spans  # A panorama's depths can only be along its rays.
+
+
+def _scale_of_points(spans: Float[Tensor, "2 patches"], sparse: PatchDepths) -> float | None:
+    """What takes the maps to the points: 1 unless they clearly differ, and None if no one factor does."""
+    ratios = (sparse.distances / spans.prod(0).sqrt()).log()[sparse.gaps == 0]
+    ratios = ratios[ratios.isfinite()]
+    if len(ratios) < _FEWEST_COMPARED:
+        return 1
+    if (ratios - ratios.median()).abs().median() > _MOST_SCATTER:
+        return None
+    return 1 if ratios.median().abs() < _SAME_SCALE else math.exp(ratios.median())
