@@ -102,8 +102,9 @@ class Bar:
 
     def __enter__(self) -> "Bar":
         stream = _terminal or sys.stdout
-        # A bar within another is not drawn.
-        if stream.isatty() and os.environ.get("TERM") != "dumb" and _drawing.acquire(blocking=False):
+        # A bar within another is not drawn, nor one that diverted lines would be printed over.
+        is_free = not (_terminal and is_verbose()) and os.environ.get("TERM") != "dumb"
+        if stream.isatty() and is_free and _drawing.acquire(blocking=False):
             self._live = Live(
                 console=Console(file=stream),
                 get_renderable=self._line,

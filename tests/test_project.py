@@ -15,7 +15,8 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     *("settings", "interrupts", "files", "progress", "ops", "migration", "checkpoints", "geometry", "radiance"),
     "captures",
-    *("mining", "training", "splats", "ensemble", "brdf", "federated", "posing", "export", "studio", "demo", "cli"),
+    *("mining", "training", "splats", "ensemble", "brdf", "federated", "posing", "export", "scanning"),
+    *("studio", "demo", "cli"),
 ]
 SOURCES = sorted((ROOT / "hardmine_nerf").rglob("*.py"))
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(MANUAL.glob("*.md"))]

@@ -30,18 +30,18 @@ _TUNED, _PAPER = Regime(16, 0.2, 7e-3, (32, 32)), Regime(64, 0.75, 1e-3, (64, 64
 @dataclass
 class FitSettings:
     members: int | None = None
-    """Networks at the start. Each pruning keeps a quarter. 1 trains a single network. None is 16."""
+    """Networks at the start. Each pruning keeps a quarter. 1 trains a single network. Left out, 16."""
     contest: float | None = None
-    """The part of the run before one member a thread is left. None is 0.2."""
+    """The part of the run before one member a thread is left. Left out, 0.2."""
     max_seconds: float | None = None
     """Train for this long. Drawing the first samples, compiling and writing the results don't count."""
     steps: int | None = None
     """Train for this many times --batch evaluations. With neither limit, a fit takes about a minute."""
     batch: int | None = None
-    """Evaluations in a step: the members times the samples that they share, which are at least 64. None is 128 to
+    """Evaluations in a step: the members times the samples that they share, which are at least 64. Left out, 128 to
     1,024 a thread, by the run's length, or 8,192 on the torch backend."""
     learning_rate: float | None = None
-    """It falls evenly to zero over the run. None is 0.007, and for textures down to half of that in a long run."""
+    """It falls evenly to zero over the run. Left out, 0.007, and for textures down to half of that in a long run."""
     seed: int = 0
     """Of the first weights and the training samples."""
     width: int = 16

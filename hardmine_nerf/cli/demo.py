@@ -63,7 +63,7 @@ def demo(
     for command in (
         _command("ns-train", "hardmine-ngp", *train, "blender-data", "--data", scene),
         _command("ns-eval", "--load-config", config, "--output-path", scores, "--render-output-path", renders),
-        _command("hardmine-nerf", "export", "--load-config", config, *export),
+        _command("hardmine-nerf", "export", run, *export),
     ):
         print(f"\n$ {shlex.join(command)}", flush=True)
         if status := subprocess.run(command, env=environment).returncode:
@@ -78,6 +78,7 @@ def demo(
     )
     print(f"Truth beside render: {output_dir / _PICTURE}")
     print(f"To look around, open this page in a browser: {page.absolute()}")
+    print("For a scene of your own: hardmine-nerf scan VIDEO")
     return 0
 
 

@@ -4,12 +4,11 @@ import re
 from pathlib import Path
 
 from hardmine_nerf.settings import InputError
-from hardmine_nerf.studio.runs.config_file import read_config
+from hardmine_nerf.studio.runs.config_file import WITHOUT_HASH_GRID, read_config
 
 _DEEPEST = 4
 """Nerfstudio keeps a run in experiment/method/timestamp, and a scan's folder may hold that in one more."""
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d_\d{6}")
-_WITHOUT_HASH_GRID = ("hardmine-nerfacto", "federated-nerf-lowrank")
 
 
 def find_run(path: Path) -> Path:
@@ -42,6 +41,6 @@ def _checkpoint_times(config: Path) -> list[float]:
 
 def _has_hash_grid(config: Path) -> bool:
     try:
-        return getattr(read_config(config), "method_name", None) not in _WITHOUT_HASH_GRID
+        return getattr(read_config(config), "method_name", None) not in WITHOUT_HASH_GRID
     except InputError:
         return False

@@ -1,7 +1,6 @@
 """A run's splats for the exports: the kept ones, or newly refined, with a progress line and their scores."""
 
-import math
-import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,6 +10,7 @@ from hardmine_nerf.cli.trained_runs import TrainedRun
 from hardmine_nerf.files import require_writable
 from hardmine_nerf.interrupts import raise_if_interrupted
 from hardmine_nerf.ops.splats.interface import Splats
+from hardmine_nerf.progress import Bar, is_verbose
 from hardmine_nerf.radiance.exposure import guess_log_gains
 from hardmine_nerf.radiance.metrics import mse_to_psnr
 from hardmine_nerf.settings import InputError
@@ -38,16 +38,16 @@ def refined_splats(run: TrainedRun, config: Path, settings: SplatSettings) -> Sp
         return plan.kept.splats
     can_keep = _can_keep(folder, plan.max_splats)
     photos, held_back = open_photos(run, config)
-    line = _ProgressLine()
-    refined = refine(
-        plan,
-        run.scene,
-        run.training_cameras,
-        photos,
-        lambda each: store.save(each, folder) if can_keep else None,
-        line.show,
-    )
-    line.end()
+    with Bar("Sharpening the scene", logged=True) as bar:
+        bar.show(None, "reading the photos")
+        refined = refine(
+            plan,
+            run.scene,
+            run.training_cameras,
+            photos,
+            lambda each: store.save(each, folder) if can_keep else None,
+            partial(_show, bar, plan.budget.progress),
+        )
     kept = f", and kept them in {store.path_of(folder, plan.max_splats)}" if can_keep else ""
     print(f"Refined {refined.splats.size:,} splats in {plan.budget.steps:,} steps{kept}.")
     if held_back:
@@ -111,31 +111,7 @@ def _can_keep(folder: Path, max_splats: int) -> bool:
     return True
 
 
-class _ProgressLine:
-    """Rewritten in place on a terminal. A log gets ten lines."""
-
-    def __init__(self) -> None:
-        self._in_place, self._shown, self._start = sys.stdout.isatty(), -1, (math.nan, math.nan)
-
-    def show(self, budget: Budget, refiner: Refiner) -> None:
-        raise_if_interrupted()
-        mark = int(budget.progress * (100 if self._in_place else 10))
-        if self._shown < 0:
-            self._start = budget.progress, budget.seconds
-        if mark == self._shown:
-            return
-        self._shown, (progress, seconds) = mark, self._start
-        parts = [f"splats: step {budget.steps:,}", f"{budget.progress:.0%}"]
-        if budget.progress > progress:
-            left = round((budget.seconds - seconds) * (1 - budget.progress) / (budget.progress - progress))
-            parts.append(f"{left // 60}:{left % 60:02} left")
-        parts += [f"{mse_to_psnr(refiner.squared_error):.1f} dB", f"{refiner.population.size:,} splats"]
-        print(
-            f"\r{' | '.join(parts):<72}" if self._in_place else " | ".join(parts),
-            end="" if self._in_place else "\n",
-            flush=True,
-        )
-
-    def end(self) -> None:
-        if self._in_place:
-            print()
+def _show(bar: Bar, first: float, budget: Budget, refiner: Refiner) -> None:
+    raise_if_interrupted()
+    figures = f", {mse_to_psnr(refiner.squared_error):.1f} dB, {refiner.population.size:,} splats"
+    bar.show((budget.progress - first) / (1 - first), f"step {budget.steps:,}{figures * is_verbose()}")

@@ -9,6 +9,7 @@ from hardmine_nerf.federated.grid import renderable, values_of
 from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.ops.backends import choose_backend
+from hardmine_nerf.progress import backend_news
 from hardmine_nerf.radiance.corrections import ViewCorrections
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import Preset, SceneSettings, field_layout
@@ -44,7 +45,7 @@ def open_trained_run(config: Path) -> TrainedRun:
     if not own:
         raise InputError(f"{config} is a run of {state['method']}, which has no hash grid. Use ns-render or ns-export")
     preset = Preset(**own["_extra_state"]["recipe"])
-    backend = choose_backend("auto", like=field_layout(preset))
+    backend = choose_backend("auto", backend_news, like=field_layout(preset))
     scene = Scene(SceneSettings.fixed_to(preset), SceneSpace(**own["_extra_state"]["space"]), backend, 0)
     scene.load_state_dict(own)
     scene.to(backend.device)

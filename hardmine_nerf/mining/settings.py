@@ -17,7 +17,7 @@ class MiningSettings:
     """The part of the scored samples that rays and combined keep. paper finds its own."""
     samples_per_step: int | None = None
     """Samples scored in a step at the end of a short run. A run starts with half, and a long one goes on to twice as
-    many. None takes the mode's tuned value."""
+    many. Left out, the mode's tuned value."""
     learning_rate: float = 2.5e-2
     """Adam's rate for the hash table, before it decays. The networks take 0.3 of it."""
 

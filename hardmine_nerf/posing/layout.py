@@ -10,6 +10,8 @@ DEPTHS = "depth_maps"
 RESULTS = (IMAGES, DEPTHS, COLMAP, POINTS, TRANSFORMS)
 """In the order in which they appear. Only the first and the last are in every capture."""
 WORK = ".capture-in-progress"
+SCAN = ".hardmine-scan"
+"""Marks the folder of a scan."""
 
 
 def is_copy(photo: Path) -> bool:

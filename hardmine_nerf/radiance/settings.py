@@ -68,7 +68,7 @@ _GPU_UNBOUNDED = UNBOUNDED._replace(log2_hashmap_size=20, max_res=8192, march_st
 
 @dataclass
 class SceneSettings:
-    """A setting left at None takes the value tuned for the kind of scene."""
+    """A setting left out takes the value tuned for the kind of scene."""
 
     backend: BackendName = "auto"
     """Which kernels to use. auto takes the fastest that passes a check against torch."""

@@ -24,7 +24,7 @@ _PIXELS_PER_SPLAT = 7
 """Larger photos are halved: the splats could not hold their detail."""
 _FEWEST_STEPS = 30
 """Even if seeding used up the time: seeds alone are a blur."""
-_SECONDS_PER_SAVE = 60
+_SECONDS_PER_SAVE = 15
 
 
 class Plan(NamedTuple):
@@ -55,7 +55,7 @@ def refine(
     show: Callable[[Budget, Refiner], None],
     say: Callable[[str], None] = print,
 ) -> Refined:
-    """Calls `show` after each step, and `keep` every minute and however the run ends.
+    """Calls `show` after each step, and `keep` now and then, and however the run ends.
 
     The clock leaves out compiling and reading the photos, as a field's does.
     """

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from nerfstudio.pipelines.base_pipeline import VanillaPipeline, VanillaPipelineConfig
 from PIL import Image
-from rich.progress import track
 
 from hardmine_nerf import checkpoints
 from hardmine_nerf.files import replacing
 from hardmine_nerf.interrupts import exit_on_interrupt
+from hardmine_nerf.progress import track
 from hardmine_nerf.radiance.fingerprint import Fingerprint
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.data.stored_cameras import StoredCamerasConfig
@@ -134,7 +134,7 @@ class BasePipeline(VanillaPipeline):
     ) -> dict[str, float]:
         """Unlike the stock one, it allows a score that some images lack, and a single image."""
         columns = defaultdict(list)
-        for index, (camera, batch) in enumerate(track(data_loader, "Evaluating", transient=True)):
+        for index, (camera, batch) in enumerate(track(data_loader, "Evaluating")):
             start = perf_counter()
             outputs = self.model.get_outputs_for_camera(camera)
             fps = 1 / (perf_counter() - start)

@@ -1,9 +1,11 @@
 """Nerfstudio's training loop, made safe to stop and to resume."""
 
+import shlex
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,8 +18,9 @@ from hardmine_nerf.interrupts import Interrupted
 from hardmine_nerf.ops.gpu_needs import unused_gpu
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.data.training_cameras import training_cameras_of
-from hardmine_nerf.studio.errors import explained, say
+from hardmine_nerf.studio.errors import explained, say, stock_details
 from hardmine_nerf.studio.runs.base_config import BaseRunConfig
+from hardmine_nerf.studio.runs.config_file import WITHOUT_HASH_GRID
 from hardmine_nerf.studio.runs.logs import expendable_output, make_event_writers_expendable
 from hardmine_nerf.studio.runs.resuming import parser_record
 from hardmine_nerf.studio.runs.run_folder import claimed
@@ -38,11 +41,11 @@ class BaseTrainer(Trainer):
             config.machine.device_type = "cpu"
             if cause := unused_gpu():
                 say(f"Warning: training on the CPU, because {cause}.")
-        with expendable_output():
+        with expendable_output(), stock_details():
             super().__init__(config, local_rank, world_size)
         config.machine.device_type = asked  # For config.yml, so that the run opens on a GPU where there is one.
         self._done_steps, self._saved_steps = 0, 0
-        self._interrupted = False
+        self.interrupted = False
         self._claim = ExitStack()
 
     def setup(self, test_mode: Any = "val") -> None:
@@ -123,7 +126,7 @@ class BaseTrainer(Trainer):
     def train_iteration(self, step: int) -> Any:
         self._done_steps += 1
         result = self.take_step(step)
-        self.stop_training = self.stop_training or self._interrupted
+        self.stop_training = self.stop_training or self.interrupted
         return result
 
     def take_step(self, step: int) -> Any:
@@ -143,14 +146,25 @@ class BaseTrainer(Trainer):
             self.config.max_num_iterations = total
 
     def keeps_viewer_open(self) -> bool:
-        return not self._interrupted
+        return not self.interrupted
 
     def _after_train(self) -> None:
         super()._after_train()
-        if self._interrupted:
+        if self.config.viewer.quit_on_train_completion:
+            self._say_what_is_next()
+
+    def _say_what_is_next(self) -> None:
+        if self.interrupted:
             say(f"Stopped early, and saved. To go on, repeat the command with --load-dir {self.checkpoint_dir}")
+        run, name = self.base_dir, Path(str(self.config.experiment_name)).name.lstrip("-") or "scene"
+        if self.config.method_name not in WITHOUT_HASH_GRID:
+            words = ["hardmine-nerf", "export", str(run), "--output", f"{name}.html"]
+            say(f"For a page that anyone can open: {shlex.join(words)}")
+        else:
+            say(f"To look at it: {shlex.join(['ns-viewer', '--load-config', str(run / 'config.yml')])}")
 
     def _train_complete_viewer(self) -> None:
+        self._say_what_is_next()  # The stock trainer never returns from an open viewer.
         if self.keeps_viewer_open():
             self._restore_signals()
             with suppress(KeyboardInterrupt, Interrupted):
@@ -161,7 +175,7 @@ class BaseTrainer(Trainer):
         """The step in hand is finished and saved. A second signal acts as usual."""
 
         def stop(*_: Any) -> None:
-            self._interrupted = self.stop_training = True
+            self.interrupted = self.stop_training = True
             self._restore_signals()
 
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()

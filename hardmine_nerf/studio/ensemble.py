@@ -26,7 +26,7 @@ _COMPACT = {False: (7, 16, 384), True: (7, 15, 1024)}
 
 @dataclass
 class EnsembleModelConfig(HardmineModelConfig):
-    """A field for a file of 256 KB. A setting left at None takes the value tuned for that and the kind of scene."""
+    """A field for a file of 256 KB. A setting left out takes the value tuned for that and the kind of scene."""
 
     _target: type = field(default_factory=lambda: EnsembleModel)
 

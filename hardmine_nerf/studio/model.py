@@ -32,7 +32,7 @@ class PoseRefinementConfig:
 
 @dataclass
 class HardmineModelConfig(SceneSettings, BaseModelConfig):
-    """The field. A setting left at None takes the value tuned for the kind of scene."""
+    """The field. A setting left out takes the value tuned for the kind of scene."""
 
     _target: type = field(default_factory=lambda: HardmineModel)
     camera_optimizer: PoseRefinementConfig = field(default_factory=PoseRefinementConfig)

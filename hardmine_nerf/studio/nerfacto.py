@@ -32,7 +32,7 @@ class MinedNerfactoModelConfig(NerfactoModelConfig):
 
     _target: type = field(default_factory=lambda: MinedNerfactoModel)
     mining_share: float | None = None
-    """Backpropagate this share of the final samples, reweighted to be unbiased. None follows the paper's rule."""
+    """Backpropagate this share of the final samples, reweighted to be unbiased. Left out, the paper's rule."""
     chunk_proposals: bool = True
     """On a CPU, also train with the proposal networks run in chunks where they need no graph. This is not mining."""
 

@@ -12,6 +12,7 @@ from hardmine_nerf.migration.checkpoints import migrate_pipeline
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import choose_backend
 from hardmine_nerf.ops.interface import Backend, PixelTable
+from hardmine_nerf.progress import backend_news
 from hardmine_nerf.radiance.settings import SceneSettings, field_layout
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.base_pipeline import BasePipeline, BasePipelineConfig
@@ -38,12 +39,12 @@ def backend_for(settings: SceneSettings, device: str | torch.device, trains: boo
     """A run that named a GPU backend still opens on a machine without one."""
     like = field_layout(settings.preset(None, on_gpu=True))
     try:
-        return choose_backend(settings.backend, say, device, like)
+        return choose_backend(settings.backend, backend_news, device, like)
     except InputError:
         if trains:
             raise
         say(f"This run was trained with the {settings.backend} backend, which can't run here.")
-        return choose_backend("auto", say, device, like)
+        return choose_backend("auto", backend_news, device, like)
 
 
 class HardminePipeline(BasePipeline):

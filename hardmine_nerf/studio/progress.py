@@ -1,5 +1,6 @@
 """The metrics of a running training, and their display in the terminal and the viewer."""
 
+import math
 import sys
 import time
 from collections import defaultdict
@@ -9,9 +10,11 @@ import psutil
 from nerfstudio.utils import writer
 from nerfstudio.viewer.viewer_elements import ViewerElement
 
+from hardmine_nerf.progress import Estimate, duration, is_verbose
 from hardmine_nerf.radiance.metrics import mse_to_psnr
 from hardmine_nerf.training.budget import Budget
 from hardmine_nerf.training.learner import Step
+from hardmine_nerf.training.schedule import YOUNG_STEPS, work_share
 
 _STEPS_PER_READING = 50
 _SECONDS_PER_LINE, _SECONDS_PER_LOGGED_LINE = 0.5, 10
@@ -40,13 +43,21 @@ class TrainMetrics:
         self.latest: dict[str, float] = {}
         self.total_samples = self._latest_step = 0
         self._sums: dict[str, float] = defaultdict(float)
-        self._start = Budget()
+        self._start, self._estimate = Budget(), Estimate()
+
+    def _time_left(self, budget: Budget) -> dict[str, float]:
+        """To the nearer limit. The first steps say nothing of the pace."""
+        lefts = [budget.max_seconds - budget.seconds] if budget.max_seconds else []
+        if budget.step_limit < math.inf and budget.steps > YOUNG_STEPS:
+            self._estimate.add(work_share(budget.steps, int(budget.step_limit)), budget.seconds)
+            lefts += filter(None, [self._estimate.seconds_left(budget.seconds)])
+        return {"seconds_left": min(lefts)} if lefts else {}
 
     def add(self, step: Step, tau: float, budget: Budget) -> None:
         """`budget` does not yet count this step."""
         sums, start = self._sums, self._start
         if sums and (budget.steps - start.steps >= _STEPS_PER_READING or not self.latest):
-            seconds, gained = budget.seconds - start.seconds, budget.progress - start.progress
+            seconds = budget.seconds - start.seconds
             self.latest = {
                 "psnr": mse_to_psnr(sums["error"] / max(sums["rays"], 1)),
                 "share_kept": sums["kept"] / max(sums["samples"], 1),
@@ -55,7 +66,7 @@ class TrainMetrics:
                 "samples_per_ray": sums["samples"] / max(sums["rays"], 1),
                 "peak_memory_mb": peak_memory_mb(),
                 "progress": budget.progress,
-                "seconds_left": (1 - budget.progress) * seconds / max(gained, 1e-12),
+                **self._time_left(budget),
             }
             sums.clear()
         if not sums:
@@ -89,14 +100,15 @@ class ProgressLine(writer.LocalWriter):
         in_terminal = sys.stdout.isatty()
         if (
             not metrics
-            or "seconds_left" not in metrics
+            or "progress" not in metrics
             or time.monotonic() - self._printed_at < (_SECONDS_PER_LINE if in_terminal else _SECONDS_PER_LOGGED_LINE)
         ):
             return
         self._printed_at = time.monotonic()
-        minutes, seconds = divmod(round(metrics["seconds_left"]), 60)
-        parts = [f"{metrics['progress']:.0%}", f"{minutes}:{seconds:02d} left"]
-        parts += [form.format(metrics[name]) for name, (_, form) in _CAPTIONS.items() if name in metrics]
+        parts = [f"{metrics['progress']:.0%}"]
+        parts += [f"{duration(metrics['seconds_left'])} left"] if metrics.get("seconds_left") else []
+        shown = _CAPTIONS if is_verbose() else ["psnr"]
+        parts += [_CAPTIONS[name][1].format(metrics[name]) for name in shown if name in metrics]
         line = " | ".join(parts)
         # Without wrapping, so that a narrow terminal still holds it on one row.
         print(f"\x1b[?7l{line}\x1b[K\x1b[?7h\r" if in_terminal else f"step {step} | {line}\n", end="", flush=True)

@@ -12,6 +12,9 @@ _STEPS_PER_LATE_LEVEL = 4000
 """Before that, so fine a level has more rows than rays to teach them, and only adds an eighth to the step."""
 _REHEATED_RATE_SHARE = 0.3
 """The full rate would shake a finished field by several dB."""
+_STEP_OVERHEAD = 0.3
+"""The time of a step that doesn't grow with its batch, in that of a full batch."""
+_MIDPOINTS = [(index + 0.5) / 16 for index in range(16)]
 
 
 class Phase(NamedTuple):
@@ -34,18 +37,35 @@ def phase_at(progress: float, preset: Preset, steps: int = 0, reached: float = 0
     def ramp(end: float) -> float:
         return min(reached / end, 1.0)
 
-    maturity = min(max(steps / _SHORT_RUN, 1) ** 0.3, 2)
+    maturity = _maturity(steps)
     first_levels = preset.num_levels // 3 + 1
     ramped_levels = first_levels + int((preset.num_levels - first_levels) * ramp(0.2))
     return Phase(
         rate_share=min(_rate_share(progress, decay), max(_rate_share(reached, decay), _REHEATED_RATE_SHARE)),
         pose_rate_share=ramp(0.1) ** 2 * 0.05 ** max(0.0, (reached - 0.2) / 0.8),
-        batch_share=maturity * 0.5 ** (1 - ramp(1.0)),
+        batch_share=_batch_share(steps, ramp(1.0)),
         step_size=2 / (maturity * preset.march_steps) * 3 ** (1 - ramp(0.6)),
         active_levels=min(ramped_levels, preset.num_levels - preset.late_levels + steps // _STEPS_PER_LATE_LEVEL),
         distortion=preset.distortion * ramp(0.5),
         empty_density=preset.empty_density * 0.05 ** (1 - ramp(0.5)),
     )
+
+
+def work_share(steps: int, limit: int) -> float:
+    """The share of a run's time that its first steps take. Later ones take longer, as the batch grows."""
+
+    def work(end: int) -> float:
+        return end * sum(_STEP_OVERHEAD + _batch_share(end * share, end * share / limit) for share in _MIDPOINTS)
+
+    return work(steps) / work(limit)
+
+
+def _maturity(steps: float) -> float:
+    return min(max(steps / _SHORT_RUN, 1) ** 0.3, 2)
+
+
+def _batch_share(steps: float, reached: float) -> float:
+    return _maturity(steps) * 0.5 ** (1 - reached)
 
 
 def _rate_share(progress: float, decay: float) -> float:

@@ -191,7 +191,7 @@ def test_doctor_and_training_print_the_same_and_a_run_resumes_with_its_own_parse
     doctors, trainers = (
         [line for line in each.splitlines() if line.startswith(("Warning: ", "Capture: "))] for each in said
     )
-    assert doctors == trainers and len(doctors) == 3
+    assert doctors == trainers and len(doctors) == 3 and "is fine" not in said[0]
     assert "Stray" not in run("hardmine-nerf", "doctor", flat, *advised_words(doctors[2])[1:])
 
     advice = advised_words(refusal("ns-eval", "--load-config", run_folder(tmp_path, "a") / "config.yml"))

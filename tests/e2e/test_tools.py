@@ -22,7 +22,8 @@ def trained(cpu, object_scene, tmp_path_factory):
     # Relative, and the tools below run from another folder.
     words = train_words(object_scene, ".", "run", *flags, "--pipeline.model.camera-optimizer.mode", "SO3xR3")
     said = run(*words, "blender-data", cwd=output)
-    assert "left" in said and "Trained for" in said
+    assert "% | " in said and "Trained for" in said and "tau" not in said and "Backend" not in said
+    assert f"hardmine-nerf export {run_folder(output, 'run')} --output e.html" in said.splitlines()[-1]
     return run_folder(output, "run")
 
 
@@ -126,14 +127,14 @@ def test_a_checkpoint_opens_on_the_other_backend(trained, tmp_path):
     )
     scores = []
     for folder, backend in ((trained, "cpu"), (tmp_path, "torch")):
-        assert f"Backend: {backend}" in tool(folder, "ns-eval", cwd=tmp_path)
+        assert f"Backend: {backend}" in tool(folder, "ns-eval", cwd=tmp_path, HARDMINE_VERBOSE="1")
         scores.append(json.loads((tmp_path / "output.json").read_text())["results"]["psnr"])
     assert scores[0] == pytest.approx(scores[1], abs=0.02)
 
 
 def test_a_run_that_named_a_gpu_backend_opens_without_one(trained, tmp_path):
     (tmp_path / "config.yml").write_text((trained / "config.yml").read_text().replace("backend: auto", "backend: tcnn"))
-    assert "Backend: " in tool(tmp_path, "ns-eval", cwd=tmp_path)
+    assert "which can't run here" in tool(tmp_path, "ns-eval", cwd=tmp_path)
     assert json.loads((tmp_path / "output.json").read_text())["results"]["psnr"] > 21
 
 
@@ -168,5 +169,6 @@ def test_only_ns_eval_asks_for_the_lpips_weights(trained, object_scene, tmp_path
 def test_doctor(cpu, capture):
     said = run("hardmine-nerf", "doctor", capture)
     assert all(part in said for part in ("Backend: cpu", "ffmpeg: /", "LPIPS is missing", "20 training", "unbounded"))
+    assert "The capture is fine" in said
     (capture / "train/r_003.png").write_text("")
     assert "r_003.png can't be read" in refusal("hardmine-nerf", "doctor", capture)

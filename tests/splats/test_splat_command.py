@@ -39,16 +39,16 @@ def test_splats_are_scored_as_ns_eval_scores_and_are_kept_and_gone_on_from(folde
     run("ns-eval", "--load-config", folder / "config.yml", "--output-path", folder / "scores.json")
     theirs = json.loads((folder / "scores.json").read_text())["results"]
     assert field == (pytest.approx(theirs["psnr"], abs=0.02), pytest.approx(theirs["ssim"], abs=0.002))
-    assert splats[0] > field[0] - 1 and "own renders" not in said and "splats: step 200 | 100%" in said
+    assert splats[0] > field[0] - 1 and "own renders" not in said and "100%, step 200" in said
 
     first = (folder / "a.ply").read_bytes()
     assert "Using the run's" in run(*export_words(folder)) and (folder / "a.ply").read_bytes() == first
-    assert "splats: step 201 " in run(*export_words(folder, "--max-steps", 240)) and kept(folder).budget.steps == 240
+    assert "step 201\n" in run(*export_words(folder, "--max-steps", 240)) and kept(folder).budget.steps == 240
 
 
 def test_ctrl_c_keeps_the_splats_so_far_and_writes_no_file(folder):
     with Command(*export_words(folder, "--max-seconds", 3000, "--max-splats", 3000)) as command:
-        command.wait_until(lambda: "splats: step" in command.output)
+        command.wait_until(lambda: "%, step" in command.output)
         os.kill(command.process.pid, signal.SIGINT)
         assert command.finish() == 130 and "Traceback" not in command.output
     assert kept(folder).budget.steps > 0 and kept(folder).budget.max_seconds == 3000

@@ -11,7 +11,7 @@ from pathlib import Path
 from natsort import natsorted
 
 from hardmine_nerf.captures.app_exports import AppExport, find_export
-from hardmine_nerf.posing.layout import RESULTS, is_copy
+from hardmine_nerf.posing.layout import RESULTS, SCAN, TRANSFORMS, is_copy
 from hardmine_nerf.posing.request import IMAGES
 from hardmine_nerf.posing.sources.archives import ARCHIVE_ENDINGS, is_litter, unpack
 from hardmine_nerf.posing.sources.maps import find_maps
@@ -118,6 +118,9 @@ def _visible(folder: Path) -> list[Path]:
     found: list[Path] = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not is_litter(name)]
+        if Path(parent, SCAN).is_dir():
+            names = [name for name in names if f"{Path(name).stem}.spz" not in names]  # Its picture is no photo.
+            folders[:] = [name for name in folders if not Path(parent, name, TRANSFORMS).exists()]
         found += (Path(parent, name) for name in names if not is_litter(name))
     return natsorted(path for path in found if path.is_file())
 

@@ -90,7 +90,7 @@ class GlobalModel(BaseModel):
 
 @dataclass
 class FederatedModelConfig(HardmineModelConfig):
-    """The field. A setting left at None takes the value tuned for the kind of scene."""
+    """The field. A setting left out takes the value tuned for the kind of scene."""
 
     _target: type = field(default_factory=lambda: FederatedModel)
     log2_hashmap_size: int | None = LOG2_TABLE_SIZE

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import tyro
 import yaml
 from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, ViewerConfig
 from nerfstudio.engine.trainer import TrainerConfig
@@ -31,6 +32,7 @@ def line_logging(steps_per_log: int = 50) -> LoggingConfig:
     )
 
 
+@tyro.conf.configure(tyro.conf.DisallowNone)  # A flag is left out for its default, so the help needn't offer None.
 @dataclass
 class BaseRunConfig(TrainerConfig):
     """What all our methods share: it finds the parser, keeps the viewer on loopback, and overwrites no run."""

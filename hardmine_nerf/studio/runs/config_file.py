@@ -9,6 +9,8 @@ import yaml
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.patches.foreign_paths import PYTHON_TAG, construct_path
 
+WITHOUT_HASH_GRID = ("hardmine-nerfacto", "federated-nerf-lowrank")
+"""The methods whose runs `hardmine-nerf export` can't take."""
 _MOST_BYTES = 1 << 20
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import filelock
 
 from hardmine_nerf.files import unwritable
+from hardmine_nerf.posing.layout import SCAN
 from hardmine_nerf.settings import InputError
 
 
@@ -36,6 +37,11 @@ def moved_along(capture: Path, old_folder: Path, new_folder: Path) -> Path:
     """Where a capture that is gone lies now, if it moved together with its run."""
     with suppress(ValueError):  # They were on two drives.
         beside = Path(os.path.normpath(new_folder / os.path.relpath(capture, old_folder)))
-        if not capture.exists() and beside.exists():
+        # A scan's capture is its own, even if another scan has since taken the old place.
+        if beside.exists() and (not capture.exists() or _is_scans_own(beside, new_folder)):
             return beside
     return capture
+
+
+def _is_scans_own(capture: Path, run: Path) -> bool:
+    return capture.parent in run.parents and (capture.parent / SCAN).is_dir()

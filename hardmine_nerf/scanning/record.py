@@ -1,0 +1,51 @@
+"""What a scan's folder notes of its work, so that a repeat can go on from it."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from hardmine_nerf.files import write_files
+from hardmine_nerf.posing.layout import SCAN
+from hardmine_nerf.scanning.schedule import Schedule
+from hardmine_nerf.scanning.verdict import Evidence
+from hardmine_nerf.settings import InputError
+
+_FILE = f"{SCAN}/record.json"
+_Name = Annotated[str, Field(pattern=r"^[^./\\:][^/\\:]*$")]
+"""Of an entry in the folder. A record that was passed on can't lead out of it."""
+
+
+class Record(BaseModel):
+    format: Literal[1] = 1
+    name: _Name
+    fingerprint: str
+    own_capture: _Name | None = None
+    """The folder that the poses go to, unless the source had them."""
+    given_capture: str | None = None
+    """Where a source with poses was last seen."""
+    minutes: float | None = None
+    """As last asked for."""
+    timestamp: _Name | None = None
+    """The run's."""
+    schedule: Schedule | None = None
+    trained: tuple[float, str | None] | None = None
+    """The time limit that the field has reached, and the `given_capture` that its config.yml names."""
+    digests: dict[_Name, list[str]] = {}
+    """Of each result. While one is being replaced, the new one's comes first and the old one's follows."""
+    made_with: str | None = None
+    """The schedule and the options that the results are finished for."""
+    evidence: Evidence | None = None
+
+    @staticmethod
+    def read(folder: Path) -> "Record | None":
+        path = folder / _FILE
+        try:
+            return Record.model_validate_json(path.read_bytes()) if path.is_file() else None
+        except (OSError, ValidationError) as error:
+            raise InputError(
+                f"{path} is damaged, or from a newer hardmine-nerf. Choose another --output-dir"
+            ) from error
+
+    def write(self, folder: Path) -> None:
+        write_files(folder, {_FILE: self.model_dump_json(indent=1).encode()})

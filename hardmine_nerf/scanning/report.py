@@ -1,0 +1,86 @@
+"""What a scan says: a line for each stage, its files and its verdict. The stages' own output goes to logs."""
+
+import re
+import sys
+import textwrap
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from hardmine_nerf.progress import diverted, duration, is_verbose
+from hardmine_nerf.scanning.folder import ScanFolder
+from hardmine_nerf.scanning.verdict import Grade, headline, remarks
+
+_COLUMNS, _REMARK_ROWS = 79, 6
+"""The other lines are nine at most."""
+_USES = ("open it in a browser", "for splat viewers", "a picture of it")
+
+
+class Report:
+    def __init__(self, folder: ScanFolder) -> None:
+        self._folder = folder
+
+    def begin(self, minutes: float) -> None:
+        folder = self._folder
+        if folder.holds_work:
+            print(f"Going on with {folder.path}, to about {duration(60 * minutes)} in all.", flush=True)
+        else:
+            print(f"Scanning into {folder.path}. It takes about {duration(60 * minutes)}.", flush=True)
+
+    @contextmanager
+    def stage(self, name: str, done: str) -> Iterator[None]:
+        """Only the poses' log is added to, as their stage doesn't say again what it said before an interruption."""
+        began, mode = time.monotonic(), "a" if name == "poses" else "w"
+        with (self._folder.work / f"{name}.log").open(mode, 1, "utf8", "replace") as log:
+            stream: Any = _Both(log, sys.stdout) if is_verbose() else log
+            with diverted(stream):
+                yield
+        print(f"{done} ({duration(time.monotonic() - began)}).", flush=True)
+
+    def findings(self) -> dict[str, Any]:
+        """The part of the evidence that the stages have printed."""
+        logs = (self._folder.work / f"{name}.log" for name in ("poses", "field", "splats"))
+        said = "\n".join(log.read_text("utf8", "replace") for log in logs if log.exists())
+        offered = re.findall(r"^\d+ of the (\d+) \w+ could be placed", said, re.MULTILINE)
+        warnings = dict.fromkeys(re.findall(r"^Warning: (.+)", said, re.MULTILINE))
+        return {"offered": int(offered[-1]) if offered else None, "warnings": tuple(warnings)}
+
+    def end(self) -> None:
+        folder = self._folder
+        evidence, schedule = folder.record.evidence, folder.record.schedule
+        assert evidence and schedule
+        width = max(len(str(result)) for result in folder.results)
+        for result, use in zip(folder.results, _USES, strict=True):
+            print(f"  {result!s:{width}}  {result.stat().st_size / 1e6:4.1f} MB  {use}")
+        print(headline(evidence))
+        found = remarks(evidence, in_full=is_verbose())
+        if is_verbose():
+            print(*(f"- {remark.text}" for remark in found), evidence._replace(warnings=()), sep="\n")
+        else:
+            for row in _fitted([remark.text for remark in found]):
+                print(row)
+        if evidence.hurried or all(remark.grade > Grade.POOR for remark in found):
+            print(f"For a sharper scene, repeat the command with --minutes {min(3 * schedule.minutes, 1440):g}.")
+
+
+def _fitted(texts: list[str]) -> list[str]:
+    wrapped = [textwrap.wrap(f"- {text}", _COLUMNS, subsequent_indent="  ", max_lines=3) for text in texts]
+    shown = len(wrapped)
+    while sum(map(len, wrapped[:shown])) + (shown < len(wrapped)) > _REMARK_ROWS:
+        shown -= 1
+    more = [f"- For {len(wrapped) - shown} more, repeat the command with --verbose."] * (shown < len(wrapped))
+    return [row for rows in wrapped[:shown] for row in rows] + more
+
+
+class _Both:
+    def __init__(self, log: IO[str], terminal: IO[str]) -> None:
+        self._log, self._terminal = log, terminal
+
+    def write(self, text: str) -> int:
+        self._terminal.write(text)
+        self._terminal.flush()
+        return self._log.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._log, name)
