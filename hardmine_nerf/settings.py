@@ -3,6 +3,14 @@
 import math
 from typing import Any
 
+PHOTO_SIDES = ("top", "right", "bottom", "left")
+"""Clockwise."""
+UP_CHOICES = (*PHOTO_SIDES, "camera", "x", "y", "z", "-x", "-y", "-z")
+UP_HELP = (
+    "Which way is up, should it be found wrongly: the side of the photos where the sky is (top, bottom, left or "
+    "right), camera if they look straight down, or an axis of the capture (x, y, z, -x, -y or -z)."
+)
+
 
 class InputError(ValueError):
     """Something that the user gave us can't be used. The message names the file or flag, and the cause."""
@@ -19,6 +27,10 @@ def require_ranges(settings: Any, prefix: str, **ranges: tuple[float, float]) ->
         value = getattr(settings, name)
         holds = value is None or (low <= value <= high and math.isfinite(value))
         require(settings, prefix, name, holds, f"at least {low}" if high == math.inf else f"between {low} and {high}")
+
+
+def require_up(settings: Any) -> None:
+    require(settings, "", "up", settings.up is None or settings.up in UP_CHOICES, f"one of {', '.join(UP_CHOICES)}")
 
 
 def require_share(settings: Any, prefix: str, name: str) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from hardmine_nerf.captures.cameras import Camera
-from hardmine_nerf.settings import InputError
+from hardmine_nerf.settings import PHOTO_SIDES, InputError
 
 Layout = Literal["Nerfstudio", "Instant-NGP", "Blender", "COLMAP"]
 Copies = dict[int, Path]
@@ -78,6 +78,20 @@ class Capture:
     """Of the depth maps' numbers, if the file states it."""
     not_numbers: list[str] = field(default_factory=list)
     """The photos that are left out, as their pose or camera is not a number."""
+
+    @property
+    def stated_up(self) -> str | None:
+        """As a value of `--up`. A z axis that merely follows the photos' tops, or a first camera, states nothing."""
+        rights, tops = poses_of(self.frames)[:, :, :2].transpose(2, 0, 1)
+        sides = np.stack([tops, rights, -tops, -rights])
+        # Blender's cameras are exactly level.
+        is_level = np.abs(sides[..., 2]).mean(1).min() < 0.01 and sides[..., 2].mean(1).max() > 0.1
+        if self.orientation == "none" or (self.layout == "Blender" and is_level):
+            return "z"
+        # Converters turn the mean of the photos' tops to z. If another side has it, the photos were turned since.
+        means = sides.mean(1)
+        follows_z = means[:, 2] > 0.995 * np.linalg.norm(means, axis=1).clip(min=0.5)
+        return next((PHOTO_SIDES[side] for side in (1, 2, 3) if follows_z[side]), None)
 
     @cached_property
     def points(self) -> SparsePoints | None:

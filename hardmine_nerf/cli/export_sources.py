@@ -1,11 +1,13 @@
 """What `hardmine-nerf export` reads: a run, or a `.nerf` file."""
 
+import math
 from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
+import torch
 
 from hardmine_nerf.cli.splats import refined_splats
 from hardmine_nerf.cli.trained_runs import open_trained_run
@@ -13,18 +15,25 @@ from hardmine_nerf.export.compression.packing import file_around, pack, require_
 from hardmine_nerf.export.compression.quantised_training import ENSEMBLE_BYTES
 from hardmine_nerf.export.formats.interface import SceneOptions, Source
 from hardmine_nerf.export.frames import FieldRenderer
+from hardmine_nerf.export.real_size import to_metres
 from hardmine_nerf.export.scene_file import SceneFile, read_scene_file
 from hardmine_nerf.export.splat_scene import PlacedSplats, SplatScene, in_capture, upright_scene
+from hardmine_nerf.geometry.gravity import stood_up
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.staging import Stage
 from hardmine_nerf.geometry.subject import Subject
 from hardmine_nerf.geometry.subject.finding import find_subject
+from hardmine_nerf.geometry.surfaces import Surfaces
+from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.ops.splats.interface import Splats
 from hardmine_nerf.radiance.casting import field_caster
+from hardmine_nerf.radiance.pictures import stage_of
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.splats.settings import SplatSettings
 
 _USUAL_BYTES = 3_000_000
+_LONGER_SIDE = 4 / 3
+"""A .nerf file knows only the field of view across its photos' shorter side."""
 
 
 def open_source(path: Path, options: SceneOptions) -> Source:
@@ -35,31 +44,45 @@ def open_source(path: Path, options: SceneOptions) -> Source:
 class RunSource:
     def __init__(self, config: Path, options: SceneOptions) -> None:
         self._config, self._run, self.options = config, open_trained_run(config), options
+        if options.up is not None:
+            self._run = self._run._replace(training_cameras=self._run.training_cameras._replace(up=options.up))
         self.method: str | None = self._run.method
         require_finite(self._run.scene)
         self._name = _printable(self._run.name if options.name is None else options.name)
+        space = self._run.scene.space
+        self._to_scene = Similarity(centre=np.array(space.centre), scale=1 / space.radius)
         self._splats: dict[tuple, Splats] = {}
 
     def field(self) -> FieldRenderer:
         return self._field
 
     def subject(self) -> Subject | None:
-        space = self._run.scene.space
-        return self._subject and self._subject.moved(Similarity(centre=np.array(space.centre), scale=1 / space.radius))
+        return self._subject and self._subject.moved(self._to_scene)
+
+    @cached_property
+    def _stage(self) -> Stage:
+        """In the field's world."""
+        return stage_of(self._run.scene, self._run.training_cameras)
 
     @cached_property
     def _subject(self) -> Subject | None:
         """In the field's world."""
         scene, cameras = self._run.scene, self._run.training_cameras
-        return find_subject(field_caster(scene), cameras, cameras.stage(scene.space)) if self.options.subject else None
+        return find_subject(field_caster(scene), cameras, self._stage) if self.options.subject else None
 
     def to_upright(self) -> Similarity:
-        return self._field.stage.to_upright()
+        return self._to_metres or self._field.stage.to_upright()
+
+    @cached_property
+    def _to_metres(self) -> Similarity | None:
+        metres, cameras = self.options.height_metres, self._run.training_cameras
+        poses = torch.from_numpy(self._to_scene.poses(cameras.poses.cpu().double().numpy()))
+        return to_metres(self._field, cameras._replace(poses=poses), self.subject(), metres) if metres else None
 
     @cached_property
     def _field(self) -> FieldRenderer:
         scene = self._run.scene
-        return FieldRenderer(file_around(scene, self._run.training_cameras).named(self._name), scene)
+        return FieldRenderer(file_around(scene, self._run.training_cameras, self._stage).named(self._name), scene)
 
     def scene_file(self, megabytes: float | None) -> SceneFile:
         run = self._run
@@ -71,6 +94,11 @@ class RunSource:
         splats, stage = self._refined(settings)
         return upright_scene(splats, stage, self._name, tuple(self._run.training_cameras.background.tolist()))
 
+    def upright_splats(self, settings: SplatSettings) -> PlacedSplats:
+        if self._to_metres is None:
+            return self.splats(settings).placed()
+        return in_capture(*self._refined(settings), self._to_scene.then(self._to_metres).inverse())
+
     def splats_in_capture(self, settings: SplatSettings) -> PlacedSplats:
         return in_capture(*self._refined(settings), self._run.training_cameras.placement)
 
@@ -78,7 +106,7 @@ class RunSource:
         run, key = self._run, astuple(settings)
         if key not in self._splats:
             self._splats[key] = refined_splats(run, self._config, settings)
-        return self._splats[key], run.training_cameras.stage(run.scene.space)
+        return self._splats[key], self._stage
 
 
 class FileSource:
@@ -89,12 +117,31 @@ class FileSource:
             raise InputError(f"--subject needs the run, with its cameras, and {path} is a .nerf file")
         file, self.options = read_scene_file(path), options
         self._file = file if options.name is None else file.named(_printable(options.name))
+        tan_half_fovs = torch.full((len(file.poses), 2), _LONGER_SIDE * file.header.slope)
+        background = torch.tensor(file.header.background)
+        self._cameras = TrainingCameras(file.poses, tan_half_fovs, background, file.header.to_scene)
+        if options.up is not None:
+            self._file = self._stood_up(self._file)
+
+    def _stood_up(self, file: SceneFile) -> SceneFile:
+        header, field = file.header, FieldRenderer(file)
+        surfaces = Surfaces.seen(file.poses, self._cameras.tan_half_fovs, field.render)
+        axes = torch.from_numpy(header.to_scene.rotation).T
+        stage = stood_up(field.stage._replace(ground=None), surfaces, axes, None, self.options.up)
+        return file._replace(
+            header=header.showing(stage, *stage.opening_view(math.dist(header.position, header.target)))
+        )
 
     def field(self) -> FieldRenderer:
         return self._field
 
     def to_upright(self) -> Similarity:
-        return self._field.stage.to_upright()
+        return self._to_metres or self._field.stage.to_upright()
+
+    @cached_property
+    def _to_metres(self) -> Similarity | None:
+        metres = self.options.height_metres
+        return to_metres(self._field, self._cameras, None, metres) if metres else None
 
     @cached_property
     def _field(self) -> FieldRenderer:
@@ -109,7 +156,7 @@ class FileSource:
     def splats(self, settings: SplatSettings) -> NoReturn:
         raise InputError("Splats are refined from a run, and a .nerf file gives none")
 
-    splats_in_capture = splats
+    upright_splats = splats_in_capture = splats
 
 
 def _printable(name: str) -> str:

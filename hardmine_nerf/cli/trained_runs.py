@@ -14,7 +14,7 @@ from hardmine_nerf.radiance.corrections import ViewCorrections
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import Preset, SceneSettings, field_layout
 from hardmine_nerf.settings import InputError
-from hardmine_nerf.studio.runs.config_file import read_config
+from hardmine_nerf.studio.runs.config_file import read_config, stored_up
 
 _SCENE, _CORRECTIONS, _QUANTISER = "_model.scene.", "_model.corrections.", "learner.quantiser."
 
@@ -31,7 +31,7 @@ class TrainedRun(NamedTuple):
 
 
 def open_trained_run(config: Path) -> TrainedRun:
-    read_config(config)  # Any other file beside the checkpoints would pass for it.
+    settings = read_config(config)  # Any other file beside the checkpoints would pass for it.
     folder = config.parent / "nerfstudio_models"
     steps = checkpoints.saved_steps(folder)
     state = checkpoints.load(checkpoints.path_of(folder, steps[-1])) if steps else {}
@@ -57,7 +57,7 @@ def open_trained_run(config: Path) -> TrainedRun:
     name = state.get("experiment") or config.resolve().parent.parent.parent.name
     grades = model.get(f"{_QUANTISER}grades", ())
     grading = Grading(grades, model[f"{_QUANTISER}steps"]) if len(grades) else None
-    cameras, corrections = TrainingCameras.from_record(state["filming"]), None
+    cameras, corrections = TrainingCameras.from_record(state["filming"])._replace(up=stored_up(config, settings)), None
     if "federation" not in state:
         # For motions this small, SE3 gives the same poses.
         corrections = ViewCorrections(len(_part(model, _CORRECTIONS)["poses.rotations.values"]), "SO3xR3", True)

@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter1d, minimum_filter1d
 from scipy.sparse.csgraph import shortest_path
 from torch import Tensor
 
+from hardmine_nerf.geometry.gravity import turned, upright_turns
 from hardmine_nerf.geometry.staging import Poses, Stage, Vector, level_axes, looking_at
 
 FRAMES_PER_SECOND = 24
@@ -108,7 +109,8 @@ def _tour(stage: Stage, seconds: float | None) -> Poses:
     opening = stage.opening_camera()
     poses = torch.cat([opening[None], stage.poses[:: -(-len(stage.poses) // _MOST_VIEWS)]])
     # Looking down, the horizon says nothing and the heading flips with each row, so the opening photo's up is kept.
-    up = opening[:, 1] if (poses[:, :, 2] @ stage.up).median() > _LOOKING_DOWN else stage.up
+    top = turned(opening[None], upright_turns(opening[None], stage.up))[0, :, 1]
+    up = top if (poses[:, :, 2] @ stage.up).median() > _LOOKING_DOWN else stage.up
     axes = level_axes(up, opening[:, 2])
     places, backs = (poses[:, :, 3] / stage.radius).numpy(), (poses[:, :, 2] @ axes.T).numpy()
     moves = np.linalg.norm(places[:, None] - places, axis=2)

@@ -13,7 +13,7 @@ from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.geometry.staging import Stage, looking_at
 from hardmine_nerf.geometry.training_cameras import pinhole_rays
 from hardmine_nerf.ops.backends import choose_backend, limited_torch_threads
-from hardmine_nerf.ops.interface import FieldParams, Keep, Marching
+from hardmine_nerf.ops.interface import FieldParams, Keep, Marching, Rendering
 from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.ops.memory import table_zeros
 from hardmine_nerf.radiance.renderer import scene_rays
@@ -53,18 +53,27 @@ class FieldRenderer:
         return looking_at(*torch.tensor([header.position, header.target, header.up], dtype=torch.float64))
 
     def render(self, pose: Tensor, intrinsics: np.ndarray, width: int, height: int) -> Frame:
-        header, backend, bands = self.header, self._backend, []
-        unit, rows = SceneSpace((0, 0, 0), 1, header.contracted), max(_RAYS_PER_CHUNK // width, 1)
+        header, backend, bands, rows = self.header, self._backend, [], max(_RAYS_PER_CHUNK // width, 1)
         with limited_torch_threads(backend.name):
             for top in range(0, height, rows):
                 band = pinhole_rays(pose, torch.from_numpy(intrinsics), width, range(height)[top : top + rows])
                 origins, directions = (part.to(backend.device) for part in band)
-                rays = scene_rays(unit, header.near, origins, directions, None, None)
-                samples = backend.trace(self._field, self._occupancy, self._marching, rays, Keep.NOTHING)
-                colours, opacities, distances, _ = backend.composite(samples)
+                colours, opacities, distances, _ = self._traced(origins, directions)
                 colours = (colours + (1 - opacities[:, None]) * colours.new_tensor(header.background)).clamp(0, 1)
                 bands.append((colours.cpu(), (distances / directions.norm(dim=1)).cpu(), opacities.cpu()))
         return Frame(*(torch.cat(parts).unflatten(0, (height, width)).numpy() for parts in zip(*bands, strict=True)))
+
+    def cast(self, origin: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """The distance to each ray's first surface, or infinity."""
+        rays = torch.from_numpy(directions).float().to(self._backend.device)
+        with limited_torch_threads(self._backend.name):
+            _, opacities, distances, _ = self._traced(rays.new_tensor(origin).expand_as(rays), rays)
+        return distances.where(opacities > 0.5, torch.inf).cpu().numpy()
+
+    def _traced(self, origins: Tensor, directions: Tensor) -> Rendering:
+        unit, backend = SceneSpace((0, 0, 0), 1, self.header.contracted), self._backend
+        rays = scene_rays(unit, self.header.near, origins, directions, None, None)
+        return backend.composite(backend.trace(self._field, self._occupancy, self._marching, rays, Keep.NOTHING))
 
 
 def intrinsics_of(tan_half_fov: float, width: int, height: int) -> Float[np.ndarray, "3 3"]:

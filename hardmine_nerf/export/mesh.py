@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 from rich.progress import track
 
 from hardmine_nerf.export.frames import FieldRenderer, intrinsics_of
@@ -30,7 +29,7 @@ def fused_mesh(field: FieldRenderer, crop: float, capture_coordinates: bool) -> 
     if capture_coordinates:
         vertices = field.header.to_scene.inverse().points(vertices)
     else:
-        vertices = stage.standing_on(torch.from_numpy(vertices)).to_upright().points(vertices)
+        vertices = stage.to_upright().points(vertices)
         vertices -= (0, vertices[:, 1].min(), 0)
     return vertices, np.array(mesh.triangles), np.array(mesh.vertex_colors)
 

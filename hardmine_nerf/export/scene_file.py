@@ -58,6 +58,8 @@ class Header(BaseModel):
     target: Vector
     slope: Annotated[float, Field(ge=1e-4, le=100)]
     """These three are the opening view. This is the tangent of half its angle, across the picture's shorter side."""
+    ground: Number | None = None
+    """Its height along `up`, if one was found."""
     has_capture_coordinates: bool = True
     """False once a map position has been left out."""
 
@@ -79,6 +81,18 @@ class Header(BaseModel):
     def without_capture_coordinates(self) -> "Header":
         nowhere = {"rotation": _UNTURNED, "centre": (0.0, 0.0, 0.0), "scale": 1.0, "has_capture_coordinates": False}
         return self.model_copy(update=nowhere)
+
+    def showing(self, stage: Stage, position: Tensor, target: Tensor) -> "Header":
+        view = {"up": stage.up, "position": position, "target": target}
+        return self.model_copy(
+            update={"ground": stage.ground} | {key: tuple(each.tolist()) for key, each in view.items()}
+        )
+
+    def in_coordinates(self, from_scene: Similarity) -> "Header":
+        """They take the place of the capture's."""
+        rotation, centre, scale = from_scene.inverse()
+        frame = {"rotation": tuple(map(tuple, rotation.tolist())), "centre": tuple(centre.tolist()), "scale": scale}
+        return self.without_capture_coordinates().model_copy(update=frame)
 
     def require_capture_coordinates(self) -> None:
         if not self.has_capture_coordinates:
@@ -103,7 +117,9 @@ class SceneFile(NamedTuple):
         return self._replace(header=self.header.model_copy(update={"name": name}))
 
     def stage(self) -> Stage:
-        return Stage.of(self.poses, self.header.slope, SceneSpace((0, 0, 0), 1, self.header.contracted))
+        header = self.header
+        stage = Stage.of(self.poses, header.slope, SceneSpace((0, 0, 0), 1, header.contracted))
+        return stage._replace(up=stage.up.new_tensor(header.up), ground=header.ground)
 
     def to_bytes(self) -> bytes:
         multiples = self.table.multiples.numpy().ravel()

@@ -23,6 +23,11 @@ class PlacedSplats(NamedTuple):
     radius: float
     """These two are the subject's box."""
 
+    def with_y_down(self) -> "PlacedSplats":
+        """Half a turn about x takes upright splats to OpenCV's axes."""
+        turn = Similarity(np.diag([1.0, -1, -1]))
+        return PlacedSplats(moved_splats(self.splats, turn), turn.points(self.centre), self.radius)
+
 
 class SplatScene(NamedTuple):
     """The subject's box is [-1, 1]^3, y is up, and the opening view looks from the side of +z."""
@@ -35,10 +40,8 @@ class SplatScene(NamedTuple):
     name: str
     background: tuple[float, float, float]
 
-    def placed(self, y_down: bool = False) -> PlacedSplats:
-        """With `y_down`, half a turn about x takes them to OpenCV's axes."""
-        splats = moved_splats(self.splats, Similarity(np.diag([1.0, -1, -1]))) if y_down else self.splats
-        return PlacedSplats(splats, np.zeros(3), 1.0)
+    def placed(self) -> PlacedSplats:
+        return PlacedSplats(self.splats, np.zeros(3), 1.0)
 
     def thinned(self, count: int) -> "SplatScene":
         """With the splats that would cover most of a picture from the nearest camera, if nothing hid them."""
@@ -52,7 +55,6 @@ class SplatScene(NamedTuple):
 def upright_scene(splats: Splats, stage: Stage, name: str, background: tuple[float, float, float]) -> SplatScene:
     """`splats` and `stage` share any one frame."""
     surfaces = splats.means[splats.opacity_logits > _SOLID_LOGIT].detach().cpu().double()
-    stage = stage.standing_on(surfaces)
     move = stage.to_upright()
     stage, surfaces = stage.moved(move), torch.from_numpy(move.points(surfaces.numpy()))
     position, target = stage.opening_view(_distance_shown(surfaces, stage))

@@ -61,6 +61,9 @@ class Similarity(NamedTuple):
     def poses(self, poses: Poses) -> Poses:
         return np.concatenate([self.rotation @ poses[..., :3], self.points(poses[..., 3])[..., None]], 2)
 
+    def then(self, other: "Similarity") -> "Similarity":
+        return Similarity(other.rotation @ self.rotation, self.inverse().points(other.centre), self.scale * other.scale)
+
     def inverse(self) -> "Similarity":
         return Similarity(self.rotation.T, self.points(np.zeros(3)), 1 / self.scale)
 

@@ -71,7 +71,7 @@ class Stage(NamedTuple):
 
     @staticmethod
     def of(poses: Poses, tan_half_fov: float = 0.5, space: SceneSpace | None = None) -> "Stage":
-        """Without a `space`, the inner cube is [-1, 1]^3 of an unbounded scene."""
+        """Without a `space`, the inner cube is [-1, 1]^3 of an unbounded scene. The photos are taken to be upright."""
         poses, space = poses.cpu().double(), space or SceneSpace((0, 0, 0), 1, contracted=True)
         poses, tan_half_fov = poses[~stray_cameras(poses)], min(tan_half_fov, _WIDEST_TAN_HALF_FOV)
         subject = find_focus(poses)[0] if circles_a_subject(poses) else None
@@ -80,10 +80,11 @@ class Stage(NamedTuple):
             centre, radius = subject, float((poses[:, :, 3] - subject).norm(dim=1).median()) * tan_half_fov
         return Stage(poses, tan_half_fov, upward(poses), subject, centre, radius)
 
-    def standing_on(self, surfaces: Float[Tensor, "points 3"]) -> "Stage":
+    def standing_on(self, surfaces: Float[Tensor, "points 3"], levels: bool = True) -> "Stage":
         """Cameras give up only to a few degrees. A floor or a table that is nearly level gives it better.
 
-        It is found by RANSAC (Fischler and Bolles 1981) among the points below the cameras.
+        It is found by RANSAC (Fischler and Bolles 1981) among the points below the cameras. Without `levels`, up
+        is known, and only the ground's height is taken.
         """
         points = surfaces[(surfaces - self.centre).abs().amax(1) < self.radius]
         points = points[:: len(points) // 4000 + 1]
@@ -101,7 +102,10 @@ class Stage(NamedTuple):
         ground = points[inliers[inliers.sum(1).argmax()]]
         normal = torch.linalg.eigh(ground.T.cov()).eigenvectors[:, 0]
         up = normal if normal @ self.up > 0 else -normal
-        return self._replace(up=up, ground=float(ground.mean(0) @ up)) if up @ self.up > math.cos(_MOST_TILT) else self
+        if up @ self.up <= math.cos(_MOST_TILT):
+            return self
+        up = up if levels else self.up
+        return self._replace(up=up, ground=float(ground.mean(0) @ up))
 
     def to_upright(self) -> Similarity:
         """To the frame in which the subject's box is [-1, 1]^3, y is up, and the opening view looks from +z."""

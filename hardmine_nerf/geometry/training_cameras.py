@@ -7,9 +7,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from hardmine_nerf.geometry.gravity import stood_up
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.geometry.staging import Stage
+from hardmine_nerf.geometry.surfaces import PictureRenderer, Surfaces
 
 
 class TrainingCameras(NamedTuple):
@@ -20,9 +22,16 @@ class TrainingCameras(NamedTuple):
     background: Float[Tensor, "3"]
     placement: Similarity
     """From the capture's own coordinates to the field's world."""
+    stated_up: str | None = None
+    """What the capture says, as a value of `--up`."""
+    up: str | None = None
+    """The value of `--up`. It is in config.yml, and not in the record."""
 
-    def stage(self, space: SceneSpace) -> Stage:
-        return Stage.of(self.poses, float(self.tan_half_fovs.amin(1).median()), space)
+    def stage(self, space: SceneSpace | None, render: PictureRenderer | None) -> Stage:
+        """The one answer, for the viewer and every export. Without a field to `render`, the cameras alone give it."""
+        stage = Stage.of(self.poses, float(self.tan_half_fovs.amin(1).median()), space)
+        surfaces = Surfaces.seen(self.poses, self.tan_half_fovs, render) if render else Surfaces.none()
+        return stood_up(stage, surfaces, torch.from_numpy(self.placement.rotation).T, self.stated_up, self.up)
 
     def record(self) -> dict[str, Any]:
         rotation, centre, scale = self.placement
@@ -32,13 +41,14 @@ class TrainingCameras(NamedTuple):
             "slopes": self.tan_half_fovs,
             "background": self.background,
             "placement": placement,
+            "stated_up": self.stated_up,
         }
 
     @staticmethod
     def from_record(record: dict[str, Any]) -> "TrainingCameras":
         rotation, centre, scale = record["placement"]
         placement = Similarity(np.array(rotation, float), np.array(centre, float), scale)
-        return TrainingCameras(record["poses"], record["slopes"], record["background"], placement)
+        return TrainingCameras(record["poses"], record["slopes"], record["background"], placement, record["stated_up"])
 
 
 def pinhole_rays(pose: Tensor, intrinsics: Tensor, width: int, rows: range) -> tuple[Tensor, Tensor]:

@@ -24,6 +24,8 @@ def migrate(state: State) -> State:
     state = {**state, "format_version": FORMAT_VERSION}
     if "pipeline" in state:
         state["pipeline"] = migrate_pipeline(state["pipeline"])
+    if state.get("filming"):
+        state["filming"] = {"stated_up": None, **state["filming"]}
     if "federation" in state:
         state["federation"] = migrate_federation(state["federation"])
     if "scene" in state.get("trainee", ()):

@@ -13,8 +13,12 @@ from nerfstudio.model_components import renderers
 from nerfstudio.models.base_model import Model, ModelConfig
 from torch import Tensor
 
+from hardmine_nerf.geometry.space import SceneSpace
+from hardmine_nerf.geometry.staging import Stage
+from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.migration.configs import migrate_model_settings
 from hardmine_nerf.radiance.metrics import mse_to_psnr
+from hardmine_nerf.radiance.pictures import picture_renderer
 from hardmine_nerf.radiance.renderer import RenderOutputs
 from hardmine_nerf.settings import require_ranges
 from hardmine_nerf.studio.eval.bands import bare_rays, render_in_bands
@@ -52,6 +56,17 @@ class BaseModel(Model):
         self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None
     ) -> RenderOutputs:
         raise NotImplementedError
+
+    @property
+    def space(self) -> SceneSpace:
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def stage(self, cameras: TrainingCameras) -> Stage:
+        with self.lock:
+            return cameras.stage(
+                self.space, picture_renderer(lambda *rays: self.render_rays(*rays, None, None), self.device)
+            )
 
     def more_outputs(self, rendered: RenderOutputs) -> dict[str, Tensor]:
         """Each is [rays, 1], from 0 to 1."""

@@ -15,18 +15,23 @@ from PIL import Image
 
 from hardmine_nerf import checkpoints
 from hardmine_nerf.files import replacing
+from hardmine_nerf.geometry.staging import Stage
+from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.interrupts import exit_on_interrupt
 from hardmine_nerf.progress import track
 from hardmine_nerf.radiance.fingerprint import Fingerprint
 from hardmine_nerf.settings import InputError
+from hardmine_nerf.studio.base_model import BaseModel
 from hardmine_nerf.studio.data.stored_cameras import StoredCamerasConfig
 from hardmine_nerf.studio.data.trained_photos import TrainedPhotos
+from hardmine_nerf.studio.data.training_cameras import training_cameras_of
 from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
 from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.eval.opening_view import OpeningView
 from hardmine_nerf.studio.eval.pictures import eval_pictures
 from hardmine_nerf.studio.patches import tools
 from hardmine_nerf.studio.patches.callers import runs_as_command
+from hardmine_nerf.studio.patches.upright_paths import stand_paths_upright
 from hardmine_nerf.studio.runs.stored_run import StoredRun
 
 _EMPTY_BATCHES = 32
@@ -64,6 +69,8 @@ class BasePipelineConfig(VanillaPipelineConfig):
             manager.dataparser = StoredCamerasConfig(training_cameras=saved["filming"])
             pipeline = super().setup(**kwargs)
         pipeline.trained_photos = photos
+        pipeline.stored_cameras = saved["filming"] and TrainingCameras.from_record(saved["filming"])
+        stand_paths_upright(run.tool, pipeline.stage)
         tools.supply_eval_views(run.tool, pipeline.datamanager)
         return pipeline
 
@@ -71,13 +78,20 @@ class BasePipelineConfig(VanillaPipelineConfig):
 class BasePipeline(VanillaPipeline):
     datamanager: HardmineDataManager
     trained_photos = TrainedPhotos()
+    stored_cameras: TrainingCameras | None = None
 
     def __init__(self, config: BasePipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
         super().__init__(config, device, **kwargs)
-        self.opening_view = OpeningView(self.datamanager.train_dataset)
+        self.opening_view = OpeningView(lambda: self.datamanager.train_dataset.cameras, self.stage)
         if self.test_mode == "test":
             self._empty_batches = 0
             self.model.register_forward_hook(self._refuse_endless_export)
+
+    def stage(self) -> Stage:
+        """As an export of the field in its present state would find it."""
+        manager = self.datamanager
+        cameras = (self.stored_cameras or training_cameras_of(manager))._replace(up=manager.config.up)
+        return self.model.stage(cameras) if isinstance(self.model, BaseModel) else cameras.stage(None, None)
 
     @cached_property
     def capture_record(self) -> tuple[torch.Tensor, ...] | None:

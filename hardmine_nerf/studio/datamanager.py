@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Annotated, Any
 
 import psutil
 import torch
+import tyro
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManager, VanillaDataManagerConfig
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
@@ -24,7 +25,7 @@ from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.ops.interface import PixelTable
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.ops.reference.pixels import draw_rays
-from hardmine_nerf.settings import InputError, require_ranges
+from hardmine_nerf.settings import UP_HELP, InputError, require_ranges, require_up
 from hardmine_nerf.studio.data.dataset import CaptureDataset, UnopenedDataset
 from hardmine_nerf.studio.data.geometry import OwnGeometry, StockGeometry
 from hardmine_nerf.studio.data.parsing import AnyParserConfig, parsing
@@ -45,10 +46,12 @@ class HardmineDataManagerConfig(VanillaDataManagerConfig):
     """Left out, it is hardmine-data, which reads every usual layout."""
     masks: MaskMeaning = "ignore"
     """What the black part of a mask is: pixels to ignore, or empty space around an object."""
+    up: Annotated[str | None, tyro.conf.arg(prefix_name=False, metavar="SIDE", help=UP_HELP)] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_ranges(self, "pipeline.datamanager.", camera_res_scale_factor=(0.001, 1))
+        require_up(self)
 
 
 class HardmineDataManager(VanillaDataManager):
@@ -101,6 +104,10 @@ class HardmineDataManager(VanillaDataManager):
     def placement(self) -> Similarity:
         """From the capture's own coordinates to the cameras'."""
         return self._geometry.placement()
+
+    def stated_up(self) -> str | None:
+        capture = self._geometry.capture()
+        return None if capture is None else capture.stated_up
 
     def create_train_dataset(self) -> CaptureDataset:
         views = len(self.train_dataparser_outputs.image_filenames)

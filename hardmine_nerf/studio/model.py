@@ -68,6 +68,10 @@ class HardmineModel(BaseModel):
         self.exposures: ViewExposures | None = None
         self.build_parts(Scene(self.config, space, backend, seed), self.num_train_data)
 
+    @property
+    def space(self) -> SceneSpace:
+        return self.scene.space
+
     def build_parts(self, scene: Scene, views: int) -> None:
         self.parts = Parts.around(scene, views, self.config.camera_optimizer.mode)
         self.scene, self.corrections, self.hardness = self.parts

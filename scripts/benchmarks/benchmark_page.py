@@ -22,6 +22,7 @@ from hardmine_nerf.geometry.staging import looking_at
 from hardmine_nerf.ops.splats.interface import PinholeCamera, Splats
 from hardmine_nerf.ops.splats.render import render_splats
 from hardmine_nerf.radiance.metrics import mse_to_psnr
+from hardmine_nerf.radiance.pictures import stage_of
 from hardmine_nerf.splats.scoring import score, splat_painter
 from hardmine_nerf.splats.settings import SplatSettings
 
@@ -48,7 +49,7 @@ def main(
     """
     run = open_trained_run(config)
     splats, cameras = refined_splats(run, config, SplatSettings()), run.training_cameras
-    scene = upright_scene(splats, cameras.stage(run.scene.space), run.name, tuple(cameras.background.tolist()))
+    scene = upright_scene(splats, stage_of(run.scene, cameras), run.name, tuple(cameras.background.tolist()))
     with tempfile.TemporaryDirectory() as scratch:
         page = Path(scratch, "splats.html")
         page.write_bytes(splat_page_bytes(scene))

@@ -64,7 +64,7 @@ def scene():
 def folder(scene, tmp_path_factory):
     folder = tmp_path_factory.mktemp("readers")
     subprocess.run(["npm", "install", "--no-audit", "--no-fund", "--prefix", folder, *_PACKAGES], check=True)
-    (folder / "a.ply").write_bytes(ply_bytes(scene.placed(y_down=True)))
+    (folder / "a.ply").write_bytes(ply_bytes(scene.placed().with_y_down()))
     (folder / "a.spz").write_bytes(spz_bytes(scene.placed()))
     (folder / "index.html").write_text(_PAGE)
     return folder
@@ -75,7 +75,7 @@ def test_splat_transform_reads_back_the_same_values(scene, folder, ending, toler
     """Those of .spz to half of its steps. It knows that .spz has y up, and .ply y down."""
     tools = [folder / "node_modules/.bin" / name for name in ("node", "splat-transform")]
     subprocess.run([*tools, "--gpu", "cpu", f"a.{ending}", f"from_{ending}.ply"], cwd=folder, check=True)
-    read, given = read_ply((folder / f"from_{ending}.ply").read_bytes()), scene.placed(y_down=True).splats
+    read, given = read_ply((folder / f"from_{ending}.ply").read_bytes()), scene.placed().with_y_down().splats
     # The axes are compared, since it may flip some, which leaves the Gaussian as it was.
     alignments = (rotation_matrices(read.quats).mT @ rotation_matrices(given.quats)).abs()
     read, given = read._replace(quats=alignments), given._replace(quats=torch.eye(3))

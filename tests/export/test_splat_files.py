@@ -19,6 +19,7 @@ ON_A_MAP = Similarity(centre=np.array([587654.0, 3338123, 310]))
 
 def test_a_tilted_scene_is_stood_upright_and_looks_the_same():
     splats, stage = tower()
+    stage = stage.standing_on(splats.means.double())
     scene = upright_scene(moved_splats(splats, TILTED), stage.moved(TILTED), "a", (0, 0, 0))
     assert psnr(picture(scene.splats, scene.stage.poses[7]), picture(splats, stage.poses[7])) > 60
     assert scene.splats.means[12:300, 1].numpy() == pytest.approx(scene.stage.ground, abs=3e-3)
@@ -28,7 +29,7 @@ def test_a_tilted_scene_is_stood_upright_and_looks_the_same():
 
 def test_a_ply_has_y_down_and_is_ours_until_it_is_edited(tmp_path):
     scene, path = upright_scene(*tower(), "a", (0, 0, 0)), tmp_path / "a.ply"
-    path.write_bytes(content := ply.ply_bytes(scene.placed(y_down=True)))
+    path.write_bytes(content := ply.ply_bytes(scene.placed().with_y_down()))
     pose = scene.stage.poses[3]
     assert psnr(picture(read_ply(content), pose * torch.tensor([[1], [-1], [-1]])), picture(scene.splats, pose)) > 60
     assert ply.is_ours(path) and b"double" not in content
@@ -40,7 +41,7 @@ def test_a_ply_on_a_map_keeps_its_millimetres_and_an_spz_is_refused():
     splats, stage = tower()
     placed = in_capture(splats, stage, ON_A_MAP)
     assert np.abs(read_ply(ply.ply_bytes(placed)).means.numpy() - ON_A_MAP.centre - splats.means.numpy()).max() < 1e-6
-    with pytest.raises(InputError, match=r"--capture-coordinates: \.spz can't hold .* Export a \.ply"):
+    with pytest.raises(InputError, match=r"A \.spz can't hold .* Export a \.ply"):
         spz.spz_bytes(placed)
 
 

@@ -10,6 +10,7 @@ from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.staging import Stage
 from hardmine_nerf.geometry.training_cameras import TrainingCameras, pinhole_rays
 from hardmine_nerf.ops.backends import limited_torch_threads
+from hardmine_nerf.radiance.pictures import stage_of
 from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.settings import InputError
@@ -24,13 +25,13 @@ def pack(scene: Scene, training_cameras: TrainingCameras, most_bytes: int, train
     if layout.table_rows > MAX_ROWS:
         raise InputError(f"This field has {layout.table_rows:,} rows, and a scene file holds at most {MAX_ROWS:,}")
     require_finite(scene)
+    packed = file_around(scene, training_cameras, stage_of(scene, training_cameras))
     if trained is not None:
-        packed = file_around(scene, training_cameras, trained.applied_to(layout, table))
-        if len(packed.to_bytes()) <= most_bytes:
-            return packed
+        graded = packed._replace(table=trained.applied_to(layout, table))
+        if len(graded.to_bytes()) <= most_bytes:
+            return graded
     with limited_torch_threads(scene.backend.name):
         importance = row_importance(scene, training_cameras)
-    packed = file_around(scene, training_cameras)
     least = len(packed.to_bytes())
     room = (1 - _SPARE_SHARE) * (most_bytes - least)
     for _ in range(4 if room > 0 else 0):
@@ -46,15 +47,12 @@ def require_finite(scene: Scene) -> None:
         raise InputError("This field has values that are not finite, so its training diverged")
 
 
-def file_around(scene: Scene, training_cameras: TrainingCameras, table: QuantisedTable | None = None) -> SceneFile:
-    """Without a `table`, every row is left out."""
-    if table is None:
-        grades = torch.zeros(scene.field.layout.table_rows, dtype=torch.uint8)
-        table = QuantisedTable(
-            grades, torch.ones(scene.field.layout.num_levels, 3), torch.zeros(0, 4, dtype=torch.int8)
-        )
+def file_around(scene: Scene, training_cameras: TrainingCameras, stage: Stage) -> SceneFile:
+    """Every row of its table is left out. `stage` is in the field's world."""
+    grades = torch.zeros(scene.field.layout.table_rows, dtype=torch.uint8)
+    table = QuantisedTable(grades, torch.ones(scene.field.layout.num_levels, 3), torch.zeros(0, 4, dtype=torch.int8))
     space = scene.space
-    stage = training_cameras.stage(space).moved(Similarity(centre=np.array(space.centre), scale=1 / space.radius))
+    stage = stage.moved(Similarity(centre=np.array(space.centre), scale=1 / space.radius))
     with limited_torch_threads(scene.backend.name):
         header = _header(scene, training_cameras, stage)
     occupied = scene.grid.densities.cpu() >= scene.grid.threshold
@@ -80,6 +78,7 @@ def _header(scene: Scene, training_cameras: TrainingCameras, stage: Stage) -> He
         up=tuple(stage.up.tolist()),
         position=tuple(position.tolist()),
         target=tuple(target.tolist()),
+        ground=stage.ground,
         slope=stage.tan_half_fov,
     )
 

@@ -57,7 +57,8 @@ class TableQuantiser(nn.Module):
         table = scene.field.table.detach()
         if self.grading:
             rounded = self.grading.applied_to(scene.field.layout, table)
-            excess = len(file_around(scene, training_cameras, rounded).to_bytes()) - most_bytes
+            file = file_around(scene, training_cameras, training_cameras.stage(scene.space, None))
+            excess = len(file._replace(table=rounded).to_bytes()) - most_bytes
             # Doubling a step saves about a bit of each value.
             change = 8 * math.log(2) * excess / max(rounded.multiples.numel(), 1)
             self.steps *= math.exp(min(max(change, -_MOST_CHANGE), _MOST_CHANGE))

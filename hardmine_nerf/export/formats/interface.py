@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Annotated, NamedTuple, Protocol
 
-from hardmine_nerf.settings import require_ranges
+import tyro
+
+from hardmine_nerf.settings import UP_HELP, require_ranges, require_up
 from hardmine_nerf.splats.settings import SplatSettings
 
 if TYPE_CHECKING:
@@ -31,13 +33,13 @@ class SceneOptions:
     """The scene's name. Left out, it is the run's experiment name."""
     subject: bool = False
     """Keep only the object that the cameras circle, without its surroundings or the surface that it stands on."""
-    up: str | None = None
-    """Which way is up, if it is found wrongly: the photos' top, bottom, left or right, or an axis of the capture."""
+    up: Annotated[str | None, tyro.conf.arg(metavar="SIDE", help=UP_HELP)] = None
     height_metres: float | None = None
     """The subject's real height above its ground, or a room's from floor to ceiling. The files are then in metres."""
 
     def __post_init__(self) -> None:
         require_ranges(self, "", height_metres=(1e-4, 1e4))
+        require_up(self)
 
 
 class Source(Protocol):
@@ -56,7 +58,7 @@ class Source(Protocol):
     def to_upright(self) -> Similarity:
         """From scene coordinates to those of an upright file: y is up, and the subject's box is [-1, 1]^3.
 
-        With `--height-metres`, the unit is a metre instead, and the ground is at y = 0.
+        With `--height-metres`, the unit is a metre instead, and the foot of what it measures is at y = 0.
         """
 
     def scene_file(self, megabytes: float | None) -> SceneFile:
@@ -64,6 +66,9 @@ class Source(Protocol):
 
     def splats(self, settings: SplatSettings) -> SplatScene:
         """Upright, and centred on the subject."""
+
+    def upright_splats(self, settings: SplatSettings) -> PlacedSplats:
+        """In the frame of `to_upright`."""
 
     def splats_in_capture(self, settings: SplatSettings) -> PlacedSplats:
         """Where the capture's poses have them."""

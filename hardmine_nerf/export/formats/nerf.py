@@ -16,6 +16,8 @@ def write(source: Source, path: Path, size: SizeOptions, frame: FrameOptions) ->
     file = source.scene_file(size.megabytes)
     if frame.capture_coordinates:
         file.header.require_capture_coordinates()
+    elif source.options.height_metres:
+        file = file._replace(header=file.header.in_coordinates(source.to_upright()))
     elif file.header.is_georeferenced:
         offset = ", ".join(f"{each:.12g}" for each in file.header.centre)
         file = file._replace(header=file.header.without_map_position())

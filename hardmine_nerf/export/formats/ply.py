@@ -21,7 +21,7 @@ def write(source: Source, path: Path, settings: SplatSettings, frame: FrameOptio
     if frame.capture_coordinates:
         placed = source.splats_in_capture(settings)
     else:
-        placed = source.splats(settings).placed(y_down=True)
+        placed = source.upright_splats(settings).with_y_down()
     path.write_bytes(ply_bytes(placed))
 
 

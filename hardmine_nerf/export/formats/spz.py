@@ -26,7 +26,7 @@ _LEAST_RADIUS, _MOST_RADIUS = 0.05, 500
 
 
 def write(source: Source, path: Path, settings: SplatSettings, frame: FrameOptions) -> None:
-    placed = source.splats_in_capture(settings) if frame.capture_coordinates else source.splats(settings).placed()
+    placed = source.splats_in_capture(settings) if frame.capture_coordinates else source.upright_splats(settings)
     path.write_bytes(spz_bytes(placed))
 
 
@@ -38,7 +38,7 @@ def spz_bytes(placed: PlacedSplats) -> bytes:
     farthest = _FARTHEST_RADII * radius
     if not (_LEAST_RADIUS <= radius <= _MOST_RADIUS and np.abs(centre).max() + farthest < 2 ** (23 - fractional_bits)):
         raise InputError(
-            f"--capture-coordinates: .spz can't hold a subject of size {2 * radius:.3g} that lies "
+            f"A .spz can't hold a subject of size {2 * radius:.3g} that lies "
             f"{np.linalg.norm(centre):.3g} from the origin. Export a .ply, which can"
         )
     # A splat that is too far or too large is drawn in and shrunk alike, so that it looks the same from the cameras.

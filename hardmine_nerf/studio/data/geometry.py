@@ -33,6 +33,9 @@ class OwnGeometry:
             parser.capture, outputs.frames, parser.placement.scale, parser.config.depth_unit_scale_factor
         )
 
+    def capture(self) -> Capture | None:
+        return self._parser.capture
+
     def placement(self) -> Similarity:
         return self._parser.placement
 
@@ -57,6 +60,9 @@ class StockGeometry:
             return [None] * len(outputs.image_filenames)
         (capture, _, moved), unit = self._read, getattr(self._config, "depth_unit_scale_factor", MILLIMETRES)
         return depth_files(capture, _matched(capture, outputs), moved.scale, None if unit == MILLIMETRES else unit)
+
+    def capture(self) -> Capture | None:
+        return None if isinstance(self._read, InputError) else self._read[0]
 
     def placement(self) -> Similarity:
         if not isinstance(self._read, InputError):

@@ -1,12 +1,16 @@
 """Where the viewer's camera starts."""
 
 import math
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
-from nerfstudio.data.datasets.base_dataset import InputDataset
+import torch
+from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.viewer.viewer_elements import ViewerControl
 
 from hardmine_nerf.geometry.cameras import find_focus
+from hardmine_nerf.geometry.gravity import upright_turns
 from hardmine_nerf.geometry.staging import Stage
 
 _NARROWEST, _WIDEST = math.radians(40), math.radians(75)
@@ -15,8 +19,8 @@ _NARROWEST, _WIDEST = math.radians(40), math.radians(75)
 class OpeningView(ViewerControl):
     """Upright at a usual camera, with the cameras' thumbnails hidden. The stock one is inside most objects."""
 
-    def __init__(self, dataset: InputDataset) -> None:
-        self._dataset = dataset
+    def __init__(self, cameras: Callable[[], Cameras], stage: Callable[[], Stage]) -> None:
+        self._cameras, self._stage = cameras, stage
 
     def _setup(self, viewer: Any) -> None:
         from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
@@ -30,17 +34,25 @@ class OpeningView(ViewerControl):
             viewer.hide_images.visible, viewer.show_images.visible = False, True
 
         def place(client: Any) -> None:
-            cameras = self._dataset.cameras
-            stage = Stage.of(cameras.camera_to_worlds)
+            with viewer.train_lock or nullcontext():
+                stage = self._stage()
             distance = (find_focus(stage.poses)[0] - stage.opening_camera()[:, 3]).norm()
             position, target = (
                 each.numpy() * VISER_NERFSTUDIO_SCALE_RATIO for each in stage.opening_view(float(distance))
             )
-            angle = 2 * math.atan(float((cameras.height / cameras.fy).median()) / 2)
             with client.atomic():
                 client.camera.position, client.camera.look_at = position, target
                 client.camera.up_direction = stage.up.numpy()
-                client.camera.fov = min(max(angle, _NARROWEST), _WIDEST)
+                client.camera.fov = min(max(upright_fov(self._cameras(), stage), _NARROWEST), _WIDEST)
 
         viewer.init_scene = init_without_thumbnails
         viewer.viser_server.on_client_connect(place)
+
+
+def upright_fov(cameras: Cameras, stage: Stage) -> float:
+    """The vertical angle of a usual photo, once it is turned upright."""
+    cameras = cameras.to("cpu")
+    on_side = upright_turns(cameras.camera_to_worlds.double(), stage.up)[:, None] % 2 == 1
+    return 2 * math.atan(
+        float(torch.where(on_side, cameras.width / cameras.fx, cameras.height / cameras.fy).median()) / 2
+    )

@@ -73,6 +73,10 @@ class CoordinatorDataManager(HardmineDataManager):
     def placement(self) -> Similarity:
         return super().placement() if self.config.knows_poses else Similarity()
 
+    def stated_up(self) -> str | None:
+        """The stand-in cameras are level about z."""
+        return super().stated_up() if self.config.knows_poses else "z"
+
     def _points(self, outputs: DataparserOutputs) -> list[SeenPoints] | None:
         return super()._points(outputs) if self.config.knows_poses else None
 

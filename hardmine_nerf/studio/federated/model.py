@@ -37,10 +37,6 @@ class GlobalModel(BaseModel):
         """The eval views that some client has trained on."""
 
     @property
-    def space(self) -> SceneSpace:
-        raise NotImplementedError
-
-    @property
     def reached(self) -> float:
         """The furthest progress of its training."""
         return self._progress

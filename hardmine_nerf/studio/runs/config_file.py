@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from hardmine_nerf.settings import InputError
+from hardmine_nerf.settings import UP_CHOICES, InputError
 from hardmine_nerf.studio.patches.foreign_paths import PYTHON_TAG, construct_path
 
 WITHOUT_HASH_GRID = ("hardmine-nerfacto", "federated-nerf-lowrank")
@@ -54,6 +54,17 @@ def read_config(path: Path) -> SimpleNamespace:
     if not (isinstance(stored, StoredObject) and stored.name.startswith("hardmine_nerf.studio.")):
         raise not_a_config(path)
     return stored.settings
+
+
+def stored_up(path: Path, settings: SimpleNamespace) -> str | None:
+    """What ns-train was given as `--up`, or what the user has put there since."""
+    try:
+        up = vars(settings.pipeline.settings.datamanager.settings).get("up")
+    except AttributeError as error:
+        raise not_a_config(path) from error
+    if up is not None and up not in UP_CHOICES:
+        raise InputError(f"{path}: up must be null or one of {', '.join(UP_CHOICES)}, not {up}")
+    return up
 
 
 def not_a_config(path: Path) -> InputError:

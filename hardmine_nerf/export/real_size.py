@@ -1,0 +1,44 @@
+"""What `--height-metres` measures, and the frame in metres that follows from it."""
+
+from contextlib import suppress
+
+import numpy as np
+import torch
+
+from hardmine_nerf.export.frames import FieldRenderer
+from hardmine_nerf.geometry.poses import Similarity
+from hardmine_nerf.geometry.subject import Subject
+from hardmine_nerf.geometry.subject.finding import find_subject
+from hardmine_nerf.geometry.surfaces import Surfaces
+from hardmine_nerf.geometry.training_cameras import TrainingCameras
+from hardmine_nerf.settings import InputError
+
+_STRAY_SHARE = 0.005
+_FAR = 3
+"""In usual viewing distances. What lies beyond is sky, or the view through a window."""
+
+
+def to_metres(field: FieldRenderer, cameras: TrainingCameras, subject: Subject | None, metres: float) -> Similarity:
+    """From scene coordinates to the upright frame, with the foot of what is measured at y = 0.
+
+    `cameras` and a `subject` that is already known are in scene coordinates. It says what it has measured.
+    """
+    with suppress(InputError):
+        subject = subject or find_subject(field.cast, cameras, field.stage)
+    up = field.stage.up.numpy()
+    if subject:
+        low, high = (subject.shell @ up).min(), (subject.points_of(subject.seen) @ up).max()
+        print(f"The subject is taken to be {metres:g} m high.")
+    else:
+        low, high = _span(Surfaces.seen(cameras.poses, cameras.tan_half_fovs, field.render), up)
+        print(f"With no subject, {metres:g} m is taken from the lowest to the highest surface that the photos show.")
+    rotation, centre, _ = field.stage.to_upright()
+    return Similarity(rotation, centre + (low - centre @ up) * up, float(metres / (high - low)))
+
+
+def _span(surfaces: Surfaces, up: np.ndarray) -> tuple[float, float]:
+    heights = surfaces.points[surfaces.distances < _FAR * surfaces.distances.median()] @ torch.from_numpy(up)
+    low, high = np.quantile(heights.numpy(), [_STRAY_SHARE, 1 - _STRAY_SHARE]) if len(heights) else (0, 0)
+    if high <= low:
+        raise InputError("--height-metres has nothing to measure, as the scene has no surfaces. Train for longer")
+    return low, high
