@@ -63,7 +63,8 @@ def stood_up(stage: Stage, surfaces: Surfaces, axes: Axes, stated: str | None, f
         stated_up = _named(stated, stage.poses, axes)
         if _is_credible(_score(stage, surfaces, stated_up), _score(stage, surfaces, up)):
             up, flag = stated_up, stated
-    return stage._replace(up=up).standing_on(surfaces.points, levels=flag in (None, "camera", *PHOTO_SIDES))
+    is_rough = flag in (None, "camera", *PHOTO_SIDES)
+    return stage._replace(up=up).standing_on(surfaces.points, is_rough, surfaces.normals @ up > _FACING_UP)
 
 
 def _named(name: str, poses: Poses, axes: Axes) -> Vector:

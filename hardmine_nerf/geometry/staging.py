@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -80,15 +80,18 @@ class Stage(NamedTuple):
             centre, radius = subject, float((poses[:, :, 3] - subject).norm(dim=1).median()) * tan_half_fov
         return Stage(poses, tan_half_fov, upward(poses), subject, centre, radius)
 
-    def standing_on(self, surfaces: Float[Tensor, "points 3"], levels: bool = True) -> "Stage":
+    def standing_on(
+        self, surfaces: Float[Tensor, "points 3"], levels: bool = True, smooth: Bool[Tensor, " points"] | None = None
+    ) -> "Stage":
         """Cameras give up only to a few degrees. A floor or a table that is nearly level gives it better.
 
         It is found by RANSAC (Fischler and Bolles 1981) among the points below the cameras. Without `levels`, up
-        is known, and only the ground's height is taken.
+        is known, and only the ground's height is taken. Points that aren't `smooth` may be haze, and are no ground.
         """
-        points = surfaces[(surfaces - self.centre).abs().amax(1) < self.radius]
-        points = points[:: len(points) // 4000 + 1]
-        least = max(_GROUND_SHARE * len(points), 20)
+        inside = ((surfaces - self.centre).abs().amax(1) < self.radius).nonzero()[:, 0]
+        inside = inside[:: len(inside) // 4000 + 1]
+        least = max(_GROUND_SHARE * len(inside), 20)
+        points = surfaces[inside if smooth is None else inside[smooth[inside]]]
         points = points[points @ self.up < (self.poses[:, :, 3] @ self.up).median()]
         if len(points) < least:
             return self
