@@ -5,10 +5,10 @@ from typing import Any
 
 PHOTO_SIDES = ("top", "right", "bottom", "left")
 """Clockwise."""
-UP_CHOICES = (*PHOTO_SIDES, "camera", "x", "y", "z", "-x", "-y", "-z")
+UP_CHOICES = (*PHOTO_SIDES, "camera", "x", "y", "z", "minus-x", "minus-y", "minus-z")
 UP_HELP = (
     "Which way is up, should it be found wrongly: the side of the photos where the sky is (top, bottom, left or "
-    "right), camera if they look straight down, or an axis of the capture (x, y, z, -x, -y or -z)."
+    "right), camera if they look straight down, or an axis of the capture (x, y, z, minus-x, minus-y or minus-z)."
 )
 
 

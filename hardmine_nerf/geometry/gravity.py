@@ -26,6 +26,7 @@ _TURN_COST = 2.0
 """More than the path, the pitch or the looks can give alone, so that upright photos stay so."""
 _MOST_FROM_LOOKS = 0.75
 _STATED_GAIN = 3.0
+_NEARLY_ALL, _CLEARLY_LEVELLER = 0.9, 0.5
 _USUAL_ROLL, _FACING_UP = 0.05, math.cos(math.radians(20))
 
 
@@ -72,7 +73,7 @@ def _named(name: str, poses: Poses, axes: Axes) -> Vector:
         return _settled(turned(poses, PHOTO_SIDES.index(name)))
     if name == "camera":
         return normalize(poses[:, :, 2].mean(0) + 1e-9, dim=0)
-    return normalize(axes["xyz".index(name[-1])], dim=0) * (-1 if name[0] == "-" else 1)
+    return normalize(axes["xyz".index(name[-1])], dim=0) * (-1 if name.startswith("minus-") else 1)
 
 
 def _is_credible(stated: _Score, best: _Score) -> bool:
@@ -88,6 +89,9 @@ def _likeliest(stage: Stage, surfaces: Surfaces) -> Vector:
     # In case the photos are stored in several ways, each is also turned towards some rough guesses.
     guesses = [*_sides(poses[:: -(-len(poses) // 3)]).flatten(0, 1), normalize(poses[:, :, 2].mean(0), dim=0)]
     mixed = [_settled(turned(poses, upright_turns(poses, guess))) for guess in guesses]
+    # That is so free that it could make a floor of any wall. So it has to hold the cameras clearly more level.
+    rolls = [_roll(poses, up) for up in alike if _shares(poses, up).max() > _NEARLY_ALL]
+    mixed = [up for up in mixed if _roll(poses, up) < min(rolls, default=math.inf) - _CLEARLY_LEVELLER]
     best = max(alike + mixed, key=lambda up: _score(stage, surfaces, up).total)
     sides = upright_turns(poses, best).unique()
     return alike[int(sides)] if len(sides) == 1 else best
@@ -105,11 +109,9 @@ def _settled(poses: Poses) -> Vector:
 
 def _score(stage: Stage, surfaces: Surfaces, up: Vector) -> _Score:
     poses = stage.poses
-    turns, positions = upright_turns(poses, up), poses[:, :, 3] - poses[:, :, 3].mean(0)
-    shares = turns.bincount(minlength=4) / len(poses)
-    roll = torch.log1p((turned(poses, turns)[:, :, 0] @ up / _USUAL_ROLL) ** 2).mean()
+    shares, positions = _shares(poses, up), poses[:, :, 3] - poses[:, :, 3].mean(0)
     climb = (positions @ up).norm() / positions.norm().clamp(min=1e-12)
-    level = -1.5 * roll - 3 * torch.special.entr(shares).sum() - 1.8 * climb
+    level = -1.5 * _roll(poses, up) - 3 * torch.special.entr(shares).sum() - 1.8 * climb
 
     # Cameras mostly look down. Many look up, but few circle a subject from far below.
     down = float((poses[:, :, 2] @ up).mean())
@@ -117,6 +119,16 @@ def _score(stage: Stage, surfaces: Surfaces, up: Vector) -> _Score:
     if stage.subject is not None:
         pitch += math.copysign(4 * max(abs(down) - 0.4, 0), down)
     return _Score(float(level), pitch + _lie_of_the_land(surfaces, up), float(1 - shares[0]))
+
+
+def _shares(poses: Poses, up: Vector) -> Float[Tensor, "4"]:
+    return upright_turns(poses, up).bincount(minlength=4) / len(poses)
+
+
+def _roll(poses: Poses, up: Vector) -> float:
+    """The mean Cauchy loss of what is left once each photo is turned upright."""
+    rights = turned(poses, upright_turns(poses, up))[:, :, 0]
+    return float(torch.log1p((rights @ up / _USUAL_ROLL) ** 2).mean())
 
 
 def _lie_of_the_land(surfaces: Surfaces, up: Vector) -> float:

@@ -42,13 +42,13 @@ class Surfaces(NamedTuple):
     ) -> "Surfaces":
         views = torch.linspace(0, len(poses) - 1, min(len(poses), _VIEWS)).round().long()
         spans = tan_half_fovs.clamp(max=_WIDEST_TAN_HALF_FOV)
-        parts = (_seen_from(poses[view].cpu().double(), *spans[view].tolist(), render) for view in views)
+        parts = (_seen_from(poses[view].cpu().double(), spans[view], render) for view in views)
         return Surfaces(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def _seen_from(pose: Float[Tensor, "3 4"], across: float, down: float, render: PictureRenderer) -> Surfaces:
+def _seen_from(pose: Float[Tensor, "3 4"], span: Float[Tensor, "2"], render: PictureRenderer) -> Surfaces:
     """The picture is square whatever the photo's shape, so a photo on its side gives the same points."""
-    half = _SIDE / 2
+    half, (across, down) = _SIDE / 2, span.tolist()
     intrinsics = np.array([[half / across, 0, half], [0, half / down, half], [0, 0, 1]])
     colours, depths, opacities = (torch.as_tensor(each).double() for each in render(pose, intrinsics, _SIDE, _SIDE))
     steps = (torch.arange(_SIDE).double() + 0.5) / half - 1

@@ -3,6 +3,7 @@
 import sys
 import threading
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -65,7 +66,7 @@ class BaseModel(Model):
     def stage(self, cameras: TrainingCameras) -> Stage:
         with self.lock:
             return cameras.stage(
-                self.space, picture_renderer(lambda *rays: self.render_rays(*rays, None, None), self.device)
+                self.space, picture_renderer(partial(self.render_rays, nears=None, fars=None), self.device)
             )
 
     def more_outputs(self, rendered: RenderOutputs) -> dict[str, Tensor]:

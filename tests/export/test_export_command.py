@@ -74,7 +74,7 @@ def test_nothing_is_written_unless_all_is_in_order(typed, line, message):
 
 
 def test_a_flag_goes_to_the_outputs_that_take_it(typed, capsys):
-    typed("s.nerf --output a.png --output a.nerf --height 18 --name B --up -y")
+    typed("s.nerf --output a.png --output a.nerf --height 18 --name B --up minus-y")
     assert "--height applies only to a.png." in capsys.readouterr().out
     header = read_scene_file(Path("a.nerf")).header
     assert (header.name, header.up, Image.open("a.png").size) == ("B", (0, -1, 0), (32, 18)) and HEADER.up != header.up

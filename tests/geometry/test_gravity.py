@@ -76,7 +76,7 @@ def test_a_stated_frame_in_which_no_camera_is_level_is_not_believed():
     assert degrees_off(stage_of(orbit(0, 6, 0.4, 12), stated_up="z", placement=TILTED)) < 0.5
 
 
-@pytest.mark.parametrize(("flag", "up"), [("left", Z), ("right", -Z), ("-y", -Y), ("camera", X)])
+@pytest.mark.parametrize(("flag", "up"), [("left", Z), ("right", -Z), ("minus-y", -Y), ("camera", X)])
 def test_the_flag_has_the_last_word(flag, up):
     poses = turned(orbit(-0.3, 0.3, 0, 7), 1)  # The sky is now on the left.
     assert poses[0, :, 0] @ Z == pytest.approx(-1)

@@ -30,7 +30,7 @@ def describe_capture(capture: Path, **parser_flags: Any) -> list[str]:
         lines.append("Masked pixels are ignored. For the object alone, add --pipeline.datamanager.masks empty.")
     if eval_views == 0:
         lines.append(f"ns-eval will have nothing to score. To hold views back, {with_flags('--eval-mode interval')}.")
-    stage, photos = training_cameras_of(manager).stage(space), manager.train_dataset.views()
+    stage, photos = training_cameras_of(manager).stage(space, None), manager.train_dataset.views()
     found = remarks(Evidence(views + eval_views, blur(photos), orbit_degrees(stage)))
     lines += [remark.text for remark in found]
     if any(line.startswith("Warning") for line in manager.report()) or any(each.grade < Grade.GOOD for each in found):
