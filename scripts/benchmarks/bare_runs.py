@@ -1,11 +1,13 @@
 """Sets up and scores runs without Nerfstudio, for the scripts that must or may do without it."""
 
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from hardmine_nerf.captures.views import View, load_views, read_views
+from hardmine_nerf.geometry.measured_depths import DepthMap
 from hardmine_nerf.geometry.points import SeenPoints
 from hardmine_nerf.geometry.space import SceneSpace, locate_scene
 from hardmine_nerf.mining.settings import MiningSettings
@@ -38,8 +40,9 @@ def new_learner(
     space: SceneSpace | None = None,
     points: list[SeenPoints] | None = None,
     settings: SceneSettings | None = None,
+    maps: Sequence[DepthMap | None] = (),
 ) -> Learner:
-    fitted, depths = locate_scene(table, points)
+    fitted, depths = locate_scene(table, points, maps=maps)
     scene = Scene(settings or SceneSettings(), space or fitted, backend, seed)
     return Learner(Parts.around(scene, len(table.poses)), table.to(backend.device), mining, seed, depths)
 

@@ -70,7 +70,7 @@ def read_clip(video: Video, wanted: int) -> Clip:
         clip = _read(video, ["-t", "1"])
         return clip._replace(scores=clip.scores._replace(moves=False))
     if video.seconds * video.rate >= _AMPLE_CHOICE * wanted:
-        # This saves a third of the time, and encoders give the frames that are left the most detail.
+        # Up to half of the frames need no decoding then, and encoders give the others the most detail.
         clip = _read(video, ["-skip_frame", "noref"])
         if len(clip.scores.frames) >= _LEAST_CHOICE * wanted and not damage(clip.scores.log, strict=True):
             return clip
