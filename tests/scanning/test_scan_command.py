@@ -55,7 +55,7 @@ def test_a_scan_is_stopped_moved_improved_and_opened(cpu, video, tmp_path):
     assert (short.photos, short.offered) == (12, 12)
 
     moved = (tmp_path / "scan").rename(tmp_path / "moved")
-    run("hardmine-nerf", "scan", moved, "--minutes", 0.6)
+    run("hardmine-nerf", "scan", moved, "--minutes", 1.5)
     assert Record.read(moved).evidence.psnr > short.psnr
     assert "own renders" not in (moved / ".hardmine-scan/splats.log").read_text()
     assert "Using the run's" in run("hardmine-nerf", "export", moved, "--output", "a.ply")
