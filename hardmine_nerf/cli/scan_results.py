@@ -14,7 +14,7 @@ from hardmine_nerf.scanning.verdict import Evidence
 from hardmine_nerf.splats.scoring import splat_painter
 from hardmine_nerf.splats.settings import SplatSettings
 
-_HURRIED_SECONDS = 50
+_HURRIED_SECONDS, _HURRIED_SECONDS_A_PHOTO = 50, 0.5
 
 
 def make_results(folder: ScanFolder, schedule: Schedule, options: SceneOptions) -> Evidence:
@@ -29,10 +29,11 @@ def make_results(folder: ScanFolder, schedule: Schedule, options: SceneOptions) 
         splats = moved_splats(source.splats_in_capture(settings).splats, run.training_cameras.placement)
         splats = splats._replace(means=splats.means.float())
         photos = open_photos(run, config)[0]
+        count, seconds = len(run.training_cameras.poses), schedule.field_seconds + schedule.all_splat_seconds
         return Evidence(
-            photos=len(run.training_cameras.poses),
+            photos=count,
             blur=photos and evidence.blur(photos.views),
             orbit_degrees=evidence.orbit_degrees(scene.stage),
             psnr=photos and evidence.match_psnr(splat_painter(splats, run.scene), photos),
-            hurried=schedule.field_seconds + schedule.splat_seconds < _HURRIED_SECONDS,
+            hurried=seconds < max(_HURRIED_SECONDS, _HURRIED_SECONDS_A_PHOTO * count),
         )

@@ -19,6 +19,10 @@ class Schedule(NamedTuple):
     earlier_splat_seconds: float = 0.0
     """What they had before it last did."""
 
+    @property
+    def all_splat_seconds(self) -> float:
+        return self.earlier_splat_seconds + self.splat_seconds
+
     @staticmethod
     def first(minutes: float, spent: float, photos: int, threads: int) -> "Schedule":
         """`spent` went on the poses. If too little is left for a decent result, the scan takes longer than asked."""
@@ -35,7 +39,7 @@ class Schedule(NamedTuple):
 
     def changed_to(self, minutes: float, has_field: bool, threads: int) -> "Schedule":
         """The difference goes to the splats. A better field needs new splats, so it has to wait for a large one."""
-        extra, had = 60 * (minutes - self.minutes), self.earlier_splat_seconds + self.splat_seconds
+        extra, had = 60 * (minutes - self.minutes), self.all_splat_seconds
         ideal = _shared(minutes, max(self.field_seconds + had + extra, 30 * min(minutes, self.minutes)), threads)
         if not has_field:
             return ideal

@@ -49,7 +49,11 @@ def remarks(evidence: Evidence, in_full: bool = False) -> list[Remark]:
     if evidence.psnr is not None and evidence.psnr < _CLOSE_PSNR:
         grade = Grade.FAIR if evidence.psnr >= _ROUGH_PSNR else Grade.POOR
         steady = "Something may have moved, or the light changed. Keep the subject still, and walk round it"
-        found.append(Remark(grade, "It had very little time." if evidence.hurried else f"{steady}, in steady light."))
+        found.append(
+            Remark(
+                grade, "It had little time for so many photos." if evidence.hurried else f"{steady}, in steady light."
+            )
+        )
     return sorted(found, key=lambda remark: remark.grade)
 
 
@@ -69,9 +73,8 @@ def _of_photos(evidence: Evidence) -> Iterator[Remark]:
             "The photos are blurred. Use more light, move more slowly, and tap the subject to focus on it.",
         )
     if degrees is not None and degrees < _WHOLE_DEGREES:
-        yield Remark(
-            Grade.GOOD, f"The photos go {round(degrees, -1):.0f} degrees round the subject. For its back, circle it."
-        )
+        arc = f"The photos span about {round(degrees, -1):.0f} degrees"
+        yield Remark(Grade.GOOD, f"{arc}, so the scene holds from that side only. To see all round, film all round.")
 
 
 def _of_warnings(warnings: tuple[str, ...], in_full: bool) -> Iterator[Remark]:

@@ -78,7 +78,9 @@ def main(views: int = 30, steps: int = 1000, seed: int = 0, output_dir: Path = O
     seed: Of the colours and the cameras.
     output_dir: Where the results page and its records go. docs updates the manual's.
     """
-    figures = {f"PSNR with{'' if each else 'out'} depth maps": psnr_of_room(views, seed, steps, each) for each in (False, True)}
+    figures = {
+        f"PSNR with{'' if each else 'out'} depth maps": psnr_of_room(views, seed, steps, each) for each in (False, True)
+    }
     publish(output_dir, "depth", {"views": views, "steps": steps, "seed": seed}, {"figures": figures})
 
 

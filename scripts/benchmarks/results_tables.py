@@ -227,6 +227,7 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "poses": _poses,
     "exports": _exports,
     "viewing": _viewing,
+    "scan": splat_tables.scans,
     "splats": splat_tables.quality,
     "splat-speed": splat_tables.speed,
     "splat-page": splat_tables.page,

@@ -70,3 +70,13 @@ def page(records: list[Record]) -> Rows:
         )
         rows.append([each["scene"], f"{each['splats']:,}", *figures, marched])
     return rows
+
+
+def scans(records: list[Record]) -> Rows:
+    header = ["Source", "Kernels", "Minutes asked", "Wall time (s)", "Of it, field + splats", "Rows left"]
+    rows: Rows = [[*header, "Page (MB)", "Verdict"]]
+    for each in records:
+        run = [each["scene"], each["kernels"], f"{each['minutes']:g}", f"{each['seconds']:.0f}"]
+        shares = "{field_seconds:.0f} + {splat_seconds:.0f}".format(**each["schedule"])
+        rows.append([*run, shares, each["rows"], f"{each['megabytes']:.1f}", each["verdict"]])
+    return rows
