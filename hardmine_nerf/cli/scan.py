@@ -9,6 +9,7 @@ from typing import Annotated
 import tyro
 
 from hardmine_nerf.export.formats.interface import SceneOptions
+from hardmine_nerf.posing.request import Lens
 from hardmine_nerf.settings import InputError, require_ranges
 
 
@@ -19,6 +20,7 @@ def scan(
     output_dir: Path | None = None,
     frames: int | None = None,
     size: int = 1600,
+    lens: Lens = "auto",
     overwrite: bool = False,
 ) -> None:
     """Turns a video or photos into a 3D scene that opens in a browser.
@@ -29,6 +31,7 @@ def scan(
         output_dir: Where it all goes. Left out, it is NAME-scan in the current folder.
         frames: How many of a video's frames to use. Left out, about two a second, and from 40 to 200.
         size: Larger photos are shrunk to this many pixels on their longer side.
+        lens: The kind of lens. auto takes the one that fits best.
         overwrite: Replace another source's scan in that folder, and files that have the results' names.
     """
     began = time.monotonic()
@@ -40,4 +43,4 @@ def scan(
 
     from hardmine_nerf.cli.scan_stages import PosingFlags, Request, run_scan
 
-    run_scan(Request(sources, output_dir, minutes, PosingFlags(frames, size), scene, overwrite, began))
+    run_scan(Request(sources, output_dir, minutes, PosingFlags(frames, size, lens), scene, overwrite, began))

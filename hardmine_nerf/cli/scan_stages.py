@@ -13,6 +13,7 @@ from hardmine_nerf.interrupts import Interrupted
 from hardmine_nerf.ops.cpu.runtime.threads import default_threads
 from hardmine_nerf.posing.job import Job
 from hardmine_nerf.posing.layout import WORK
+from hardmine_nerf.posing.request import Lens
 from hardmine_nerf.progress import Bar
 from hardmine_nerf.scanning.folder import ScanFolder, default_folder, opened
 from hardmine_nerf.scanning.record import Record
@@ -37,6 +38,7 @@ _SLOW_IMPORTS = (
 class PosingFlags(NamedTuple):
     frames: int | None = None
     longest_side: int = 1600
+    lens: Lens = "auto"
 
 
 class Request(NamedTuple):

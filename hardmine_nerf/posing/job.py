@@ -6,27 +6,22 @@ import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from hardmine_nerf.captures.colmap.files import read_model
 from hardmine_nerf.files import write_files
 from hardmine_nerf.posing.layout import DEPTHS
 from hardmine_nerf.posing.mapping import find_model
 from hardmine_nerf.posing.output import RESUME_STATE, OutputFolder
-from hardmine_nerf.posing.pairs import pairs_in_sequence, pairs_of_photos
-from hardmine_nerf.posing.request import IMAGES
+from hardmine_nerf.posing.pairs import suggested_pairs
+from hardmine_nerf.posing.request import IMAGES, Lens
 from hardmine_nerf.posing.shot import Shot, kind_of
 from hardmine_nerf.posing.sources.app_capture import Converter, convert_capture
 from hardmine_nerf.posing.sources.listing import Listing, list_sources, unpacked
 from hardmine_nerf.posing.sources.saving import save_shots
+from hardmine_nerf.posing.verdict import FEWEST_SHOTS, refusal, remarks
 from hardmine_nerf.posing.writing import write_capture
 from hardmine_nerf.settings import InputError
-
-_FEWEST_PHOTOS, _FAILED_SHARE, _POOR_SHARE = 3, 0.25, 0.7
-_HOW_TO_SHOOT = (
-    "To shoot it again: walk slowly around the subject, and don't just turn on the spot; let each view overlap the "
-    "last by two thirds; use even, bright light and no zoom; and keep something textured and still in view"
-)
 
 
 class Job(NamedTuple):
@@ -37,6 +32,7 @@ class Job(NamedTuple):
     overwrite: bool = False
     convert: Converter | None = None
     """For an app's export. Without one, its poses are found again."""
+    lens: Lens = "auto"
 
     def run(self) -> None:
         try:
@@ -58,7 +54,7 @@ class Job(NamedTuple):
     def _fingerprint(self, files: list[Path]) -> str:
         """A hash, as the output folder may be passed on, and must not tell where the files were."""
         stamps = [(os.path.realpath(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-        return hashlib.sha256(json.dumps([self.frames, self.longest_side, stamps]).encode()).hexdigest()[:16]
+        return hashlib.sha256(json.dumps([self.frames, self.longest_side, self.lens, stamps]).encode()).hexdigest()[:16]
 
     def _read_sources(self, output: OutputFolder, work: Path, listing: Listing) -> None:
         for name in (IMAGES, DEPTHS):
@@ -73,35 +69,24 @@ class Job(NamedTuple):
                 self._save_images(work, listing)
 
     def _save_images(self, work: Path, listing: Listing) -> None:
-        """The pairs are chosen here too, so that no GPS position has to be stored."""
+        """Pairs are suggested here too, so that no GPS position has to be stored."""
         shots = save_shots(listing, work / IMAGES, self.frames, self.longest_side)
-        if len(shots) < _FEWEST_PHOTOS:
+        if len(shots) < FEWEST_SHOTS:
             named = ", ".join(map(str, self.sources))
             raise InputError(f"{named} has {len(shots)} {kind_of(shots)} that can be read. A scene needs 30 or more")
-        pairs = pairs_in_sequence(len(shots)) if {shot.clip for shot in shots} == {0} else pairs_of_photos(shots)
-        state = {"shots": [shot._replace(gps=None) for shot in shots], "pairs": pairs}
+        state = {"shots": [shot._replace(gps=None) for shot in shots], "pairs": suggested_pairs(shots)}
         write_files(work, {RESUME_STATE: json.dumps(state).encode()})
 
     def _find_poses(self, work: Path) -> None:
         state = json.loads((work / RESUME_STATE).read_bytes())
         shots = [Shot(*shot) for shot in state["shots"]]
         print(f"Finding the poses of {len(shots)} {kind_of(shots)}.", flush=True)
-        model = find_model(work, shots, state["pairs"])
+        model, findings = find_model(work, shots, state["pairs"], self.lens)
         placed = {image.name for image in read_model(model).images} if model else set()
-        count = f"{len(placed)} of the {len(shots)} {kind_of(shots)} could be placed"
-        if model is None or len(placed) < max(_FAILED_SHARE * len(shots), _FEWEST_PHOTOS):
-            _give_up(work, f"Only {count}. {_HOW_TO_SHOOT}")
-        points = write_capture(work, model, shots)
-        print(f"{count}, with {points:,} points.")
-        if left_out := [shot for shot in shots if shot.name not in placed]:
-            print(f"Left out: {', '.join(shot.origin for shot in left_out)}.")
-        if len(placed) < _POOR_SHARE * len(shots):
-            print(f"Warning: the scene will have gaps. {_HOW_TO_SHOOT}.")
-        for shot in left_out:
-            (work / IMAGES / shot.name).unlink(missing_ok=True)
-
-
-def _give_up(work: Path, message: str) -> NoReturn:
-    """A second try would only end the same way, so the work is not kept."""
-    (work / RESUME_STATE).unlink()
-    raise InputError(message)
+        if reason := refusal(findings, shots, len(placed), self.lens):
+            (work / RESUME_STATE).unlink()  # A second try would only end the same way, so the work is not kept.
+            raise InputError(reason)
+        assert model is not None
+        print(*remarks(findings, shots, len(placed), write_capture(work, model, shots), self.lens), sep="\n")
+        for name in {shot.name for shot in shots} - placed:
+            (work / IMAGES / name).unlink(missing_ok=True)

@@ -8,38 +8,34 @@ import subprocess
 import sys
 from collections import deque
 from contextlib import suppress
-from itertools import groupby
 from pathlib import Path
-
-from rich.progress import Progress
 
 from hardmine_nerf.captures.colmap.files import read_model
 from hardmine_nerf.captures.colmap.points import read_colmap_points
 from hardmine_nerf.files import require_writable
 from hardmine_nerf.ops.cpu.runtime.threads import default_threads
 from hardmine_nerf.posing.layout import COLMAP
-from hardmine_nerf.posing.request import MAPPED, PROGRESS, Request
+from hardmine_nerf.posing.request import FINDINGS, MAPPED, PROGRESS, Findings, Lens, Pair, Request
 from hardmine_nerf.posing.shot import Shot
+from hardmine_nerf.progress import Bar
 from hardmine_nerf.settings import InputError
 
 MODEL = f"{COLMAP}/sparse/0"
 _SPARE_BYTES = 1 << 16
+_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
+"""For each matrix product, as the child runs one in each of its own threads."""
 
 
-def find_model(work: Path, shots: list[Shot], pairs: list[tuple[int, int]]) -> Path | None:
-    """The folder of the largest model, which is whole. One from an earlier try is kept."""
+def find_model(work: Path, shots: list[Shot], pairs: list[Pair], lens: Lens) -> tuple[Path | None, Findings]:
+    """The folder of the model, which is whole. One from an earlier try is kept."""
     if not (work / MODEL).exists():
-        groups = groupby(sorted(shots, key=lambda shot: shot.camera), lambda shot: shot.camera)
-        cameras = [[shot.name for shot in group] for _, group in groups]
-        named_pairs = [(shots[one].name, shots[other].name) for one, other in pairs]
         shutil.rmtree(work / MAPPED, ignore_errors=True)
-        _run_colmap(work, Request(cameras, named_pairs, default_threads()))
-        if not (work / MAPPED).exists():
-            return None
-        _check_model(work)
-        (work / MODEL).parent.mkdir(parents=True, exist_ok=True)
-        (work / MAPPED).rename(work / MODEL)
-    return work / MODEL
+        _run_colmap(work, Request(shots, pairs, lens, default_threads()))
+        if (work / MAPPED).exists():
+            _check_model(work)
+            (work / MODEL).parent.mkdir(parents=True, exist_ok=True)
+            (work / MAPPED).rename(work / MODEL)
+    return work / MODEL if (work / MODEL).exists() else None, Findings(*json.loads((work / FINDINGS).read_bytes()))
 
 
 def _command() -> list[str]:
@@ -51,20 +47,17 @@ def _command() -> list[str]:
 
 def _run_colmap(work: Path, request: Request) -> None:
     said: deque[str] = deque(maxlen=200)
-    child = subprocess.Popen(
-        _command(), cwd=work, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
+    pipe, environment = subprocess.PIPE, {**os.environ, **_ONE_THREAD}
+    child = subprocess.Popen(_command(), cwd=work, env=environment, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
     assert child.stdin and child.stdout
     try:
         with suppress(OSError):  # It has ended already, and its output says why.
             child.stdin.write(json.dumps(request).encode() + b"\n")
             child.stdin.flush()
-        with Progress(transient=True) as progress:
-            task = progress.add_task("Starting COLMAP", total=None)
+        with Bar("Finding the camera's positions") as bar:
             for line in (each.decode(errors="replace").strip() for each in child.stdout):
                 if line.startswith(PROGRESS):
-                    stage, done, total = json.loads(line.removeprefix(PROGRESS))
-                    progress.update(task, description=stage, completed=done, total=total)
+                    bar.show(*json.loads(line.removeprefix(PROGRESS)))
                 elif line:
                     said.append(line)
         child.wait()

@@ -1,36 +1,39 @@
-"""Which pairs of images are matched."""
-
-from itertools import combinations
+"""Pairs that order and GPS suggest. They only add to those that look alike, so a wrong hint costs a little time."""
 
 import numpy as np
 
+from hardmine_nerf.posing.request import Pair
 from hardmine_nerf.posing.shot import Shot
 
-_OFFSETS = (1, 2, 3, 5, 8)
-_KEY_FRAMES = 15
-_NEIGHBOURS = 12
-_METRES_PER_DEGREE = 111_000
+_FRAME_OFFSETS, _PHOTO_OFFSETS = (1, 2, 3, 5, 8), (1,)
+_NEIGHBOURS = 8
+_EARTH_METRES = 6_371_000
 _LEAST_SPREAD_METRES = 30
 """Within a smaller area, a phone's GPS is mostly noise."""
 
 
-def pairs_in_sequence(count: int) -> list[tuple[int, int]]:
-    """Frames and their next few. Keyframes are also matched with each other, for loop closure."""
-    near = {(first, first + offset) for offset in _OFFSETS for first in range(count - offset)}
-    keys = np.linspace(0, count - 1, max(_KEY_FRAMES, count // 6)).round().astype(int).tolist()
-    return sorted(near | set(combinations(sorted(set(keys)), 2)))
+def suggested_pairs(shots: list[Shot]) -> list[Pair]:
+    return sorted(_in_order(shots) | _near_by_gps(shots))
 
 
-def pairs_of_photos(shots: list[Shot]) -> list[tuple[int, int]]:
-    """Each with its nearest by GPS, or else with all."""
-    if any(shot.gps is None for shot in shots):
-        return list(combinations(range(len(shots)), 2))
-    north, east = np.array([shot.gps[:2] for shot in shots if shot.gps]).T
-    positions = _METRES_PER_DEGREE * np.c_[east * np.cos(np.radians(north.mean())), north]
-    apart = np.linalg.norm(positions[:, None] - positions, axis=2)
+def _in_order(shots: list[Shot]) -> set[Pair]:
+    return {
+        (one, one + offset)
+        for one, shot in enumerate(shots)
+        for offset in (_PHOTO_OFFSETS if shot.clip is None else _FRAME_OFFSETS)
+        if one + offset < len(shots) and shots[one + offset].clip == shot.clip
+    }
+
+
+def _near_by_gps(shots: list[Shot]) -> set[Pair]:
+    """On a sphere, as any flat map shears or tears somewhere."""
+    fixes = {index: shot.gps[:2] for index, shot in enumerate(shots) if shot.gps}
+    if not fixes:
+        return set()
+    indices, (north, east) = list(fixes), np.radians(list(fixes.values())).T
+    places = np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], 1)
+    apart = _EARTH_METRES * np.linalg.norm(places[:, None] - places, axis=2)
     if np.median(apart) < _LEAST_SPREAD_METRES:
-        return list(combinations(range(len(shots)), 2))
-    nearest = apart.argsort(1, kind="stable")[:, : _NEIGHBOURS + 1].tolist()
-    return sorted(
-        {(min(one, other), max(one, other)) for one, row in enumerate(nearest) for other in row if one != other}
-    )
+        return set()
+    nearest = enumerate(apart.argsort(1, kind="stable")[:, : _NEIGHBOURS + 1])
+    return {(indices[min(i, j)], indices[max(i, j)]) for i, row in nearest for j in row if i != j}

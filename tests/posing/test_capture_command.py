@@ -70,8 +70,9 @@ def test_a_survey_is_matched_by_gps_which_its_copies_leave_out(tmp_path):
         exif[ExifTags.IFD.Exif] = {ExifTags.Base.ExposureTime: 0.01}
         Image.new("RGB", (8, 8)).save(tmp_path / f"{number}.jpg", exif=exif)
     shots = saved(tmp_path, out=tmp_path / "out")
-    assert max(other - one for one, other in pairs.pairs_of_photos(shots)) == 12
-    assert len(pairs.pairs_of_photos([*shots, Shot("a", "a")])) == 31 * 15
+    suggested = pairs.suggested_pairs(shots)
+    assert max(other - one for one, other in suggested) == 8
+    assert pairs.suggested_pairs([*shots, Shot("a", "a")]) == [*suggested, (29, 30)]
     exif = Image.open(tmp_path / "out" / shots[0].name).getexif()
     assert (
         not exif.get_ifd(ExifTags.IFD.GPSInfo) and exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.ExposureTime] == 0.01
@@ -84,7 +85,7 @@ def test_a_survey_is_matched_by_gps_which_its_copies_leave_out(tmp_path):
         ("gone.mp4", "gone.mp4 does not exist"),
         ("notes.mp4", "notes.mp4 can't be read as a video"),
         ("blank/0.png", "has 1 photos that can be read"),
-        ("blank", "Only 0 of the 4 photos could be placed. To shoot it again"),
+        ("blank", "Only 0 of the 4 photos could be placed. Left out: 0.png, 1.png, 2.png, 3.png (too plain"),
     ],
 )
 def test_what_cannot_be_placed_is_explained_and_leaves_nothing(tmp_path, source, message):

@@ -17,6 +17,7 @@ from PIL import Image
 from with_pycolmap import count_registered
 
 from hardmine_nerf.posing import job, mapping, output
+from hardmine_nerf.posing.request import FINDINGS, Findings
 from hardmine_nerf.posing.sources.listing import list_photos
 from hardmine_nerf.settings import InputError
 
@@ -57,9 +58,12 @@ def earlier(sources, tmp_path_factory):
 @pytest.fixture
 def quick(earlier, monkeypatch):
     """COLMAP's result for those photos, without running it again."""
-    monkeypatch.setattr(
-        mapping, "_run_colmap", lambda work, _: shutil.copytree(earlier / mapping.MODEL, work / "mapped")
-    )
+
+    def run_colmap(work, _):
+        shutil.copytree(earlier / mapping.MODEL, work / "mapped")
+        (work / FINDINGS).write_text(json.dumps(Findings(None, {}, ["ordinary"])))
+
+    monkeypatch.setattr(mapping, "_run_colmap", run_colmap)
 
 
 def test_colmap_reads_the_model_back(earlier):

@@ -1,0 +1,1 @@
+"""Structure from motion. Only the child process imports these, as they load pycolmap."""

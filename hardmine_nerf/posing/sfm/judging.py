@@ -1,0 +1,95 @@
+"""Holds a model against all of the verified matches. Its own errors prove nothing: it drops what it can't explain."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from hardmine_nerf.posing.request import Absence, Fault, Pair
+from hardmine_nerf.posing.sfm.graph import ViewGraph
+from hardmine_nerf.posing.sfm.models import Model, placed
+from hardmine_nerf.posing.sfm.two_view import MAX_ERROR, epipolar_errors, thinned
+
+_MATCHES, _STRONG_LINK = 100, 50
+_FEWEST_POINTS, _FEWEST_FEATURES = 12, 100
+_EXPLAINED = 0.5
+"""The share of its matches that a link, or an image, needs on its side."""
+_CONTRADICTED_LINKS, _MISFIT = 0.12, 2.5
+"""Each is a reason to doubt a model. Sound ones have none of the first, and under 1.5 of the second."""
+_LEAST_NOISE = 0.15
+
+
+class Agreement(NamedTuple):
+    """Of the poses with one link."""
+
+    matches: int
+    explained: float
+    """The share of them."""
+    misfit: float
+    """Their median error, over that which the pair's own geometry leaves."""
+
+
+def agreements(graph: ViewGraph, model: Model) -> dict[Pair, Agreement]:
+    images, found = placed(model), {}
+    for pair, link in graph.links.items():
+        if images.issuperset(pair):
+            one, other = (model.images[image] for image in pair)
+            pose = other.cam_from_world() * one.cam_from_world().inverse()
+            ends = graph.ends(pair, thinned(link.matches, _MATCHES))
+            errors = epipolar_errors([one.camera, other.camera], ends, pose)
+            misfit = float(np.median(errors)) / max(link.noise, _LEAST_NOISE)
+            found[pair] = Agreement(len(link.matches), float((errors < MAX_ERROR).mean()), misfit)
+    return found
+
+
+def drop_doubtful(graph: ViewGraph, model: Model) -> set[int]:
+    """Takes out the images that few points hold, or that most of their matches speak against, and gives them."""
+    links, dropped = agreements(graph, model), set()
+    while placed(model):
+        totals = np.zeros((len(graph), 2))
+        for pair, link in links.items():
+            if dropped.isdisjoint(pair):
+                totals[list(pair)] += link.matches * np.array([link.explained, 1])
+        shares = {
+            image: totals[image, 0] / max(totals[image, 1], 1) * (model.images[image].num_points3D >= _FEWEST_POINTS)
+            for image in placed(model)
+        }
+        if shares[worst := min(shares, key=shares.__getitem__)] >= _EXPLAINED:
+            break
+        model.deregister_frame(worst)
+        dropped.add(worst)
+    return dropped
+
+
+def model_fault(graph: ViewGraph, model: Model) -> tuple[Fault | None, float]:
+    """Also how grave it is: 1 is the least that counts."""
+    links = [link for link in agreements(graph, model).values() if link.matches >= _STRONG_LINK]
+    if not links:
+        return None, 0
+    contradicted = np.mean([link.explained < _EXPLAINED for link in links])
+    misfits = [link.misfit for link in links]
+    if np.median(misfits) <= _MISFIT and contradicted > _CONTRADICTED_LINKS:
+        return "contradiction", float(contradicted / _CONTRADICTED_LINKS)
+    gravity = float(np.quantile(misfits, 0.75)) / _MISFIT
+    return "misfit" if gravity > 1 else None, gravity
+
+
+def largest_group(graph: ViewGraph) -> int:
+    """The number of images that strong links join. A mapper with the right lens places them all."""
+    return int(np.bincount(connected_components(graph.strengths() >= 2 * _STRONG_LINK)[1]).max())
+
+
+def absences(graph: ViewGraph, images: set[int], dropped: set[int]) -> dict[str, Absence]:
+    """For each image but these."""
+    strengths = graph.strengths()
+
+    def cause(image: int) -> Absence:
+        if image in dropped:
+            return "inconsistent"
+        if len(graph.pixels[image]) < _FEWEST_FEATURES:
+            return "featureless"
+        if strengths[image].max() < _STRONG_LINK / 2:
+            return "unmatched"
+        return "separate" if images and strengths[image, list(images)].max() < _STRONG_LINK / 2 else "weak"
+
+    return {shot.name: cause(image) for image, shot in enumerate(graph.shots) if image not in images}
