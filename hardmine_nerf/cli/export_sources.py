@@ -2,19 +2,21 @@
 
 import math
 from dataclasses import astuple
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 import torch
 
+from hardmine_nerf.cli.meshes import mesh_of_file, mesh_of_run
 from hardmine_nerf.cli.splats import refined_splats
 from hardmine_nerf.cli.trained_runs import open_trained_run
 from hardmine_nerf.export.compression.packing import file_around, pack, require_finite
 from hardmine_nerf.export.compression.quantised_training import ENSEMBLE_BYTES
 from hardmine_nerf.export.formats.interface import SceneOptions, Source
 from hardmine_nerf.export.frames import FieldRenderer
+from hardmine_nerf.export.mesh.settings import MeshOptions
 from hardmine_nerf.export.real_size import to_metres
 from hardmine_nerf.export.scene_file import SceneFile, read_scene_file
 from hardmine_nerf.export.splat_scene import PlacedSplats, SplatScene, in_capture, upright_scene
@@ -30,6 +32,9 @@ from hardmine_nerf.radiance.casting import field_caster
 from hardmine_nerf.radiance.pictures import stage_of
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.splats.settings import SplatSettings
+
+if TYPE_CHECKING:
+    from hardmine_nerf.export.mesh.making import Mesh
 
 _USUAL_BYTES = 3_000_000
 _LONGER_SIDE = 4 / 3
@@ -52,6 +57,7 @@ class RunSource:
         space = self._run.scene.space
         self._to_scene = Similarity(centre=np.array(space.centre), scale=1 / space.radius)
         self._splats: dict[tuple, Splats] = {}
+        self._mesh = cache(lambda flags: mesh_of_run(self._run, config, self._field, self.subject(), flags))
 
     def field(self) -> FieldRenderer:
         return self._field
@@ -90,6 +96,9 @@ class RunSource:
         most_bytes = round(megabytes * 1e6) if megabytes else usual
         return pack(run.scene, run.training_cameras, most_bytes, run.grading).named(self._name)
 
+    def mesh(self, options: MeshOptions) -> "Mesh":
+        return self._mesh(options)
+
     def splats(self, settings: SplatSettings) -> SplatScene:
         splats, stage = self._refined(settings)
         return upright_scene(splats, stage, self._name, tuple(self._run.training_cameras.background.tolist()))
@@ -122,6 +131,7 @@ class FileSource:
         self._cameras = TrainingCameras(file.poses, tan_half_fovs, background, file.header.to_scene)
         if options.up is not None:
             self._file = self._stood_up(self._file)
+        self._mesh = cache(lambda flags: mesh_of_file(self._field, self._cameras, flags))
 
     def _stood_up(self, file: SceneFile) -> SceneFile:
         header, field = file.header, FieldRenderer(file)
@@ -152,6 +162,9 @@ class FileSource:
 
     def scene_file(self, megabytes: float | None) -> SceneFile:
         return self._file
+
+    def mesh(self, options: MeshOptions) -> "Mesh":
+        return self._mesh(options)
 
     def splats(self, settings: SplatSettings) -> NoReturn:
         raise InputError("Splats are refined from a run, and a .nerf file gives none")

@@ -62,12 +62,12 @@ def refined_splats(run: TrainedRun, config: Path, settings: SplatSettings) -> Sp
     return refined.splats
 
 
-def open_photos(run: TrainedRun, config: Path) -> tuple[Photos | None, Photos | None]:
+def open_photos(run: TrainedRun, config: Path, use: str = "The splats learn") -> tuple[Photos | None, Photos | None]:
     """Those to learn from, and the eval views. It says why, if it has none to learn from."""
     from hardmine_nerf.studio.runs.opening import open_views
 
     def without(reason: str, held_back: Photos | None = None) -> tuple[None, Photos | None]:
-        print(f"The splats learn from the field's own renders, which are less sharp than photos: {reason}.")
+        print(f"{use} from the field's own renders, which are less sharp than photos: {reason}.")
         return None, held_back
 
     try:

@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn.functional import pad
 
 from hardmine_nerf.export.scene_file import SceneFile
 from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.geometry.staging import Stage, looking_at
 from hardmine_nerf.geometry.training_cameras import pinhole_rays
 from hardmine_nerf.ops.backends import choose_backend, limited_torch_threads
-from hardmine_nerf.ops.interface import FieldParams, Keep, Marching, Rendering
+from hardmine_nerf.ops.interface import FieldParams, Keep, Marching, Rendering, Samples
 from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.ops.memory import table_zeros
 from hardmine_nerf.radiance.renderer import scene_rays
@@ -52,13 +53,16 @@ class FieldRenderer:
         header = self.header
         return looking_at(*torch.tensor([header.position, header.target, header.up], dtype=torch.float64))
 
-    def render(self, pose: Tensor, intrinsics: np.ndarray, width: int, height: int) -> Frame:
+    def render(
+        self, pose: Tensor, intrinsics: np.ndarray, width: int, height: int, quantile: float | None = None
+    ) -> Frame:
+        """With a `quantile`, the depth is where that share of the opacity is reached, between the samples too."""
         header, backend, bands, rows = self.header, self._backend, [], max(_RAYS_PER_CHUNK // width, 1)
         with limited_torch_threads(backend.name):
             for top in range(0, height, rows):
                 band = pinhole_rays(pose, torch.from_numpy(intrinsics), width, range(height)[top : top + rows])
                 origins, directions = (part.to(backend.device) for part in band)
-                colours, opacities, distances, _ = self._traced(origins, directions)
+                colours, opacities, distances, _ = self._traced(origins, directions, quantile)
                 colours = (colours + (1 - opacities[:, None]) * colours.new_tensor(header.background)).clamp(0, 1)
                 bands.append((colours.cpu(), (distances / directions.norm(dim=1)).cpu(), opacities.cpu()))
         return Frame(*(torch.cat(parts).unflatten(0, (height, width)).numpy() for parts in zip(*bands, strict=True)))
@@ -70,10 +74,23 @@ class FieldRenderer:
             _, opacities, distances, _ = self._traced(rays.new_tensor(origin).expand_as(rays), rays)
         return distances.where(opacities > 0.5, torch.inf).cpu().numpy()
 
-    def _traced(self, origins: Tensor, directions: Tensor) -> Rendering:
+    def _traced(self, origins: Tensor, directions: Tensor, quantile: float | None = None) -> Rendering:
         unit, backend = SceneSpace((0, 0, 0), 1, self.header.contracted), self._backend
         rays = scene_rays(unit, self.header.near, origins, directions, None, None)
-        return backend.composite(backend.trace(self._field, self._occupancy, self._marching, rays, Keep.NOTHING))
+        samples = backend.trace(self._field, self._occupancy, self._marching, rays, Keep.NOTHING)
+        rendering = backend.composite(samples)
+        if quantile is None or not (total := samples.total()):
+            return rendering
+        return rendering._replace(depths=_quantile_depths(samples, rendering.weights[:total], quantile))
+
+
+def _quantile_depths(samples: Samples, weights: Float[Tensor, " samples"], quantile: float) -> Float[Tensor, " rays"]:
+    """Each sample's weight is spread evenly over its step."""
+    sums, (starts, counts) = pad(weights.double().cumsum(0), (1, 0)), samples.packed_info.long().T
+    wanted = sums[starts].lerp(sums[starts + counts], quantile)
+    at = (torch.searchsorted(sums, wanted) - 1).clamp(0, len(weights) - 1)
+    within = ((wanted - sums[at]) / weights[at].clamp(min=1e-9)).clamp(0, 1).float() - 0.5
+    return (samples.distances[at] + within * samples.deltas[at]) * (counts > 0)
 
 
 def intrinsics_of(tan_half_fov: float, width: int, height: int) -> Float[np.ndarray, "3 3"]:

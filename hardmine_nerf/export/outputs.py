@@ -1,6 +1,8 @@
 """Writes several files of one scene. All that can be checked is checked before the first is begun."""
 
+import shutil
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -16,13 +18,18 @@ FORMATS = formats_by_ending()
 
 def check_outputs(outputs: Sequence[Path], overwrite: bool) -> None:
     """It needs no run, and imports no torch."""
-    for index, output in enumerate(outputs):
+    named = set()
+    for output in outputs:
         if output.suffix.lower() not in FORMATS or output.is_dir():
             raise InputError(f"--output must be a file that ends in {_listed(FORMATS, 'or')}, not {output}")
-        if output.resolve() in (each.resolve() for each in outputs[:index]):
-            raise InputError(f"--output names {output} twice")
         require_writable(output.parent, named=output)
-        require_replaceable(output, _format_of(output).is_ours, overwrite)
+        for path, is_ours in _files_of(output).items():
+            if path.resolve() in named:
+                raise InputError(f"--output names {path} twice")
+            if path.is_dir():
+                raise InputError(f"{output} needs a file {path} beside it, which is a folder. Choose another output")
+            named.add(path.resolve())
+            require_replaceable(path, is_ours, overwrite)
 
 
 def check_flags(outputs: Sequence[Path], flags: Sequence[str], source: Source | None = None) -> list[str]:
@@ -67,15 +74,22 @@ def write_outputs(
         outputs = sorted(outputs, key=lambda output: SizeOptions in _format_of(output).options)
     for output in outputs:
         chosen = _format_of(output)
-        with replacing(output) as partial:
+        with replacing(output) as partial, ExitStack() as stack:
             chosen.write(source, partial, *(given.get(kind) or kind() for kind in chosen.options))
             raise_if_interrupted()
-            require_replaceable(output, chosen.is_ours, overwrite)  # The work may have taken minutes.
+            for path, is_ours in _files_of(output).items():
+                require_replaceable(path, is_ours, overwrite)  # The work may have taken minutes.
+            for made, path in zip(chosen.side_files(partial), chosen.side_files(output), strict=True):
+                shutil.copyfile(made, stack.enter_context(replacing(path)))
         written(output)
 
 
 def _format_of(output: Path) -> Format:
     return FORMATS[output.suffix.lower()]
+
+
+def _files_of(output: Path) -> dict[Path, Callable[[Path], bool]]:
+    return {output: _format_of(output).is_ours, **_format_of(output).side_files(output)}
 
 
 def _flags_of(chosen: Format) -> set[str]:

@@ -107,14 +107,16 @@ def test_a_videos_colours_come_back(tmp_path):
 
 
 def test_the_mesh_stands_level_or_where_the_capture_has_it(trained, tmp_path):
-    level = trimesh.load(export(trained.scene, tmp_path / "level.glb"), force="mesh")
-    own = trimesh.load(export(trained.scene, tmp_path / "own.glb", "--capture-coordinates"), force="mesh")
+    level, own = (
+        trimesh.load(export(trained.scene, tmp_path / name, "--triangles", 1000, *flags), force="mesh")
+        for name, *flags in (["level.glb"], ["own.glb", "--capture-coordinates"])
+    )
     upright = (own.vertices - trained.origin) @ TURN / 10
     assert np.quantile(np.abs(upright), 0.99) < 1.3 and level.volume > 0
     assert level.bounds[0, 1] == pytest.approx(0, abs=1e-6)
     assert np.corrcoef(level.vertices[:, 1], upright[:, 2])[0, 1] > 0.999
     text = (tmp_path / "level.glb").read_bytes()
-    assert b"COLOR_0" in text and b'"metallicFactor":0' in text and glb.is_ours(tmp_path / "level.glb")
+    assert b"TEXCOORD_0" in text and b"KHR_materials_unlit" in text and glb.is_ours(tmp_path / "level.glb")
 
 
 @pytest.mark.parametrize("method", ["hardmine-ngp", "ensemble-nerf", "federated-nerf", "hardmine-nerfacto"])
@@ -161,7 +163,7 @@ def test_a_camera_path_renders_without_the_capture(trained, tmp_path):
         ("--output a.nerf --megabytes 0.01", "--megabytes is too small for this scene"),
         ("--output a.mp4 --seconds nan", "--seconds must be between"),
         ("--output a.ply --max-splats 3", "--max-splats must be between"),
-        ("--output a.glb --crop 0.01", "no surface"),
+        ("--output a.glb --crop 0.01 --triangles 200", "no surface"),
         ("--output notes.txt/a.html", "notes.txt/a.html can't be written"),
         ("--output a.html --load-config notes.txt", "notes.txt is neither the config.yml of one of our runs"),
         ("--output a.html --load-config gone.yml", "gone.yml does not exist"),

@@ -29,7 +29,7 @@ def scene(cpu, tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("ending", ["html", "ply", "spz", "nerf", "mp4", "glb"])
+@pytest.mark.parametrize("ending", ["html", "ply", "spz", "nerf", "mp4", "glb", "obj", "stl"])
 def test_a_file_of_the_users_is_refused_before_the_work(tmp_path, ending):
     (mine := tmp_path / f"toy.{ending}").write_text("made with hardmine-nerf, and my only copy")
     said = refusal("hardmine-nerf", "export", "--load-config", mine, "--output", mine)

@@ -14,6 +14,8 @@ MODULES = [
     "mp4",
     "png",
     "glb",
+    "obj",
+    "stl",
     "nerf",
 ]
 

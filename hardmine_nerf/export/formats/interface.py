@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple, Protocol
 
 import tyro
 
+from hardmine_nerf.export.mesh.settings import MeshOptions
 from hardmine_nerf.settings import UP_HELP, require_ranges, require_up
 from hardmine_nerf.splats.settings import SplatSettings
 
 if TYPE_CHECKING:
     from hardmine_nerf.export.frames import FieldRenderer
+    from hardmine_nerf.export.mesh.making import Mesh
     from hardmine_nerf.export.scene_file import SceneFile
     from hardmine_nerf.export.splat_scene import PlacedSplats, SplatScene
     from hardmine_nerf.geometry.poses import Similarity
@@ -64,6 +66,9 @@ class Source(Protocol):
     def scene_file(self, megabytes: float | None) -> SceneFile:
         """The quantised field."""
 
+    def mesh(self, options: MeshOptions) -> Mesh:
+        """In scene coordinates."""
+
     def splats(self, settings: SplatSettings) -> SplatScene:
         """Upright, and centred on the subject."""
 
@@ -88,6 +93,8 @@ class Format(NamedTuple):
     unused: Callable[[Source, Collection[str]], dict[str, str]] = lambda source, flags: {}
     """Those of its flags that change nothing for a source, beside the flags that are given, each with the reason."""
     needs_run: bool = False
+    side_files: Callable[[Path], dict[Path, Callable[[Path], bool]]] = lambda path: {}
+    """What `write` puts beside a path, each with its own `is_ours`."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import zlib
 from pathlib import Path
+from typing import Any
 
 from hardmine_nerf.export.formats.interface import (
     MAKER,
@@ -17,9 +18,6 @@ _KEY = "Software"
 
 
 def write(source: Source, path: Path, picture: PictureOptions, settings: SplatSettings) -> None:
-    from PIL import Image
-    from PIL.PngImagePlugin import PngInfo
-
     from hardmine_nerf.export.frames import intrinsics_of
     from hardmine_nerf.export.splat_frames import SplatRenderer
 
@@ -27,6 +25,13 @@ def write(source: Source, path: Path, picture: PictureOptions, settings: SplatSe
     width, height = picture.size(source)
     lens = intrinsics_of(renderer.stage.tan_half_fov, width, height)
     pixels = (255 * renderer.render(renderer.opening_pose(), lens, width, height).colour + 0.5).astype("uint8")
+    save_marked(pixels, path)
+
+
+def save_marked(pixels: Any, path: Path) -> None:
+    from PIL import Image
+    from PIL.PngImagePlugin import PngInfo
+
     (text := PngInfo()).add_text(_KEY, _mark(zlib.crc32(pixels.tobytes())))
     Image.fromarray(pixels).save(path, "png", pnginfo=text)
 

@@ -1,0 +1,43 @@
+"""Which part of a scene becomes its mesh, when there is no subject to cut out."""
+
+import numpy as np
+import torch
+
+from hardmine_nerf.export.mesh.depths import DepthMap
+from hardmine_nerf.export.mesh.region import Points, Region
+from hardmine_nerf.geometry.staging import Stage
+
+_STRAY_SHARE, _MARGIN = 0.003, 0.1
+"""Of the pixels, beyond each side of the box around all that is seen. The box is then widened, in warped units."""
+_FARTHEST = 30
+"""In usual viewing distances. What lies beyond is sky."""
+_ORBIT_SHARE, _ORBIT_REACH = 0.6, 0.9
+"""An orbit has a subject if this much of what it shows lies within this share of the way to the cameras."""
+
+
+def region_of_scene(stage: Stage, probes: list[DepthMap], crop: float | None) -> tuple[Region, bool]:
+    """Also whether it is cut to the subject's box, and so may leave out what the photos show."""
+    points = torch.cat([each.points() for each in probes]).double().numpy()
+    distance = float(torch.cat([each.depths[each.hits()] for each in probes]).median())
+    upright = stage.to_upright()
+    crop = crop or _crop_of_orbit(stage, points)
+    if crop is None:
+        frame = upright._replace(centre=np.median(points, 0), scale=1 / distance)
+        limit, seen = _FARTHEST, np.quantile(frame.points(points), [_STRAY_SHARE, 1 - _STRAY_SHARE], axis=0)
+    else:
+        frame, limit, boxed = upright, crop, upright.points(points)
+        boxed = boxed[np.abs(boxed).max(1) < crop] if (np.abs(boxed).max(1) < crop).any() else boxed
+        seen = np.quantile(boxed, [_STRAY_SHARE / 10, 1 - _STRAY_SHARE / 10], axis=0)
+    low, high = np.sinh(np.arcsinh(seen) + np.array([[-_MARGIN], [_MARGIN]])).clip(-limit, limit)
+    return Region(frame, low, high, contracted=True), crop is not None
+
+
+def _crop_of_orbit(stage: Stage, points: Points) -> float | None:
+    """A walk round a room can look like an orbit, but shows little in its middle."""
+    if stage.subject is None:
+        return None
+    centre = stage.centre.numpy()
+    to_cameras = np.median(np.linalg.norm(stage.poses[:, :, 3].numpy() - centre, axis=1))
+    if np.quantile(np.linalg.norm(points - centre, axis=1), _ORBIT_SHARE) > _ORBIT_REACH * to_cameras:
+        return None
+    return max(float(np.quantile(np.abs(stage.to_upright().points(points)).max(1), _ORBIT_SHARE)), 1.0)
