@@ -88,7 +88,9 @@ class Capture:
         is_level = np.abs(sides[..., 2]).mean(1).min() < 0.01 and sides[..., 2].mean(1).max() > 0.1
         if self.orientation == "none" or (self.layout == "Blender" and is_level):
             return "z"
-        # Converters turn the mean of the photos' tops to z. If another side has it, the photos were turned since.
+        if self.layout not in ("Instant-NGP", "Blender"):
+            return None
+        # Their converter turns the mean of the photos' tops to z. If another side has it, they were turned since.
         means = sides.mean(1)
         follows_z = means[:, 2] > 0.995 * np.linalg.norm(means, axis=1).clip(min=0.5)
         return next((PHOTO_SIDES[side] for side in (1, 2, 3) if follows_z[side]), None)

@@ -25,7 +25,8 @@ STEEP = 0.97
 _TURN_COST = 2.0
 """More than the path, the pitch or the looks can give alone, so that upright photos stay so."""
 _MOST_FROM_LOOKS = 0.75
-_STATED_GAIN = 3.0
+_STATED_GAIN, _HINTED_GAIN = 3.0, 1.5
+"""For an axis that a capture states, and for a side that its axes only suggest."""
 _NEARLY_ALL, _CLEARLY_LEVELLER = 0.9, 0.5
 _USUAL_ROLL, _FACING_UP = 0.05, math.cos(math.radians(20))
 
@@ -62,7 +63,8 @@ def stood_up(stage: Stage, surfaces: Surfaces, axes: Axes, stated: str | None, f
     up = _named(flag, stage.poses, axes) if flag else _likeliest(stage, surfaces)
     if stated and not flag:
         stated_up = _named(stated, stage.poses, axes)
-        if _is_credible(_score(stage, surfaces, stated_up), _score(stage, surfaces, up)):
+        gain = _HINTED_GAIN if stated in PHOTO_SIDES else _STATED_GAIN
+        if _is_credible(_score(stage, surfaces, stated_up), _score(stage, surfaces, up), gain):
             up, flag = stated_up, stated
     is_rough = flag in (None, "camera", *PHOTO_SIDES)
     return stage._replace(up=up).standing_on(surfaces.points, is_rough, surfaces.normals @ up > _FACING_UP)
@@ -76,11 +78,11 @@ def _named(name: str, poses: Poses, axes: Axes) -> Vector:
     return normalize(axes["xyz".index(name[-1])], dim=0) * (-1 if name.startswith("minus-") else 1)
 
 
-def _is_credible(stated: _Score, best: _Score) -> bool:
+def _is_credible(stated: _Score, best: _Score, gain: float) -> bool:
     """A file may keep a frame that is not level. The scene alone never overrules a capture and its photos together."""
     if stated.turned_share < 0.5:
-        return stated.level + _STATED_GAIN > best.level
-    return stated.level + stated.scene + _STATED_GAIN > best.total
+        return stated.level + gain > best.level
+    return stated.level + stated.scene + gain > best.total
 
 
 def _likeliest(stage: Stage, surfaces: Surfaces) -> Vector:

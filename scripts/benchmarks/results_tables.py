@@ -209,6 +209,15 @@ def _exports(records: list[Record]) -> Rows:
     return rows
 
 
+def _up(records: list[Record]) -> Rows:
+    rows: Rows = [["Scene", "Turned by 90°, 180° and 270°", "The same, if the file's axes say nothing"]]
+    for each in records:
+        rows.append(
+            [each["scene"], *(", ".join(f"{angle:.1f}°" for angle in each[key]) for key in ("stated", "alone"))]
+        )
+    return rows
+
+
 def _viewing(records: list[Record]) -> Rows:
     columns = {
         "first_frame": ("`load_scene`'s first frame (s)", ".1f"),
@@ -227,6 +236,7 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "poses": _poses,
     "exports": _exports,
     "viewing": _viewing,
+    "up": _up,
     "scan": splat_tables.scans,
     "splats": splat_tables.quality,
     "splat-speed": splat_tables.speed,

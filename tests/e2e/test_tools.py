@@ -108,7 +108,7 @@ def test_export_meshes(trained, tmp_path, words, file):
 @pytest.mark.parametrize(("kind", "output"), [("gaussian-splat", "scene.ply"), ("marching-cubes", "scene.glb")])
 def test_an_export_for_other_models_names_ours(trained, tmp_path, kind, output):
     said = refusal("ns-export", kind, "--load-config", trained / "config.yml", "--output-dir", tmp_path)
-    assert f"`hardmine-nerf export --load-config {trained / 'config.yml'} --output {output}`" in said
+    assert f"`hardmine-nerf export {trained / 'config.yml'} --output {output}`" in said
 
 
 def test_export_the_refined_cameras(trained, object_scene, tmp_path):

@@ -72,6 +72,11 @@ def test_stated_gravity_settles_what_the_scene_leaves_open_and_is_kept_on_a_slop
     assert degrees_off(stage_of(orbit(0, 6, -0.5, 12), -Z, stated_up="z")) == 0  # A lamp under a ceiling.
 
 
+def test_a_side_that_the_axes_suggest_gives_way_to_a_floor():
+    assert degrees_off(stage_of(orbit(0, 6, 0.3, 12), stated_up="bottom")) < 0.5
+    assert degrees_off(stage_of(turned(orbit(-0.8, 0.8, 0, 8), 2), X, stated_up="bottom")) < 0.5
+
+
 def test_a_stated_frame_in_which_no_camera_is_level_is_not_believed():
     assert degrees_off(stage_of(orbit(0, 6, 0.4, 12), stated_up="z", placement=TILTED)) < 0.5
 
@@ -91,6 +96,7 @@ def test_the_flag_has_the_last_word(flag, up):
         ("Blender", 0, TILTED, None, None),
         ("Instant-NGP", 0, Similarity(), None, None),
         ("Instant-NGP", 1, Similarity(), None, "left"),
+        ("Nerfstudio", 2, Similarity(), None, None),
         ("COLMAP", 1, TILTED, None, None),
     ],
 )

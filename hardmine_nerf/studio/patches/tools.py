@@ -24,7 +24,7 @@ def prepare_tool(flags: Any) -> None:
     kind = type(flags).__name__
     if kind in _OWN_EXPORTS:
         models, output = _OWN_EXPORTS[kind]
-        command = f"hardmine-nerf export --load-config {shlex.quote(str(flags.load_config))} --output {output}"
+        command = f"hardmine-nerf export {shlex.quote(str(flags.load_config))} --output {output}"
         raise InputError(f"This export of Nerfstudio's only takes {models} runs. Use `{command}`")
     if kind == "RunViewer":
         # Its default is to listen on every address, and its flags can't tell that from the same value typed.
