@@ -65,7 +65,7 @@ class Report:
 
 
 def _fitted(texts: list[str]) -> list[str]:
-    wrapped = [textwrap.wrap(f"- {text}", _COLUMNS, subsequent_indent="  ", max_lines=3) for text in texts]
+    wrapped = [textwrap.wrap(f"- {text}", _COLUMNS, subsequent_indent="  ", max_lines=4) for text in texts]
     shown = len(wrapped)
     while sum(map(len, wrapped[:shown])) + (shown < len(wrapped)) > _REMARK_ROWS:
         shown -= 1

@@ -10,6 +10,9 @@ _SOFT, _BLURRED = 0.56, 0.68
 """Thirteen usable captures have 0.25 to 0.46, and 0.63 to 0.8 after a Gaussian blur of three pixels."""
 _CLOSE_PSNR, _ROUGH_PSNR = 25.0, 21.0
 _WHOLE_DEGREES = 270
+_NO_DEPTH, _HARMLESS = "parallax|turntable|no depth", "(is|are) left out|slower backend|on the CPU"
+"""Of the stages' warnings, these make a scan poor, and these leave it good."""
+_GAPS = "the scene will have gaps"
 
 
 class Grade(IntEnum):
@@ -44,7 +47,7 @@ def headline(evidence: Evidence) -> str:
 
 
 def remarks(evidence: Evidence, in_full: bool = False) -> list[Remark]:
-    """The gravest first. Without `in_full`, a warning is cut to its first sentence, as the rest names flags."""
+    """The gravest first. Without `in_full`, a warning loses the remedies that are flags of ns-train."""
     found = [*_of_photos(evidence), *_of_warnings(evidence.warnings, in_full)]
     if evidence.psnr is not None and evidence.psnr < _CLOSE_PSNR:
         grade = Grade.FAIR if evidence.psnr >= _ROUGH_PSNR else Grade.POOR
@@ -60,10 +63,11 @@ def remarks(evidence: Evidence, in_full: bool = False) -> list[Remark]:
 def _of_photos(evidence: Evidence) -> Iterator[Remark]:
     photos, offered, blur, degrees = evidence.photos, evidence.offered, evidence.blur, evidence.orbit_degrees
     if offered and photos < _MOST_PLACED * offered:
+        remedies = [" ".join(_sentences(each)[2:]) for each in evidence.warnings if each.startswith(_GAPS)]
+        remedy = next(filter(None, remedies), "Move slowly, so that each view overlaps the last by two thirds.")
         yield Remark(
             Grade.FAIR if photos >= _HALF_PLACED * offered else Grade.POOR,
-            f"Only {photos} of {offered} photos could be placed, so parts may be missing. "
-            "Move slowly, so that each view overlaps the last by two thirds.",
+            f"Only {photos} of {offered} photos could be placed, so parts may be missing. {remedy}",
         )
     elif photos < _FEW_PHOTOS:
         yield Remark(Grade.FAIR, f"With only {photos} photos, other angles will look foggy. Take 50 or more.")
@@ -78,11 +82,12 @@ def _of_photos(evidence: Evidence) -> Iterator[Remark]:
 
 
 def _of_warnings(warnings: tuple[str, ...], in_full: bool) -> Iterator[Remark]:
-    for warning in warnings:
-        if "too little parallax" in warning and not in_full:
-            yield Remark(Grade.POOR, "The camera hardly moved, so depth is a guess. Walk, and don't turn on the spot.")
-        elif not warning.startswith("the scene will have gaps") or in_full:  # The share that was placed tells that.
-            text = warning if in_full else re.split(r"(?<=\.) (?=[A-Z])", warning)[0]
-            grade = Grade.GOOD if "left out" in warning else Grade.FAIR  # A few photos less do no harm.
-            grade = Grade.POOR if "too little parallax" in warning else grade
-            yield Remark(grade, text[:1].upper() + text[1:])
+    for warning in (each for each in warnings if in_full or not each.startswith(_GAPS)):
+        grade = Grade.POOR if re.search(_NO_DEPTH, warning) else Grade.GOOD if re.search(_HARMLESS, warning) else None
+        first, *rest = _sentences(warning)
+        text = " ".join([first, *(each for each in rest if in_full or "ns-train" not in each)])
+        yield Remark(Grade.FAIR if grade is None else grade, text[:1].upper() + text[1:])
+
+
+def _sentences(text: str) -> list[str]:
+    return re.split(r"(?<=\.) (?=[A-Z])", text)

@@ -5,10 +5,13 @@ import os
 import subprocess
 import sys
 import threading
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import numba
 
 from hardmine_nerf import ops
 from hardmine_nerf.ops.cpu.runtime.jit import cache_folder
@@ -42,7 +45,10 @@ def warming_up(modules: Sequence[str]) -> Iterator[Callable[[], None]]:
 
 
 def _mark(kind: str) -> Path:
-    return cache_folder(Path(ops.__file__).parent / kind) / "compiled"
+    """Numba compiles anew for each install, and each version of itself."""
+    source = Path(ops.__file__)
+    install = repr((source, source.stat().st_mtime, numba.__version__))
+    return cache_folder(source.parent / kind) / f"compiled-{zlib.crc32(install.encode()):08x}"
 
 
 @contextmanager

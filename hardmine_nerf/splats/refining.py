@@ -93,8 +93,9 @@ class Refiner:
 
 
 def compile_kernels(rasteriser: Rasteriser) -> None:
-    """A step on one splat, so that the compiler takes none of a run's time."""
+    """A step on one splat, and a picture of it, so that the compiler takes none of a run's time."""
     camera = PinholeCamera(torch.eye(3, 4), 8, 8, 4, 4, 8, 8)
     splat = round_splats(-torch.ones(1, 3), torch.ones(1, 1), 0.5, torch.ones(1, 3))
     target = make_target(camera, np.zeros((8, 8, 4), np.uint8), None, (1.0, 1.0, 1.0), 64)
     Refiner(splat, [target], [], 1, rasteriser, torch.Generator()).step(0.0)
+    rasteriser.draw(Population.of(splat).blocks, camera)
