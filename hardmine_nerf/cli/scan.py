@@ -21,7 +21,6 @@ def scan(
     frames: int | None = None,
     size: int = 1600,
     lens: Lens = "auto",
-    lens: Lens = "auto",
     overwrite: bool = False,
 ) -> None:
     """Turns a video or photos into a 3D scene that opens in a browser.
@@ -32,7 +31,6 @@ def scan(
         output_dir: Where it all goes. Left out, it is NAME-scan in the current folder.
         frames: How many of a video's frames to use. Left out, about two a second, and from 40 to 200.
         size: Larger photos are shrunk to this many pixels on their longer side.
-        lens: The kind of lens. auto takes the one that fits best.
         lens: The kind of lens. auto takes the one that fits best.
         overwrite: Replace another source's scan in that folder, and files that have the results' names.
     """
