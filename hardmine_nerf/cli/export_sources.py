@@ -25,10 +25,13 @@ from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.staging import Stage
 from hardmine_nerf.geometry.subject import Subject
 from hardmine_nerf.geometry.subject.finding import find_subject
+from hardmine_nerf.geometry.subject.framing import framed
 from hardmine_nerf.geometry.surfaces import Surfaces
 from hardmine_nerf.geometry.training_cameras import TrainingCameras
+from hardmine_nerf.ops.backends import limited_torch_threads
 from hardmine_nerf.ops.splats.interface import Splats
-from hardmine_nerf.radiance.casting import field_caster
+from hardmine_nerf.progress import Bar
+from hardmine_nerf.radiance.isolating import field_caster
 from hardmine_nerf.radiance.pictures import stage_of
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.splats.settings import SplatSettings
@@ -51,6 +54,9 @@ class RunSource:
         self._config, self._run, self.options = config, open_trained_run(config), options
         if options.up is not None:
             self._run = self._run._replace(training_cameras=self._run.training_cameras._replace(up=options.up))
+        if colour := options.background_colour():
+            cameras = self._run.training_cameras._replace(background=torch.tensor(colour))
+            self._run = self._run._replace(training_cameras=cameras)
         self.method: str | None = self._run.method
         require_finite(self._run.scene)
         self._name = _printable(self._run.name if options.name is None else options.name)
@@ -74,10 +80,20 @@ class RunSource:
     def _subject(self) -> Subject | None:
         """In the field's world."""
         scene, cameras = self._run.scene, self._run.training_cameras
-        return find_subject(field_caster(scene), cameras, self._stage) if self.options.subject else None
+        if not self.options.subject:
+            return None
+        with Bar("Finding the subject") as bar, limited_torch_threads(scene.backend.name):
+            bar.show(None)
+            return find_subject(field_caster(scene), cameras, self._stage)
+
+    @cached_property
+    def _shown_stage(self) -> Stage:
+        """What the exports are centred on and framed around."""
+        return framed(self._stage, self._subject) if self._subject else self._stage
 
     def to_upright(self) -> Similarity:
-        return self._to_metres or self._field.stage.to_upright()
+        stage = self._shown_stage.moved(self._to_scene) if self._subject else self._field.stage
+        return self._to_metres or stage.to_upright()
 
     @cached_property
     def _to_metres(self) -> Similarity | None:
@@ -101,7 +117,8 @@ class RunSource:
 
     def splats(self, settings: SplatSettings) -> SplatScene:
         splats, stage = self._refined(settings)
-        return upright_scene(splats, stage, self._name, tuple(self._run.training_cameras.background.tolist()))
+        scene = upright_scene(splats, stage, self._name, tuple(self._run.training_cameras.background.tolist()))
+        return scene._replace(is_alone=self.options.subject)
 
     def upright_splats(self, settings: SplatSettings) -> PlacedSplats:
         if self._to_metres is None:
@@ -114,8 +131,8 @@ class RunSource:
     def _refined(self, settings: SplatSettings) -> tuple[Splats, Stage]:
         run, key = self._run, astuple(settings)
         if key not in self._splats:
-            self._splats[key] = refined_splats(run, self._config, settings)
-        return self._splats[key], self._stage
+            self._splats[key] = refined_splats(run, self._config, settings, self._subject)
+        return self._splats[key], self._shown_stage
 
 
 class FileSource:
@@ -126,6 +143,8 @@ class FileSource:
             raise InputError(f"--subject needs the run, with its cameras, and {path} is a .nerf file")
         file, self.options = read_scene_file(path), options
         self._file = file if options.name is None else file.named(_printable(options.name))
+        if colour := options.background_colour():
+            self._file = self._file._replace(header=self._file.header.model_copy(update={"background": colour}))
         tan_half_fovs = torch.full((len(file.poses), 2), _LONGER_SIDE * file.header.slope)
         background = torch.tensor(file.header.background)
         self._cameras = TrainingCameras(file.poses, tan_half_fovs, background, file.header.to_scene)

@@ -33,7 +33,7 @@ def make_results(folder: ScanFolder, schedule: Schedule, options: SceneOptions) 
         return Evidence(
             photos=count,
             blur=photos and evidence.blur(photos.views),
-            orbit_degrees=evidence.orbit_degrees(scene.stage),
+            orbit_degrees=scene.stage.orbit_degrees(),
             psnr=photos and evidence.match_psnr(splat_painter(splats, run.scene), photos),
             hurried=seconds < max(_HURRIED_SECONDS, _HURRIED_SECONDS_A_PHOTO * count),
         )

@@ -8,6 +8,7 @@ import torch
 from hardmine_nerf.captures.shots import read_shots
 from hardmine_nerf.cli.trained_runs import TrainedRun
 from hardmine_nerf.files import require_writable
+from hardmine_nerf.geometry.subject import Subject
 from hardmine_nerf.interrupts import raise_if_interrupted
 from hardmine_nerf.ops.splats.interface import Splats
 from hardmine_nerf.progress import Bar, is_verbose
@@ -26,10 +27,10 @@ from hardmine_nerf.training.budget import Budget
 _BYTES_PER_SPLAT = 4 * 38
 
 
-def refined_splats(run: TrainedRun, config: Path, settings: SplatSettings) -> Splats:
+def refined_splats(run: TrainedRun, config: Path, settings: SplatSettings, subject: Subject | None = None) -> Splats:
     """In the field's world."""
     folder, field = config.resolve().parent, store.field_digest(run.scene)
-    plan = Plan.of(settings, store.find(folder, field, settings.max_splats), field)
+    plan = Plan.of(settings, store.find(folder, field, settings.max_splats, subject is not None), field)
     if plan.kept and plan.budget.progress >= 1:
         done = f"{plan.budget.steps:,} steps in {plan.budget.seconds:.0f} s"
         print(
@@ -47,10 +48,11 @@ def refined_splats(run: TrainedRun, config: Path, settings: SplatSettings) -> Sp
             photos,
             lambda each: store.save(each, folder) if can_keep else None,
             partial(_show, bar, plan.budget.progress),
+            subject=subject,
         )
-    kept = f", and kept them in {store.path_of(folder, plan.max_splats)}" if can_keep else ""
+    kept = f", and kept them in {store.path_of(folder, plan.max_splats, refined.of_subject)}" if can_keep else ""
     print(f"Refined {refined.splats.size:,} splats in {plan.budget.steps:,} steps{kept}.")
-    if held_back:
+    if held_back and not subject:
         background = run.training_cameras.background.cpu().float()
         for name, painter in (
             ("field", field_painter(run.scene)),

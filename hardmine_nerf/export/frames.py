@@ -68,11 +68,11 @@ class FieldRenderer:
         return Frame(*(torch.cat(parts).unflatten(0, (height, width)).numpy() for parts in zip(*bands, strict=True)))
 
     def cast(self, origin: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """The distance to each ray's first surface, or infinity."""
+        """Each ray's colour, and the distance to its first surface or infinity."""
         rays = torch.from_numpy(directions).float().to(self._backend.device)
         with limited_torch_threads(self._backend.name):
-            _, opacities, distances, _ = self._traced(rays.new_tensor(origin).expand_as(rays), rays)
-        return distances.where(opacities > 0.5, torch.inf).cpu().numpy()
+            colours, opacities, distances, _ = self._traced(rays.new_tensor(origin).expand_as(rays), rays)
+        return torch.column_stack([colours, distances.where(opacities > 0.5, torch.inf)]).cpu().numpy()
 
     def _traced(self, origins: Tensor, directions: Tensor, quantile: float | None = None) -> Rendering:
         unit, backend = SceneSpace((0, 0, 0), 1, self.header.contracted), self._backend

@@ -9,6 +9,7 @@ from hardmine_nerf.export.frames import FieldRenderer
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.subject import Subject
 from hardmine_nerf.geometry.subject.finding import find_subject
+from hardmine_nerf.geometry.subject.framing import framed
 from hardmine_nerf.geometry.surfaces import Surfaces
 from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.settings import InputError
@@ -23,6 +24,7 @@ def to_metres(field: FieldRenderer, cameras: TrainingCameras, subject: Subject |
 
     `cameras` and a `subject` that is already known are in scene coordinates. It says what it has measured.
     """
+    stage = framed(field.stage, subject) if subject else field.stage
     with suppress(InputError):
         subject = subject or find_subject(field.cast, cameras, field.stage)
     up = field.stage.up.numpy()
@@ -32,7 +34,7 @@ def to_metres(field: FieldRenderer, cameras: TrainingCameras, subject: Subject |
     else:
         low, high = _span(Surfaces.seen(cameras.poses, cameras.tan_half_fovs, field.render), up)
         print(f"With no subject, {metres:g} m is taken from the lowest to the highest surface that the photos show.")
-    rotation, centre, _ = field.stage.to_upright()
+    rotation, centre, _ = stage.to_upright()
     return Similarity(rotation, centre + (low - centre @ up) * up, float(metres / (high - low)))
 
 

@@ -39,6 +39,8 @@ class SplatScene(NamedTuple):
     """These two are the opening view. Its field of view is the stage's."""
     name: str
     background: tuple[float, float, float]
+    is_alone: bool = False
+    """Whether they show a subject without its surroundings."""
 
     def placed(self) -> PlacedSplats:
         return PlacedSplats(self.splats, np.zeros(3), 1.0)

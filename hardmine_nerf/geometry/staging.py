@@ -129,6 +129,15 @@ class Stage(NamedTuple):
             ground=None if self.ground is None else float(point(self.ground * self.up) @ up),
         )
 
+    def orbit_degrees(self) -> float | None:
+        """How far the cameras go round their subject, if they have one: a whole turn less the widest gap."""
+        if self.subject is None:
+            return None
+        offsets = self.poses[:, :, 3] - self.subject
+        right, _, back = level_axes(self.up, offsets[0]) @ offsets.T
+        angles = torch.atan2(right, back).rad2deg().sort().values
+        return 360 - float(angles.diff(append=angles[:1] + 360).max())
+
     def opening_camera(self) -> Float[Tensor, "3 4"]:
         """The most usual one. Of an orbit, that is a little above the subject, and in the middle of its arc.
 

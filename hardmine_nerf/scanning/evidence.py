@@ -4,11 +4,9 @@ import statistics
 
 import cv2
 import numpy as np
-import torch
 from skimage.measure import blur_effect
 
 from hardmine_nerf.captures.views import View
-from hardmine_nerf.geometry.staging import Stage, level_axes
 from hardmine_nerf.radiance.metrics import mse_to_psnr
 from hardmine_nerf.splats.photos import Photos, with_cuts
 from hardmine_nerf.splats.scoring import Painter
@@ -22,16 +20,6 @@ def blur(views: list[View]) -> float:
     """From 0 to 1, of the median photo: Crété-Roffet et al. 2007, "The Blur Effect"."""
     greys = (cv2.cvtColor(view.file.read().rgba, cv2.COLOR_RGBA2GRAY) for view in views[_sample(len(views))])
     return float(np.median([np.nan_to_num(blur_effect(_shrunk(grey, _BLUR_PIXELS))) for grey in greys]))
-
-
-def orbit_degrees(stage: Stage) -> float | None:
-    """How far the cameras go round their subject, if they have one: a whole turn less the widest gap."""
-    if stage.subject is None:
-        return None
-    offsets = stage.poses[:, :, 3] - stage.subject
-    right, _, back = level_axes(stage.up, offsets[0]) @ offsets.T
-    angles = torch.atan2(right, back).rad2deg().sort().values
-    return 360 - float(angles.diff(append=angles[:1] + 360).max())
 
 
 def match_psnr(paint: Painter, photos: Photos) -> float | None:

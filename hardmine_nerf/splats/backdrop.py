@@ -43,7 +43,7 @@ def backdrop(splats: Splats, targets: list[Target], count: int) -> Splats:
         opaque = rgba[..., 3] > 127
         directions.append(normalize(pixel_directions(camera, columns, rows[:, None])[opaque], dim=1))
         colours.append(rgba[opaque][:, :3] / rgba[opaque][:, 3:] / torch.tensor(gains))
-    shell = _spiral(count)
+    shell = spiral(count)
     cosines = shell @ torch.cat(directions).T
     kept = (cosines > math.cos(_BEYOND_FILMED)).any(1)
     positions = torch.stack([target.levels[0].camera.pose[:, 3] for target in targets])
@@ -55,7 +55,7 @@ def backdrop(splats: Splats, targets: list[Target], count: int) -> Splats:
     return round_splats(middle + radius * shell[kept], sigmas, _OPACITY, mixed)
 
 
-def _spiral(count: int) -> torch.Tensor:
+def spiral(count: int) -> torch.Tensor:
     """Even points on a sphere: a Fibonacci lattice."""
     heights, angles = 1 - (2 * torch.arange(count) + 1) / count, torch.arange(count) * math.pi * (3 - math.sqrt(5))
     radii = (1 - heights**2).sqrt()

@@ -94,6 +94,14 @@ def pixel_directions(camera: PinholeCamera, columns: Tensor, rows: Tensor) -> Fl
     return torch.stack([x, y, -torch.ones_like(x)], -1) @ camera.pose[:, :3].T
 
 
+def project(camera: PinholeCamera, points: Float[np.ndarray, "points 3"]) -> tuple[np.ndarray, np.ndarray]:
+    """Columns and rows from the picture's corner, and depths. What lies behind the camera is far off the picture."""
+    pose = camera.pose.numpy()
+    x, y, z = ((points - pose[:, 3]) @ pose[:, :3]).T
+    ahead = np.maximum(-z, 1e-3 * camera.near)
+    return np.stack([camera.cx + camera.fx * x / ahead, camera.cy - camera.fy * y / ahead], 1), -z
+
+
 def _at_every_pixel(lattice: Float[Tensor, "down across 3"], lens: Lens) -> Float[Tensor, "height width 3"]:
     planes = lattice.float().permute(2, 0, 1)[None]
     return interpolate(planes, (lens.height, lens.width), mode="bilinear", align_corners=True)[0].permute(1, 2, 0)

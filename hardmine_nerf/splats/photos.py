@@ -7,10 +7,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, UInt8
 from torch import Tensor
 
 from hardmine_nerf.captures.views import View
+from hardmine_nerf.ops.splats.blocks import Triple
 from hardmine_nerf.ops.splats.interface import PinholeCamera
 from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.scene import Scene
@@ -41,24 +42,39 @@ def with_cuts(views: list[View]) -> Iterator[tuple[View, list[Cut]]]:
         yield view, cuts
 
 
-def targets_of_photos(photos: Photos, scene: Scene, most_pixels: float) -> Iterator[Target]:
+class PinholePhoto(NamedTuple):
+    camera: PinholeCamera
+    rgba: UInt8[np.ndarray, "height width 4"]
+    """Premultiplied."""
+    usable: Bool[np.ndarray, "height width"] | None
+    masked: Bool[np.ndarray, "height width"] | None
+    """What the capture's mask hides, if it has one. The other unusable pixels lie outside the photo."""
+    gains: Triple
+
+
+def pinhole_photos(photos: Photos, near: float) -> Iterator[PinholePhoto]:
     for (view, cuts), gains in zip(with_cuts(photos.views), photos.log_gains.exp().tolist(), strict=True):
         photo = view.file.read()
         premultiplied = cv2.cvtColor(photo.rgba, cv2.COLOR_RGBA2mRGBA)
         for cut in cuts:
-            camera, rgba, usable = cut.posed(view.pose, near_plane(scene)), premultiplied, photo.usable
+            camera, rgba, usable = cut.posed(view.pose, near), premultiplied, photo.usable
             inside = np.ones((camera.height, camera.width), bool)
             if cut.sources is not None:
                 rgba = resampled(rgba, cut.sources)
                 rgba, inside = np.minimum(rgba, rgba[..., 3:]), cut.sources[..., 0] != OUTSIDE
                 usable = inside if usable is None else inside & _warped(usable, cut.sources)
-            if usable is not None and not usable.any():
-                continue
-            if usable is not None and view.file.mask is not None:
-                # Nothing else would stop splats from spilling over a mask that holds the object.
-                clear = ~usable & inside & _field_is_clear(scene, camera)
-                rgba, usable = rgba * ~clear[..., None], usable | clear
-            yield make_target(camera, rgba, usable, tuple(gains), most_pixels)
+            if usable is None or usable.any():
+                masked = None if usable is None or view.file.mask is None else inside & ~usable
+                yield PinholePhoto(camera, rgba, usable, masked, tuple(gains))
+
+
+def targets_of_photos(photos: Photos, scene: Scene, most_pixels: float) -> Iterator[Target]:
+    for camera, rgba, usable, masked, gains in pinhole_photos(photos, near_plane(scene)):
+        if usable is not None and masked is not None:
+            # Nothing else would stop splats from spilling over a mask that holds the object.
+            clear = masked & _field_is_clear(scene, camera)
+            rgba, usable = rgba * ~clear[..., None], usable | clear
+        yield make_target(camera, rgba, usable, gains, most_pixels)
 
 
 def _warped(usable: Bool[np.ndarray, "height width"], sources: np.ndarray) -> Bool[np.ndarray, "height width"]:

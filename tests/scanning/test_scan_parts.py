@@ -12,7 +12,6 @@ from hardmine_nerf.captures.judging import judge
 from hardmine_nerf.captures.reader import read_capture
 from hardmine_nerf.captures.record import SparsePoints
 from hardmine_nerf.geometry.staging import Stage, looking_at
-from hardmine_nerf.scanning.evidence import orbit_degrees
 from hardmine_nerf.scanning.folder import default_folder, opened
 from hardmine_nerf.scanning.record import Record
 from hardmine_nerf.scanning.report import Report
@@ -170,7 +169,7 @@ def test_the_orbit_is_measured():
     angles = torch.linspace(100, 260, 30).deg2rad()
     places = torch.stack([angles.cos(), angles.sin(), torch.full_like(angles, 0.5)], 1)
     poses = torch.stack([looking_at(place, torch.zeros(3), torch.eye(3)[2]) for place in places])
-    assert orbit_degrees(Stage.of(poses)) == pytest.approx(160, abs=2)
+    assert Stage.of(poses).orbit_degrees() == pytest.approx(160, abs=2)
 
 
 def test_the_worst_scan_still_ends_in_eleven_rows(tmp_path, monkeypatch, capsys):

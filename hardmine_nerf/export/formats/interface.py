@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple, Protocol
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple, Protocol
 import tyro
 
 from hardmine_nerf.export.mesh.settings import MeshOptions
-from hardmine_nerf.settings import UP_HELP, require_ranges, require_up
+from hardmine_nerf.settings import UP_HELP, InputError, require_ranges, require_up
 from hardmine_nerf.splats.settings import SplatSettings
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 MAKER = "hardmine-nerf"
 """What each file names as its maker."""
+_BEHIND_SUBJECT = (0.85, 0.85, 0.85)
+"""Both a white and a black object stand out against it."""
 _SPLATS_HEIGHT, _FIELD_HEIGHT = 1080, 480
 """The field takes seconds for a frame of the first."""
 
@@ -35,6 +38,8 @@ class SceneOptions:
     """The scene's name. Left out, it is the run's experiment name."""
     subject: bool = False
     """Keep only the object that the cameras circle, without its surroundings or the surface that it stands on."""
+    background: Annotated[str | None, tyro.conf.arg(metavar="COLOUR")] = None
+    """The colour behind the scene: a name such as white, or a code such as '#20242c'. Light grey behind a subject."""
     up: Annotated[str | None, tyro.conf.arg(metavar="SIDE", help=UP_HELP)] = None
     height_metres: float | None = None
     """The subject's real height above its ground, or a room's from floor to ceiling. The files are then in metres."""
@@ -42,6 +47,20 @@ class SceneOptions:
     def __post_init__(self) -> None:
         require_ranges(self, "", height_metres=(1e-4, 1e4))
         require_up(self)
+        self.background_colour()
+
+    def background_colour(self) -> tuple[float, ...] | None:
+        """sRGB, from 0 to 1. None leaves the run's own."""
+        from PIL import ImageColor
+
+        if self.background is None:
+            return _BEHIND_SUBJECT if self.subject else None
+        for spelling in (self.background.strip(), f"#{self.background.strip()}"):  # A shell drops what follows a #.
+            with suppress(ValueError):
+                *rgb, alpha = ImageColor.getcolor(spelling, "RGBA")  # type: ignore[misc]
+                if alpha == 255 and max(rgb) <= 255:
+                    return tuple(each / 255 for each in rgb)
+        raise InputError(f"--background must be a colour such as white or '#20242c', not {self.background!r}")
 
 
 class Source(Protocol):

@@ -27,7 +27,7 @@ def write(source: Source, path: Path, size: SizeOptions, settings: SplatSettings
 
 
 def _is_marched(source: Source) -> bool:
-    return source.method in (None, "ensemble-nerf")  # Their point is their size.
+    return source.method in (None, "ensemble-nerf") and not source.options.subject  # Their point is their size.
 
 
 def _unused(source: Source, flags: Collection[str]) -> dict[str, str]:

@@ -29,7 +29,7 @@ def splat_page_bytes(scene: SplatScene) -> bytes:
         colours = image.colours + (1 - image.opacities[..., None]) * torch.tensor(scene.background)
         return colours.numpy(), image.depths.numpy()
 
-    navigation = Navigation(scene.stage, scene.position, scene.target, render)
+    navigation = Navigation(scene.stage, scene.position, scene.target, render, scene.is_alone)
     _, layout, deflated = packed_to_fit(scene.splats)
     return filled_page(
         scene.name,

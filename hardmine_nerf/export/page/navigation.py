@@ -24,6 +24,8 @@ _LEAST_AIM = 0.95
 _CLOSE_UP, _LEAST_ARC, _APPROACH = 0.7, math.radians(40), 2.5
 """They came in if, close-ups aside, they span less than this arc, and ended so many times nearer than they began."""
 _ORBIT_FREE, _ORBIT_GIVE = math.radians(12), math.radians(16)
+_WHOLE_ORBIT = 270
+"""In degrees."""
 _LOOK_FREE, _LOOK_GIVE = math.radians(20), math.radians(20)
 _WALK_FREE, _WALK_GIVE = 0.1, 0.12
 """In distances to what the opening view shows."""
@@ -36,6 +38,8 @@ class Navigation(NamedTuple):
     position: Vector
     target: Vector
     render: SquareRenderer
+    is_alone: bool = False
+    """A subject without its surroundings turns freely, if it was filmed from all sides."""
 
     @property
     def walks(self) -> bool:
@@ -70,8 +74,9 @@ class Navigation(NamedTuple):
                 "places": _region(places, _WALK_FREE * distance, _WALK_GIVE * distance),
             }
         offsets = poses[:, :, 3] - self.target
+        free = math.pi if self.is_alone and (stage.orbit_degrees() or 0) > _WHOLE_ORBIT else _ORBIT_FREE
         return opening | {
-            "directions": _region(normalize(offsets, dim=1), _ORBIT_FREE, _ORBIT_GIVE, on_sphere=True),
+            "directions": _region(normalize(offsets, dim=1), free, _ORBIT_GIVE, on_sphere=True),
             "cameras": _listed(poses[:, :, 3]),
             "radius": float(offsets.norm(dim=1).median()) * math.sin(math.atan(stage.tan_half_fov)),
         }

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from jaxtyping import Bool, Float
 
 from hardmine_nerf.geometry.subject.record import Points
 
-Caster = Callable[[Float[np.ndarray, " 3"], Float[np.ndarray, "rays 3"]], Float[np.ndarray, " rays"]]
-"""From an origin and unit directions to the distances of the first surfaces. Infinite where there is none."""
+Caster = Callable[[Float[np.ndarray, " 3"], Float[np.ndarray, "rays 3"]], Float[np.ndarray, "rays 4"]]
+"""From an origin and unit directions to colours, and the distances of the first surfaces, which may be infinite."""
 
 _SURELY_EMPTY = 8
 """A cell that so many views see through, and none sees, is asked about no further."""
@@ -44,6 +45,7 @@ class DepthView(NamedTuple):
     """Along the optical axis."""
     points: Float[np.ndarray, "across up 3"]
     """NaN where nothing is met."""
+    colours: Float[np.ndarray, "across up 3"]
 
     @staticmethod
     def cast(caster: Caster, window: Window, pixels: int) -> "DepthView":
@@ -52,9 +54,15 @@ class DepthView(NamedTuple):
         x, y = np.meshgrid(*map(_centres, low, high, counts), indexing="ij")
         directions = np.stack([x, y, -np.ones_like(x)], 2) @ pose[:, :3].T
         lengths = np.linalg.norm(directions, axis=2)
-        depths = caster(pose[:, 3], (directions / lengths[..., None]).reshape(-1, 3)).reshape(counts) / lengths
+        met = caster(pose[:, 3], (directions / lengths[..., None]).reshape(-1, 3)).reshape(*counts, 4)
+        depths = met[..., 3] / lengths
         points = pose[:, 3] + np.where(np.isfinite(depths), depths, np.nan)[..., None] * directions
-        return DepthView(window, depths.astype(np.float32), points.astype(np.float32))
+        return DepthView(window, depths.astype(np.float32), points.astype(np.float32), met[..., :3].astype(np.float32))
+
+    def contrasts(self) -> Float[np.ndarray, "across up"]:
+        """The range of the colours around each pixel. The same difference shows more in the dark."""
+        ranges = cv2.morphologyEx(self.colours, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+        return ranges.max(2) / (0.5 + self.colours.mean(2))
 
     def off_centre(self) -> Float[np.ndarray, "across up"]:
         """Of each pixel: 0 in the middle of the window, and 1 on its frame."""

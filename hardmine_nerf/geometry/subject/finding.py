@@ -1,5 +1,7 @@
 """Finds the subject in depth maps: roughly in all that the photos frame, then finely in its own box."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -8,44 +10,28 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull
 
 from hardmine_nerf.geometry.cameras import stray_cameras
-from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.staging import Stage, level_axes
+from hardmine_nerf.geometry.subject.cutting import subject_cells
 from hardmine_nerf.geometry.subject.depth_views import Caster, DepthView, Window, count_votes
-from hardmine_nerf.geometry.subject.record import MARGIN, Cells, Plane, Points, Subject
-from hardmine_nerf.geometry.subject.support import find_plane
+from hardmine_nerf.geometry.subject.grid import Grid
+from hardmine_nerf.geometry.subject.record import Cells, Plane, Points, Subject
+from hardmine_nerf.geometry.subject.support import find_support
 from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.settings import InputError
 
 _VIEWS = 48
 _ROUGH_PIXELS, _ROUGH_CELLS = 80**2, 80
 _FINE_PIXELS, _FINE_CELLS, _BOX_MARGIN = 140**2, 150, 0.12
-_SEARCH_RADII = 1.8
-_PERIPHERY = 0.6
-_MISSES_PER_HIT = 2
+_SEARCH_RADII, _CLOSE_UP = 1.8, 0.8
+_MIDDLE, _FRAME = 0.6, 0.9
+_LEAST_LONE_PIECE = 0.002
+_CLEARANCE, _MARGIN = 2.0, 2
+"""In cells: the support's own thickness, and that of the subject's soft surface."""
+_MISSES_PER_HIT, _WIDEST_NOTCH = 2, 15
+_LEAST_ATTENTION, _LEAST_STEADINESS = 0.02, 0.9
+"""Of a separate part, beside those of the main one."""
+_LEAST_IN_MIDDLE, _MOST_ON_FRAME = 0.08, 0.3
 _CONNECTED = np.ones((3, 3, 3), bool)
-
-
-class _Grid(NamedTuple):
-    to_cells: Similarity
-    shape: tuple[int, ...]
-
-    @staticmethod
-    def around(points: Points, rotation: np.ndarray, margin: float, cells: int) -> "_Grid":
-        """`cells` along its longest side."""
-        turned = points @ rotation.T
-        low, high = turned.min(0), turned.max(0)
-        margin *= (high - low).max()
-        scale = cells / ((high - low).max() + 2 * margin)
-        shape = np.ceil((high - low + 2 * margin) * scale).astype(int)
-        return _Grid(Similarity(rotation, (low - margin) @ rotation, scale), tuple(shape))
-
-    def world(self, cells: np.ndarray) -> Points:
-        return self.to_cells.inverse().points(cells)
-
-    def values_at(self, cells: np.ndarray, points: Points) -> np.ndarray:
-        """Zero outside the grid, and for NaN."""
-        at = np.nan_to_num(self.to_cells.points(points), nan=-1).clip(-1, self.shape) + 1.5
-        return np.pad(cells, 1)[tuple(at.astype(int).T)]
 
 
 def find_subject(caster: Caster, cameras: TrainingCameras, stage: Stage) -> Subject:
@@ -53,37 +39,86 @@ def find_subject(caster: Caster, cameras: TrainingCameras, stage: Stage) -> Subj
     if stage.subject is None:
         _refuse("its cameras don't circle one place")
     windows, centre = _windows(cameras), stage.subject.numpy()
-    positions = np.stack([window.pose[:, 3] for window in windows])
     views = [DepthView.cast(caster, window, _ROUGH_PIXELS) for window in windows]
-    outer = np.concatenate([view.points[view.off_centre() > _PERIPHERY] for view in views])
-    is_lone = np.isnan(outer[:, 0]).mean() > 0.5
-    reach = _SEARCH_RADII * stage.radius
-    found = None if is_lone else find_plane(outer[np.abs(outer - centre).max(1) < reach], positions, stage.radius)
-    support = found and found[0]
+    is_lone = bool(np.mean([np.isinf(view.depths[view.off_centre() > _FRAME]).mean() for view in views]) > 0.6)
+    # Close-ups frame only parts of a subject.
+    widths = [np.linalg.norm(each.pose[:, 3] - centre) * each.high.min() for each in windows]
+    wide = [view for view, width in zip(views, widths, strict=True) if width >= _CLOSE_UP * np.quantile(widths, 0.8)]
+    support = None if is_lone else find_support(views, centre, stage.radius)
     up = torch.from_numpy(support.normal) if support else stage.up
     rotation = level_axes(up, stage.opening_camera()[:, 2]).numpy()
 
-    grid = _Grid.around(centre + np.array([[-reach] * 3, [reach] * 3]) @ rotation, rotation, 0, _ROUGH_CELLS)
-    surface, _ = _fuse(views, grid, support)
-    surface[:, : _layer(grid, support, 1.5)] = False
-    rough = grid.world(np.argwhere(_chosen_pieces(surface, grid, views)))
+    reach = _SEARCH_RADII * np.quantile(widths, 0.8) * np.array([[-1] * 3, [1] * 3])
+    grid = Grid.around(centre + reach @ rotation, rotation, 0, _ROUGH_CELLS)
+    survey = _survey(grid, views, wide, support, is_lone, lambda points: np.zeros(len(points), bool))
+    if not is_lone:
+        _require_object(grid, survey.own, views)
+    rough = grid.world(np.argwhere(survey.own))
+    is_foreign = partial(grid.values_at, survey.foreign & ~ndimage.maximum_filter(survey.own, 3))
     if support:
         rough = np.concatenate([rough, rough - support.heights(rough)[:, None] * support.normal])
 
-    grid = _Grid.around(rough, rotation, _BOX_MARGIN, _FINE_CELLS)
+    grid = Grid.around(rough, rotation, _BOX_MARGIN, _FINE_CELLS)
     corners = grid.world(np.argwhere(np.ones((2, 2, 2))) * grid.shape)
-    close_ups = [DepthView.cast(caster, part, _FINE_PIXELS) for each in windows if (part := each.around(corners))]
-    surface, solid = _fuse(close_ups, grid, support)
-    first = _layer(grid, support, 2.5)
+    crops = [DepthView.cast(caster, part, _FINE_PIXELS) for each in windows if (part := each.around(corners))]
+    return _closed(grid, _survey(grid, crops, wide, support, is_lone, is_foreign), support, is_lone)
+
+
+class _Survey(NamedTuple):
+    own: Cells
+    foreign: Cells
+    """These two are the surfaces above the support: the subject's, and the others."""
+    opaque: Cells
+    """What the views don't see through."""
+
+
+def _survey(
+    grid: Grid,
+    views: list[DepthView],
+    wide: list[DepthView],
+    support: Plane | None,
+    is_lone: bool,
+    is_foreign: Callable[[Points], np.ndarray],
+) -> _Survey:
+    asked = np.ones(grid.shape, bool)
+    asked[:, : grid.layer(support, -0.5)] = False
+    hits, misses = count_votes(views, grid.world(np.argwhere(asked)), 1 / grid.to_cells.scale)
+    surface, opaque = asked.copy(), asked.copy()
+    opaque[asked] = misses <= 1 + _MISSES_PER_HIT * hits
+    surface[asked] = opaque[asked] & (hits >= 2)
+    if not surface.any():
+        _refuse("the field has no surface there yet. Train it for longer")
+    if is_lone:
+        pieces = ndimage.label(ndimage.maximum_filter(surface, 3), _CONNECTED)[0] * surface
+        sizes = np.bincount(pieces[surface])
+        own = (sizes > _LEAST_LONE_PIECE * sizes.max())[pieces]
+        return _Survey(own, surface & ~own, opaque)
+    framed, first = np.zeros(grid.shape, np.float32), grid.layer(support, _CLEARANCE)
+    centres = grid.world(np.argwhere(surface)).astype(np.float32)
+    framed[surface] = np.mean([view.window.shows(centres) for view in wide], 0)
+    barred = surface.copy()
+    barred[surface], barred[:, :first] = is_foreign(centres), True
+    own = _chosen_pieces(subject_cells(surface, grid, views, framed[surface], barred), grid, wide, framed)
     surface[:, :first] = False
-    surface = _chosen_pieces(surface, grid, views)
-    body = solid & _hull(surface)
-    for layer in reversed(range(_layer(grid, support, -0.5), first)):
-        body[:, layer] = body[:, layer + 1] & solid[:, layer]
-    pieces = ndimage.label(body, _CONNECTED)[0]
-    body &= np.isin(pieces, pieces[surface])
-    to_cells = grid.to_cells._replace(centre=grid.world(np.full(3, -MARGIN - 1.0)))
-    return Subject(to_cells, np.pad(body, MARGIN + 1), np.pad(surface, MARGIN + 1), support)
+    return _Survey(own, surface & ~own, opaque)
+
+
+def _closed(grid: Grid, survey: _Survey, support: Plane | None, is_lone: bool) -> Subject:
+    """Its solid is what is opaque within its surface's hull, and nearer to that surface than to another."""
+    own, foreign, opaque = survey
+    nearest = ndimage.distance_transform_edt(~(own | foreign), return_distances=False, return_indices=True)
+    nearer = own[tuple(nearest)]
+    # Where a lump of the floor lies against the subject, it would otherwise leave a notch.
+    nearer |= ndimage.grey_closing(opaque & nearer, _WIDEST_NOTCH) & opaque
+    solid, first = opaque & _hull(own) & nearer, grid.layer(support, _CLEARANCE)
+    for layer in reversed(range(grid.layer(support, -0.5), first)):
+        solid[:, layer] = solid[:, layer + 1] & opaque[:, layer]
+    pieces = ndimage.label(solid, _CONNECTED)[0]
+    solid = ndimage.binary_fill_holes(solid & np.isin(pieces, pieces[own]))
+    reach = solid | (ndimage.maximum_filter(solid, 2 * _MARGIN + 1) & nearer)
+    reach[:, :first] = solid[:, :first]
+    to_cells = grid.to_cells._replace(centre=grid.world(np.full(3, -1.0)))
+    return Subject(to_cells, np.pad(solid, 1), np.pad(reach, 1), np.pad(own, 1), support, is_lone)
 
 
 def _refuse(reason: str) -> NoReturn:
@@ -98,31 +133,30 @@ def _windows(cameras: TrainingCameras) -> list[Window]:
     return [Window(poses[view], -slopes[view], slopes[view]) for view in views]
 
 
-def _layer(grid: _Grid, support: Plane | None, cells_above: float) -> int:
-    """The first that lies so far above the support."""
-    return 0 if support is None else max(int(np.ceil(support.moved(grid.to_cells).offset + cells_above)), 0)
-
-
-def _fuse(views: list[DepthView], grid: _Grid, support: Plane | None) -> tuple[Cells, Cells]:
-    """The cells in which views agree on a surface, and those that they don't see through."""
-    asked = np.ones(grid.shape, bool)
-    asked[:, : _layer(grid, support, -0.5)] = False
-    hits, misses = count_votes(views, grid.world(np.argwhere(asked)), 1 / grid.to_cells.scale)
-    surface, solid = asked.copy(), asked.copy()
-    solid[asked] = misses <= 1 + _MISSES_PER_HIT * hits
-    surface[asked] = hits >= 2
-    return surface & solid, solid
-
-
-def _chosen_pieces(surface: Cells, grid: _Grid, views: list[DepthView]) -> Cells:
-    """The piece that fills the middle of the pictures, and those that share the middle with it."""
+def _chosen_pieces(surface: Cells, grid: Grid, views: list[DepthView], framed: np.ndarray) -> Cells:
+    """The piece that fills the middle of the pictures, and those that the photos frame as steadily."""
     pieces, count = ndimage.label(ndimage.maximum_filter(surface, 3), _CONNECTED)
-    points = np.concatenate([view.points.reshape(-1, 3) for view in views])
-    weights = np.concatenate([(1 - view.off_centre().ravel()) ** 2 for view in views])
-    attention = np.bincount(grid.values_at(pieces, points), weights, count + 1)[1:] / weights.sum()
-    if attention.max(initial=0) < 0.02:
-        _refuse("nothing stands in the middle of its pictures")
-    return surface & np.append(False, attention > 0.1 * attention.max())[pieces]
+    sizes = np.bincount(pieces[surface], minlength=count + 1)
+    steadiness = np.bincount(pieces[surface], framed[surface], count + 1) / sizes.clip(min=1)
+    shown = grid.values_at(pieces, np.concatenate([view.points.reshape(-1, 3) for view in views]))
+    attention = np.bincount(shown, np.concatenate([(1 - view.off_centre().ravel()) ** 2 for view in views]), count + 1)
+    if not (main := (attention * steadiness**2).argmax()):
+        _refuse("nothing stands out in the middle of its pictures")
+    beside = (attention > _LEAST_ATTENTION * attention[main]) & (steadiness > _LEAST_STEADINESS * steadiness[main])
+    return surface & beside[pieces]
+
+
+def _require_object(grid: Grid, surface: Cells, views: list[DepthView]) -> None:
+    """Someone who films an object keeps it near the middle of the picture, and at times has all of it in there."""
+    near, in_middle, on_frame = ndimage.maximum_filter(surface, 3), [], []
+    for view in views:
+        shown, off_centre = grid.values_at(near, view.points.reshape(-1, 3)), view.off_centre().ravel()
+        in_middle.append(shown[off_centre < _MIDDLE].mean())
+        on_frame.append(shown[off_centre > _FRAME].mean())
+    if np.quantile(in_middle, 0.2) <= _LEAST_IN_MIDDLE * np.quantile(in_middle, 0.8):
+        _refuse("no one thing stays in the middle of its pictures")
+    if np.quantile(on_frame, 0.25) > _MOST_ON_FRAME:
+        _refuse("what its pictures show runs on past their edges")
 
 
 def _hull(surface: Cells) -> Cells:

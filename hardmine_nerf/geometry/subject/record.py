@@ -14,23 +14,18 @@ from hardmine_nerf.geometry.poses import Similarity
 Points = Float[np.ndarray, "points 3"]
 Cells = Bool[np.ndarray, "x y z"]
 
-MARGIN = 2
-"""In cells. A field's surface is soft, so this much around the solid belongs to the subject too."""
-
 
 class Plane(NamedTuple):
     normal: Float[np.ndarray, " 3"]
     """Of unit length, towards the cameras."""
     offset: float
-    roughness: float = 0.0
-    """How far the field's surface usually strays from it."""
 
     def heights(self, points: Points) -> Float[np.ndarray, " points"]:
         return points @ self.normal.astype(points.dtype) - float(self.offset)
 
     def moved(self, move: Similarity) -> "Plane":
         normal = move.rotation @ self.normal
-        return Plane(normal, float(move.points(self.offset * self.normal) @ normal), self.roughness * move.scale)
+        return Plane(normal, float(move.points(self.offset * self.normal) @ normal))
 
 
 @dataclass(frozen=True)
@@ -39,24 +34,18 @@ class Subject:
     """From the world to a grid in which cell (i, j, k) has its centre at (i, j, k). y is the support's normal."""
     solid: Cells
     """Its surface and its inside, with the space beside it that no camera saw through."""
+    reach: Cells
+    """The solid with a margin, as a field's surface is soft. It has none towards the support or a neighbour."""
     seen: Cells
     """Where cameras saw its surface."""
     support: Plane | None
-    """The table, floor or wall. A lone object, as masks and alpha give, has none."""
+    """The table, floor or wall, if there is one."""
+    is_lone: bool = False
+    """Whether the field holds nothing else, as the photos' alpha or masks had already cut it out."""
 
     @property
     def cell_size(self) -> float:
         return 1 / self.to_cells.scale
-
-    @cached_property
-    def reach(self) -> Cells:
-        """The solid with its margin. Near the support it has none, as that would bring a skirt of the table along."""
-        reach = ndimage.maximum_filter(self.solid, 2 * MARGIN + 1)
-        if self.support is not None:
-            plane = self.support.moved(self.to_cells)
-            low = np.arange(reach.shape[1]) < plane.offset + MARGIN + plane.roughness
-            reach[:, low] = self.solid[:, low]
-        return reach
 
     def contains(self, points: Points) -> Bool[np.ndarray, " points"]:
         """Whether points of the world are on, in or right beside the subject, and above its support."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from hardmine_nerf.captures.record import with_flags
 from hardmine_nerf.geometry.space import describe_space, locate_scene
-from hardmine_nerf.scanning.evidence import blur, orbit_degrees
+from hardmine_nerf.scanning.evidence import blur
 from hardmine_nerf.scanning.verdict import Evidence, Grade, remarks
 from hardmine_nerf.studio.data.parsing import suited_parser
 from hardmine_nerf.studio.data.training_cameras import training_cameras_of
@@ -31,7 +31,7 @@ def describe_capture(capture: Path, **parser_flags: Any) -> list[str]:
     if eval_views == 0:
         lines.append(f"ns-eval will have nothing to score. To hold views back, {with_flags('--eval-mode interval')}.")
     stage, photos = training_cameras_of(manager).stage(space, None), manager.train_dataset.views()
-    found = remarks(Evidence(views + eval_views, blur(photos), orbit_degrees(stage)))
+    found = remarks(Evidence(views + eval_views, blur(photos), stage.orbit_degrees()))
     lines += [remark.text for remark in found]
     if any(line.startswith("Warning") for line in manager.report()) or any(each.grade < Grade.GOOD for each in found):
         return [*lines, "The capture can be trained, but see above for what may spoil the result."]

@@ -1,0 +1,1 @@
+"""What refining does differently for a subject alone."""
