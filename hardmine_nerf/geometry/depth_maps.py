@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, max_pool2d
 
+from hardmine_nerf.geometry.depth_atlas import DepthAtlas
 from hardmine_nerf.geometry.pixel_table import patches_of
 from hardmine_nerf.geometry.points import PointCloud, SeenPoints
 from hardmine_nerf.geometry.stereo import find_points
@@ -39,6 +40,8 @@ class PatchDepths(NamedTuple):
     """Whether the points were found here, and did not come with the capture."""
     measured_views: int = 0
     """How many have their depths from a depth map."""
+    atlas: DepthAtlas | None = None
+    """Those maps, for the depth of each ray."""
     warnings: tuple[str, ...] = ()
 
 

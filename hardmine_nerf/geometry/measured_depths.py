@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
+from hardmine_nerf.geometry.depth_atlas import DepthAtlas, Tile
 from hardmine_nerf.geometry.depth_maps import PatchDepths, estimate_depths, patch_rays
 from hardmine_nerf.geometry.pixel_table import patches_of
 from hardmine_nerf.geometry.points import SeenPoints
@@ -35,21 +36,22 @@ def find_depths(
     if not any(maps):
         return sparse
     table = table._replace(**{name: getattr(table, name).cpu() for name in ("corners", "poses", "lenses", "lattice")})
-    spans, problems, used = torch.full((2, len(table.corners)), torch.nan), [], 0
+    spans, problems, tiles = torch.full((2, len(table.corners)), torch.nan), [], {}
     for view, depth_map in enumerate(maps):
         own = patches_of(table, view)
         if depth_map is not None and own.start < own.stop:
             try:
-                spans[:, own] = _spans(table, view, depth_map.read())
-                used += bool(spans[0, own].isfinite().any())
+                depths = depth_map.read()
+                spans[:, own] = _spans(table, view, depths)
+                tiles |= {view: Tile.of(depths)} if spans[0, own].isfinite().any() else {}
             except InputError as error:
                 problems.append(str(error))
     warnings = [f"{len(problems)} of the depth maps are not used. {problems[0]}"] if problems else []
-    if not used:
+    if not tiles:
         return sparse and sparse._replace(warnings=tuple(warnings))
-    gaps = spans[0] * 0
+    gaps, used, atlas = spans[0] * 0, len(tiles), DepthAtlas.of(table, tiles)
     if sparse is None:
-        return PatchDepths(spans[0], spans[1], gaps, 0, measured_views=used, warnings=tuple(warnings))
+        return PatchDepths(spans[0], spans[1], gaps, 0, measured_views=used, atlas=atlas, warnings=tuple(warnings))
     scale = _scale_of_points(spans, sparse)
     if scale is None:
         warnings.append("The depth maps are not used, as they disagree with the poses at any scale")
@@ -62,6 +64,7 @@ def find_depths(
         farthest=(scale * spans[1]).where(known, sparse.farthest),
         gaps=gaps.where(known, sparse.gaps),
         measured_views=used,
+        atlas=atlas.scaled(scale),
         warnings=tuple(warnings),
     )
 

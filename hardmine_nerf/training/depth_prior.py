@@ -1,4 +1,4 @@
-"""A loss on rays that terminate far from where the sparse points put the surface.
+"""A loss on rays that terminate far from where the sparse points, or a depth map, put the surface.
 
 It is our own hinge in log-distance, for the purpose of DS-NeRF's depth loss (Deng et al. 2022).
 """
@@ -10,11 +10,14 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from hardmine_nerf.geometry.cameras import circles_a_subject, find_focus
+from hardmine_nerf.geometry.depth_atlas import DepthAtlas
 from hardmine_nerf.geometry.depth_maps import PatchDepths
 from hardmine_nerf.ops.interface import PixelTable, Samples
 
 _MARGIN, _WIDENING = 0.03, 0.04
 """In ln(distance): where a point fell, and more for each unit of a patch's gap."""
+_MEASURED_MARGIN, _MEASURED_WEIGHT = 0.005, 5.0
+"""A ray's own measured depth is worth more than one that was spread out from points."""
 _ORBIT_MARGIN = 0.35
 _CLEAR_SHARE = 0.8
 _ANYWHERE = 50.0
@@ -24,6 +27,8 @@ class DepthPrior(NamedTuple):
     """For each patch, the span of ln(distance) in which a ray may terminate for free, and the cost if it never does."""
 
     spans: Float[Tensor, "patches 3"]
+    atlas: DepthAtlas | None = None
+    """Where it knows a ray's own depth, that takes the place of its patch's span."""
 
     @staticmethod
     def of(table: PixelTable, depths: PatchDepths | None, unit: float) -> "DepthPrior | None":
@@ -39,16 +44,25 @@ class DepthPrior(NamedTuple):
         else:
             return None
         spans = [fronts.nan_to_num(-_ANYWHERE), backs.nan_to_num(_ANYWHERE), backs.isfinite().float()]
-        return DepthPrior(torch.stack(spans, 1).to(table.poses.device))
+        atlas = depths.atlas.scaled(1 / unit, table.poses.device) if depths and depths.atlas else None
+        return DepthPrior(torch.stack(spans, 1).to(table.poses.device), atlas)
 
     def clear_distances(self, table: PixelTable) -> Float[Tensor, " views"]:
         """How far nearly all of each view looks through empty space."""
         fronts = self.spans[:, 0].exp().split(table.corners[:, 0].bincount(minlength=len(table.poses)).tolist())
         return _CLEAR_SHARE * torch.stack([each.quantile(0.1) if len(each) else each.sum() for each in fronts])
 
-    def costs(self, patches: Int[Tensor, " rays"], samples: Samples) -> tuple[Tensor, Tensor]:
+    def costs(
+        self, patches: Int[Tensor, " rays"], directions: Float[Tensor, "rays 3"], samples: Samples
+    ) -> tuple[Tensor, Tensor]:
         """What each ray costs if it never terminates, and what terminating at each sample costs more than that."""
         spans = self.spans.index_select(0, patches).T
+        if self.atlas is not None:
+            nearest, farthest = self.atlas.spans(patches, directions)
+            weights = torch.full_like(nearest, _MEASURED_WEIGHT)
+            own = torch.stack([nearest - _MEASURED_MARGIN, farthest + _MEASURED_MARGIN, weights])
+            spans = own.where(nearest.isfinite(), spans)
         fronts, backs, misses = (each.index_select(0, samples.ray_indices) for each in spans)
         logs = samples.distances.clamp(min=1e-9).log_()
-        return spans[2], (fronts - logs).maximum(logs - backs).clamp_(0, 1).sub_(misses)
+        errors = (fronts - logs).maximum(logs - backs).clamp_(0, 1)
+        return spans[2], (errors if self.atlas is None else errors.mul_(misses.clamp(min=1))).sub_(misses)

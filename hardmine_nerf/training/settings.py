@@ -11,7 +11,7 @@ class LossSettings:
     """The weight of each loss beside the colours'. 0 leaves it out."""
 
     depth_prior: float = 0.004
-    """On rays that terminate far from the sparse points, at the start of a run with the geometry prior."""
+    """On rays that terminate far from the sparse points or depth maps, as a run with the geometry prior starts."""
 
     def __post_init__(self) -> None:
         require_ranges(self, "pipeline.losses.", **{each.name: (0, math.inf) for each in fields(self)})

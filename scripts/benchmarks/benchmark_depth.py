@@ -71,17 +71,15 @@ def psnr_of_room(views: int, seed: int, steps: int, with_depths: bool) -> float:
         return Scorer(held_back, stride=2)(learner.parts.scene)
 
 
-def main(views: int = 30, steps: int = 1000, seed: int = 0, output_dir: Path = OUTPUTS) -> None:
+def main(views: int = 30, steps: int = 600, seed: int = 0, output_dir: Path = OUTPUTS) -> None:
     """Args:
     views: For training.
     steps: Of each run.
     seed: Of the colours and the cameras.
     output_dir: Where the results page and its records go. docs updates the manual's.
     """
-    figures = {
-        f"PSNR with{'' if each else 'out'} depth maps": psnr_of_room(views, seed, steps, each) for each in (False, True)
-    }
-    publish(output_dir, "depth", {"views": views, "steps": steps, "seed": seed}, {"figures": figures})
+    figures = {name: psnr_of_room(views, seed, steps, name == "with") for name in ("without", "with")}
+    publish(output_dir, "depth", {"views": views, "steps": steps, "seed": seed}, figures)
 
 
 if __name__ == "__main__":

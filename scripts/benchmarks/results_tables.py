@@ -67,6 +67,11 @@ def _prior(records: list[Record]) -> Rows:
     return [["Scene", "What", "Figure"], *rows]
 
 
+def _depth(records: list[Record]) -> Rows:
+    rows = ([each["views"], each["seed"], f"{each['without']:.2f}", f"{each['with']:.2f}"] for each in records)
+    return [["Views", "Seed", "PSNR without depth maps", "With them"], *rows]
+
+
 def _limits(records: list[Record]) -> Rows:
     rows: Rows = [["Scene", "Stage", "Time (ms)", "Arithmetic bound", "Memory bound"]]
     for each in records:
@@ -247,6 +252,7 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "long": _long,
     "mining": _scores,
     "prior": _prior,
+    "depth": _depth,
     "limits": _limits,
     "scaling": _scaling,
     "overheads": _overheads,

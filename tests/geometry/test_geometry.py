@@ -133,7 +133,7 @@ def test_a_stray_camera_moves_neither_the_box_nor_the_outline(request, scene):
 def costs_at(prior, patch, distances):
     """And that of a ray that never terminates."""
     along = torch.tensor(distances)
-    misses, costs = prior.costs(torch.tensor([patch]), Samples(None, (0 * along).int(), None, along, *[None] * 4))
+    misses, costs = prior.costs(torch.tensor([patch]), None, Samples(None, (0 * along).int(), None, along, *[None] * 4))
     return (costs + misses).tolist(), float(misses)
 
 
