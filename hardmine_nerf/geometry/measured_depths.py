@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from typing import Protocol
+from warnings import warn
 
 import torch
 from jaxtyping import Float
@@ -36,7 +37,7 @@ def find_depths(
     if not any(maps):
         return sparse
     table = table._replace(**{name: getattr(table, name).cpu() for name in ("corners", "poses", "lenses", "lattice")})
-    spans, problems, tiles = torch.full((2, len(table.corners)), torch.nan), [], {}
+    spans, problems, tiles = torch.full((2, len(table.corners)), torch.nan), [], dict[int, Tile]()
     for view, depth_map in enumerate(maps):
         own = patches_of(table, view)
         if depth_map is not None and own.start < own.stop:
@@ -48,6 +49,8 @@ def find_depths(
                 problems.append(str(error))
     warnings = [f"{len(problems)} of the depth maps are not used. {problems[0]}"] if problems else []
     if not tiles:
+        if warnings and sparse is None:  # No depths are left to carry it.
+            warn(warnings[0], stacklevel=2)
         return sparse and sparse._replace(warnings=tuple(warnings))
     gaps, used, atlas = spans[0] * 0, len(tiles), DepthAtlas.of(table, tiles)
     if sparse is None:

@@ -22,8 +22,9 @@ from hardmine_nerf.posing.request import IMAGES
 from hardmine_nerf.posing.sources.app_depths import save_depths
 from hardmine_nerf.posing.sources.listing import MAX_PHOTOS, Listing
 from hardmine_nerf.posing.sources.photos import Copying, numbered, save_photos
-from hardmine_nerf.posing.sources.saving import FEWEST_SHOTS, name_left_out
+from hardmine_nerf.posing.sources.saving import name_left_out
 from hardmine_nerf.posing.sources.source import Source
+from hardmine_nerf.posing.verdict import FEWEST_SHOTS
 from hardmine_nerf.settings import InputError
 
 Converter = Callable[[AppExport, dict[Path, Path], Path], Path]

@@ -14,8 +14,10 @@ from jaxtyping import Float, Int, UInt8
 from hardmine_nerf.posing.sources.ffmpeg import SHOW_FRAMES, LoggedFrame, Video, logged_frames, reading
 
 SIDE, _FLOW_SIDE = 384, 96
-_FEWEST_CORNERS, _STILL_PIXELS, _MOVED_SHARE = 20, 0.02 * SIDE, 0.03
-"""A hand that holds still shakes by less than the second. Noise loses fewer corners than the third."""
+_FEWEST_CORNERS, _MOVED_SHARE = 20, 0.03
+"""Noise loses fewer corners than the second."""
+_SHAKE, _PARALLAX = round(0.06 * SIDE), 0.015 * SIDE
+"""In pixels. A hand that holds still shifts the whole picture by less than the first, and its parts by the second."""
 _GLIMPSES = (0, 0.53, 0.97, 0.24, 0.77, 0.11, 0.38, 0.66, 0.88)
 """Shares of a video's length, at uneven steps in case it repeats itself."""
 _BLACK, _FEWEST_BARRED = 6, 10
@@ -95,14 +97,16 @@ def _thumbnails(video: Video, options: Sequence[str], said: IO[bytes], most: int
 
 def _has_moved(first: Thumbnail, later: Thumbnail) -> bool:
     """Whether corners have shifted or gone (Lucas and Kanade 1981). A subject that turns before the camera counts."""
-    corners = cv2.goodFeaturesToTrack(first, 300, 0.02, 8)
+    inner = np.pad(np.ones((SIDE - 2 * _SHAKE,) * 2, np.uint8), _SHAKE)
+    corners = cv2.goodFeaturesToTrack(first, 300, 0.02, 8, mask=inner)
     if corners is None or len(corners) < _FEWEST_CORNERS:
         return float(cv2.absdiff(first, later).mean()) > 1
     # A change of exposure is no motion.
     later = cv2.convertScaleAbs(later, alpha=float(first.mean() / max(later.mean(), 1)))
     tracked, found, _ = cv2.calcOpticalFlowPyrLK(first, later, corners, None)  # type: ignore[call-overload]
-    moved = (np.linalg.norm(tracked - corners, axis=2) > _STILL_PIXELS) | (found == 0)
-    return bool(moved.mean() > _MOVED_SHARE)
+    shift = np.median(tracked - corners, axis=0)
+    moved = (np.linalg.norm(tracked - corners - shift, axis=2) > _PARALLAX) | (found == 0)
+    return bool(np.linalg.norm(shift) > _SHAKE or moved.mean() > _MOVED_SHARE)
 
 
 def _black_margin(frame: Thumbnail) -> tuple[int, bool]:

@@ -68,6 +68,8 @@ def list_sources(sources: Sequence[Path]) -> Listing:
             listing.photos.append(source)
         elif ending in ARCHIVE_ENDINGS:
             listing.archives.append(source)
+        elif ending in (".7z", ".rar", ".tar", ".gz", ".tgz", ".xz", ".bz2"):
+            raise InputError(f"{path} is an archive, but no zip. Unpack it, and name the folder")
         else:  # ffmpeg knows more kinds of video than any list.
             listing.videos.append(source)
     return _weeded(listing)

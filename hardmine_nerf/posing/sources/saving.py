@@ -11,9 +11,9 @@ from hardmine_nerf.posing.sources.listing import MAX_PHOTOS, Listing
 from hardmine_nerf.posing.sources.photos import Copying, numbered, save_photos
 from hardmine_nerf.posing.sources.source import Source
 from hardmine_nerf.posing.sources.video import MAX_SECONDS, Clip, read_clip, save_frames, share_frames, usual_count
+from hardmine_nerf.posing.verdict import FEWEST_SHOTS
 from hardmine_nerf.settings import InputError
 
-FEWEST_SHOTS = 3
 _LIVE_PHOTO_SECONDS = 6
 _MOST_NAMED = 8
 
