@@ -111,8 +111,9 @@ def logged_frames(log: str) -> list[LoggedFrame]:
             picture = Picture(int(match["width"]), int(match["height"]), aspect, match["fields"] != "P")
             frames.append(LoggedFrame(int(match["number"]), float(match["seconds"]), picture))
         elif frames:
-            tag = "primaries" if match["primaries"] else "transfer"
-            frames[-1] = frames[-1]._replace(picture=frames[-1].picture._replace(**{tag: match[tag]}))
+            picture = frames[-1].picture
+            primaries, transfer = match["primaries"] or picture.primaries, match["transfer"] or picture.transfer
+            frames[-1] = frames[-1]._replace(picture=picture._replace(primaries=primaries, transfer=transfer))
     return frames
 
 

@@ -78,7 +78,7 @@ def _write(image: Image.Image, exif: Image.Exif, path: Path) -> str:
 
 def _read(photo: Source, copying: Copying, gain: float) -> tuple[Image.Image, Shot, Image.Exif]:
     """As RGB, or as RGBA if any pixel is transparent. The image has none of its file's metadata."""
-    side, info = copying.longest_side, {}
+    side, info = copying.longest_side, dict[str, object]()
     if photo.path.suffix.lower() in RAW_ENDINGS:
         image, exif, stored_size = develop(photo.path, side, gain, copying.upright)
         image = _shrunk(image, side)

@@ -57,7 +57,7 @@ def _record3d(export: AppExport, copies: Copies, folder: Path) -> dict[str, Any]
         folder / "metadata.json", {**metadata, "poses": poses.tolist(), "K": list(map(float, metadata["K"]))}
     )
     record3d_to_json(list(posed.values()), mended, folder, np.array(list(posed), int))
-    meta = _result(folder) | {"camera_model": "OPENCV", "orientation_override": "none"}
+    meta: dict[str, Any] = _result(folder) | {"camera_model": "OPENCV", "orientation_override": "none"}
     for frame in meta["frames"]:  # ARKit's y is up.
         frame["transform_matrix"] = [frame["transform_matrix"][row] for row in (2, 0, 1, 3)]
     return meta
@@ -95,7 +95,7 @@ def _opendronemap(export: AppExport, copies: Copies, folder: Path) -> dict[str, 
             camera.update(focal_x=camera["width"] / 2 / side, focal_y=camera["height"] / side)
     reconstruction = export.root / "opensfm/reconstruction.json"
     cameras2nerfds(_by_name(copies), _write(folder / "cameras.json", cameras), export.poses, reconstruction, folder)
-    meta = _result(folder) | {"orientation_override": "none"}
+    meta: dict[str, Any] = _result(folder) | {"orientation_override": "none"}
     if not reconstruction.exists():  # From the report's shots, it leaves the cameras in OpenCV's axes.
         for frame in meta["frames"]:
             frame["transform_matrix"] = (np.array(frame["transform_matrix"]) * (1, -1, -1, 1)).tolist()
