@@ -46,14 +46,17 @@ def test_the_viewer_and_the_exports_share_one_up_which_the_config_can_set(sidewa
         assert pipeline.stage().up.numpy() == pytest.approx(pipeline.datamanager.placement().rotation @ up, abs=1e-4)
 
 
-@pytest.mark.parametrize("path", [["interpolate", "--interpolation-steps", 2], ["spiral", "--seconds", 0.05]])
-def test_ns_render_turns_its_paths_upright(sideways, open_scene, tmp_path, path):
-    flags = ["--output-format", "images", "--image-format", "png", "--output-path", "frames"]
-    run("ns-render", *path, "--load-config", run_folder(sideways, "a") / "config.yml", *flags, cwd=tmp_path)
-    frame = np.asarray(Image.open(tmp_path / "frames/00000.png"))[..., :3].astype(float)
-    photos = np.stack([np.asarray(Image.open(each).convert("RGB")) for each in sideways.glob("*.png")])
-    upright, upside_down = (np.abs(np.rot90(photos, turn, (1, 2)) - frame).mean((1, 2, 3)).min() for turn in (-1, 1))
-    assert frame.shape == (32, 40, 3) and upright < 0.8 * upside_down
+def test_ns_render_turns_its_paths_upright(sideways, tmp_path):
+    def first_frame(command, *flags):
+        flags = [*flags, "--image-format", "png", "--output-path", tmp_path / command]
+        run("ns-render", command, "--load-config", run_folder(sideways, "a") / "config.yml", *flags)
+        return np.asarray(Image.open(min((tmp_path / command).rglob("*.png"))))[..., :3].astype(float)
+
+    as_stored = first_frame("dataset", "--rendered-output-names", "rgb")
+    for path in (["interpolate", "--interpolation-steps", 2], ["spiral", "--seconds", 0.05, "--radius", 1e-4]):
+        frame = first_frame(*path, "--output-format", "images")
+        upright, upside_down = (np.abs(np.rot90(as_stored, turn) - frame).mean() for turn in (-1, 1))
+        assert upright < upside_down / 3
 
 
 def test_all_files_get_one_size_in_metres(sideways, tmp_path):
