@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 import numpy as np
-import torch
 
 from hardmine_nerf.export.frames import FieldRenderer
 from hardmine_nerf.geometry.poses import Similarity
+from hardmine_nerf.geometry.staging import Stage
 from hardmine_nerf.geometry.subject import Subject
 from hardmine_nerf.geometry.subject.finding import find_subject
 from hardmine_nerf.geometry.subject.framing import framed
@@ -14,7 +14,7 @@ from hardmine_nerf.geometry.surfaces import Surfaces
 from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.settings import InputError
 
-_STRAY_SHARE = 0.005
+_STRAY_SHARE, _LOOKING_DOWN = 0.005, 0.9
 _FAR = 3
 """In usual viewing distances. What lies beyond is sky, or the view through a window."""
 
@@ -32,15 +32,18 @@ def to_metres(field: FieldRenderer, cameras: TrainingCameras, subject: Subject |
         low, high = (subject.shell @ up).min(), (subject.points_of(subject.seen) @ up).max()
         print(f"The subject is taken to be {metres:g} m high.")
     else:
-        low, high = _span(Surfaces.seen(cameras.poses, cameras.tan_half_fovs, field.render), up)
-        print(f"With no subject, {metres:g} m is taken from the lowest to the highest surface that the photos show.")
+        low, high, what = scene_span(Surfaces.seen(cameras.poses, cameras.tan_half_fovs, field.render), field.stage)
+        print(f"With no subject, {metres:g} m is taken from {what}.")
     rotation, centre, _ = stage.to_upright()
     return Similarity(rotation, centre + (low - centre @ up) * up, float(metres / (high - low)))
 
 
-def _span(surfaces: Surfaces, up: np.ndarray) -> tuple[float, float]:
-    heights = surfaces.points[surfaces.distances < _FAR * surfaces.distances.median()] @ torch.from_numpy(up)
-    low, high = np.quantile(heights.numpy(), [_STRAY_SHARE, 1 - _STRAY_SHARE]) if len(heights) else (0, 0)
-    if high <= low:
+def scene_span(surfaces: Surfaces, stage: Stage) -> tuple[float, float, str]:
+    """Two heights, and what they are in words. Flat land has no height worth measuring, but a flight's is known."""
+    heights = (surfaces.points[surfaces.distances < _FAR * surfaces.distances.median()] @ stage.up).numpy()
+    if len(heights) < 2:
         raise InputError("--height-metres has nothing to measure, as the scene has no surfaces. Train for longer")
-    return low, high
+    if (stage.poses[:, :, 2] @ stage.up).median() > _LOOKING_DOWN:
+        return np.median(heights), float((stage.poses[:, :, 3] @ stage.up).median()), "the ground to the cameras"
+    low, high = np.quantile(heights, [_STRAY_SHARE, 1 - _STRAY_SHARE])
+    return low, high, "the lowest to the highest surface that the photos show"

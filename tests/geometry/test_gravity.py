@@ -8,9 +8,11 @@ import torch
 from splat_samples import TILTED, Z, orbit
 
 from hardmine_nerf.captures.record import Capture, Frame
+from hardmine_nerf.export.real_size import scene_span
 from hardmine_nerf.geometry.gravity import turned
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.staging import looking_at
+from hardmine_nerf.geometry.surfaces import Surfaces
 from hardmine_nerf.geometry.training_cameras import TrainingCameras, pinhole_rays
 
 X, Y, _ = torch.eye(3, dtype=torch.float64)
@@ -57,6 +59,12 @@ def test_photos_may_be_stored_in_several_ways():
 @pytest.mark.parametrize("elevations", [(0, 0), (-0.3, -0.3), (-0.4, 0.4)])
 def test_a_wall_is_not_taken_for_the_ground(elevations):
     assert degrees_off(stage_of(torch.cat([orbit(-0.8, 0.8, each, 6) for each in elevations]), X)) < 1
+
+
+@pytest.mark.parametrize(("poses", "top"), [(survey(), 3), (orbit(0, 6, 0.4, 12), 0.7)])
+def test_a_real_height_is_a_surveys_altitude_or_else_the_span_of_the_surfaces(poses, top):
+    surfaces = Surfaces.seen(poses, torch.full((len(poses), 2), 0.5), ball_before(Z))
+    assert scene_span(surfaces, stage_of(poses))[:2] == pytest.approx((-0.7, top), abs=0.08)
 
 
 def test_a_camera_that_only_rises_stays_upright():

@@ -42,7 +42,7 @@ class SceneOptions:
     """The colour behind the scene: a name such as white, or a code such as '#20242c'. Light grey behind a subject."""
     up: Annotated[str | None, tyro.conf.arg(metavar="SIDE", help=UP_HELP)] = None
     height_metres: float | None = None
-    """The subject's real height above its ground, or a room's from floor to ceiling. The files are then in metres."""
+    """The real height of the subject, of a room, or of a survey's flight. The files are then in metres."""
 
     def __post_init__(self) -> None:
         require_ranges(self, "", height_metres=(1e-4, 1e4))
