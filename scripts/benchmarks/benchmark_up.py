@@ -24,10 +24,8 @@ def main(runs: tyro.conf.Positional[list[Path]], output_dir: Path = OUTPUTS) -> 
     output_dir: Where the results page and its records go. docs updates the manual's.
     """
     for config in map(find_run, runs):
-        run, capture = (
-            open_trained_run(config),
-            read_capture(read_config(config).pipeline.settings.datamanager.settings.data),
-        )
+        run = open_trained_run(config)
+        capture = read_capture(read_config(config).pipeline.settings.datamanager.settings.data)
         upright, errors = _up(run, 0, None), {}
         for name, stated in (("stated", capture), ("alone", None)):
             errors[name] = [
@@ -40,8 +38,8 @@ def _up(run: TrainedRun, side: int, capture: Capture | None) -> torch.Tensor:
     """With a `capture`, what its file would then state counts too."""
     cameras, stated = run.training_cameras, None
     if capture is not None:
-        poses = turned(torch.from_numpy(poses_of(capture.frames)), side).numpy()
-        frames = [frame._replace(pose=pose) for frame, pose in zip(capture.frames, poses, strict=True)]
+        rolled = turned(torch.from_numpy(poses_of(capture.frames)), side).numpy()
+        frames = [frame._replace(pose=pose) for frame, pose in zip(capture.frames, rolled, strict=True)]
         stated = replace(capture, frames=frames).stated_up
     poses, tan_half_fovs = turned(cameras.poses, side), cameras.tan_half_fovs.roll(side, 1)
     return stage_of(run.scene, cameras._replace(poses=poses, tan_half_fovs=tan_half_fovs, stated_up=stated)).up
