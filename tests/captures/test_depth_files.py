@@ -91,6 +91,16 @@ def test_points_correct_the_maps_scale_and_fill_their_holes(hall, tmp_path):
     assert errors_of(hall, hall.table, depths)[0].nanmedian() < 0.02
 
 
+def test_maps_that_agree_with_each_other_outvote_wrong_points_and_others_are_not_used(tmp_path):
+    hall = halls.room(contrast=0)
+    wrong = [each._replace(cloud=each.cloud._replace(positions=3 * each.cloud.positions)) for each in hall.points()]
+    depths = find_depths(hall.table, wrong, [view.depth for view in read_views(write_hall(tmp_path, hall))])
+    assert depths.measured_views == 16 and not depths.warnings
+    write_hall(tmp_path, hall, spoil=lambda metres: 0 * metres + np.linspace(0.8, 2, metres.shape[1]))
+    depths = find_depths(hall.table, hall.points(), [view.depth for view in read_views(tmp_path)])
+    assert depths.atlas is None and "disagree with the poses" in depths.warnings[0]
+
+
 def test_a_bad_map_costs_only_itself(hall, tmp_path):
     write_hall(tmp_path, hall)
     (tmp_path / "depth0.png").unlink()
