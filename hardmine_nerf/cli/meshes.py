@@ -5,15 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-import torch
-
 from hardmine_nerf.cli.splats import open_photos
 from hardmine_nerf.cli.trained_runs import TrainedRun
 from hardmine_nerf.export.frames import FieldRenderer
 from hardmine_nerf.export.mesh.settings import MeshOptions
-from hardmine_nerf.export.mesh.views import View, views_of_photos, views_without_photos
-from hardmine_nerf.geometry.poses import Similarity
+from hardmine_nerf.export.mesh.views import View, views_of_cameras, views_of_photos, views_without_photos
 from hardmine_nerf.geometry.subject import Subject
 from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.settings import InputError
@@ -27,12 +23,10 @@ _SUBJECT_VIEWS, _SCENE_VIEWS = 64, 256
 def mesh_of_run(
     run: TrainedRun, config: Path, field: FieldRenderer, subject: Subject | None, options: MeshOptions
 ) -> Mesh:
-    count, space = _SUBJECT_VIEWS if subject else _SCENE_VIEWS, run.scene.space
+    count = _SUBJECT_VIEWS if subject else _SCENE_VIEWS
     if photos := open_photos(run, config, "The mesh is painted")[0]:
         return _mesh(field, views_of_photos(photos, run.scene, count), subject, options)
-    poses, tan_half_fovs = run.training_cameras.poses.cpu().numpy(), run.training_cameras.tan_half_fovs
-    poses = Similarity(centre=np.array(space.centre), scale=1 / space.radius).poses(poses)
-    return _mesh(field, views_without_photos(torch.from_numpy(poses), tan_half_fovs, count), subject, options)
+    return _mesh(field, views_of_cameras(run.training_cameras, run.scene.space, count), subject, options)
 
 
 def mesh_of_file(field: FieldRenderer, cameras: TrainingCameras, options: MeshOptions) -> Mesh:

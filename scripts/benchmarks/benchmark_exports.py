@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import trimesh
 import tyro
 from page_driver import open_page, picture, timed_frame
 from results_page import OUTPUTS, publish
@@ -87,13 +86,8 @@ def viewing(scene: tyro.conf.Positional[Path], output_dir: Path = OUTPUTS) -> No
     """
     figures = {"first_frame": statistics.median(_timed(sys.executable, "-c", _FIRST_FRAME, scene)[0] for _ in range(3))}
     with tempfile.TemporaryDirectory() as scratch:
-        page, mesh = Path(scratch, "scene.html"), Path(scratch, "scene.glb")
-        for output in (page, mesh):
-            figures["mesh_time"] = _timed("hardmine-nerf", "export", "--load-config", scene, "--output", output)[0]
-        faces = trimesh.load(mesh, force="mesh")
-        figures["one_piece"] = np.bincount(trimesh.graph.connected_component_labels(faces.face_adjacency)).max() / len(
-            faces.faces
-        )
+        page = Path(scratch, "scene.html")
+        _timed("hardmine-nerf", "export", "--load-config", scene, "--output", page)
         with open_page(page, *_PAGE_SIZE) as tab:
             figures["page_time"], shown = timed_frame(tab), picture(tab)
         with open_page(page, *_PAGE_SIZE, first=_EDITING_SHADERS) as tab:

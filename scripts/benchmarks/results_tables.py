@@ -223,14 +223,21 @@ def _up(records: list[Record]) -> Rows:
     return rows
 
 
+def _meshes(records: list[Record]) -> Rows:
+    rows: Rows = [["Scene", "Triangles", "Closed", "Rays within 5% of the field's depth", "`.glb` (MB)", "Time (s)"]]
+    for each in records:
+        name, met = each["scene"] + ", `--subject`" * each["subject"], "" if each["subject"] else f"{each['met']:.1%}"
+        closed = "Yes" if each["closed"] else "No"
+        rows.append([name, f"{each['triangles']:,}", closed, met, f"{each['megabytes']:.1f}", f"{each['time']:.0f}"])
+    return rows
+
+
 def _viewing(records: list[Record]) -> Rows:
     columns = {
         "first_frame": ("`load_scene`'s first frame (s)", ".1f"),
         "psnr": ("The page against it (dB)", ".1f"),
         "page_time": ("The page's frame (s)", ".1f"),
         "reads": ("Its texture reads a pixel", ".0f"),
-        "mesh_time": ("The mesh (s)", ".0f"),
-        "one_piece": ("Its largest piece", ".1%"),
     }
     rows = ([each["scene"], *(format(each[key], form) for key, (_, form) in columns.items())] for each in records)
     return [["Scene", *(title for title, _ in columns.values())], *rows]
@@ -241,6 +248,7 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "poses": _poses,
     "exports": _exports,
     "viewing": _viewing,
+    "meshes": _meshes,
     "up": _up,
     "scan": splat_tables.scans,
     "splats": splat_tables.quality,

@@ -53,7 +53,7 @@ def true_subject():
     )
     centres = to_cells.inverse().points(np.indices(shape).reshape(3, -1).T)
     solid = (figurine.surface_near(centres)[0] < 0.04).reshape(shape)
-    return Subject(to_cells, solid, solid, Plane(np.array([0, 0, 1.0]), figurine.TABLE))
+    return Subject(to_cells, solid, solid, solid, Plane(np.array([0, 0, 1.0]), figurine.TABLE))
 
 
 def traced_source(subject=None):

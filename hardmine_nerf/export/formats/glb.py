@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from hardmine_nerf.export.formats.interface import MAKER, Format, FrameOptions, Source, start_of, unused_in_capture
-from hardmine_nerf.export.formats.meshes import textured_mesh
+from hardmine_nerf.export.formats.interface import MAKER, Format, FrameOptions, Source, start_of
+from hardmine_nerf.export.formats.meshes import textured_mesh, unused_for_meshes
 from hardmine_nerf.export.mesh.settings import MeshOptions, TextureOptions
 
 _UNLIT = "KHR_materials_unlit"
@@ -44,5 +44,5 @@ FORMAT = Format(
     write,
     is_ours,
     scene_flags=("name", "up", "subject", "height_metres"),
-    unused=unused_in_capture,
+    unused=unused_for_meshes,
 )

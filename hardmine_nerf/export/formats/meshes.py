@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from hardmine_nerf.export.formats.interface import FrameOptions, Source
+from hardmine_nerf.export.formats.interface import FrameOptions, Source, unused_in_capture
 from hardmine_nerf.export.mesh.settings import MeshOptions, TextureOptions
 
 if TYPE_CHECKING:
     from trimesh import Trimesh
 
     from hardmine_nerf.export.mesh.surfaces import Surface
+
+
+def unused_for_meshes(source: Source, flags: Collection[str]) -> dict[str, str]:
+    uncut = {"crop": "--subject keeps the whole object, and nothing else"} if "subject" in flags else {}
+    return unused_in_capture(source, flags) | uncut
 
 
 def placed_surface(source: Source, options: MeshOptions, frame: FrameOptions) -> Surface:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hardmine_nerf.export.formats import png
-from hardmine_nerf.export.formats.interface import MAKER, Format, FrameOptions, Source, start_of, unused_in_capture
-from hardmine_nerf.export.formats.meshes import textured_mesh
+from hardmine_nerf.export.formats.interface import MAKER, Format, FrameOptions, Source, start_of
+from hardmine_nerf.export.formats.meshes import textured_mesh, unused_for_meshes
 from hardmine_nerf.export.mesh.settings import MeshOptions, TextureOptions
 
 _MARK, _MATERIAL = f"# Made by {MAKER}, CRC-32 ".encode(), "photos"
@@ -54,6 +54,6 @@ FORMAT = Format(
     (MeshOptions, TextureOptions, FrameOptions),
     write,
     is_ours,
-    unused=unused_in_capture,
+    unused=unused_for_meshes,
     side_files=side_files,
 )

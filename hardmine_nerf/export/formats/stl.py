@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from hardmine_nerf.export.formats.interface import MAKER, Format, FrameOptions, Source, start_of, unused_in_capture
-from hardmine_nerf.export.formats.meshes import placed_surface
+from hardmine_nerf.export.formats.interface import MAKER, Format, FrameOptions, Source, start_of
+from hardmine_nerf.export.formats.meshes import placed_surface, unused_for_meshes
 from hardmine_nerf.export.mesh.settings import MeshOptions
 from hardmine_nerf.settings import InputError
 
@@ -26,4 +26,4 @@ def is_ours(path: Path) -> bool:
     return start_of(path).startswith(_HEADER)
 
 
-FORMAT = Format(".stl", "a mesh to print", (MeshOptions, FrameOptions), write, is_ours, unused=unused_in_capture)
+FORMAT = Format(".stl", "a mesh to print", (MeshOptions, FrameOptions), write, is_ours, unused=unused_for_meshes)

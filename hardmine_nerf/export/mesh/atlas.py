@@ -67,7 +67,7 @@ def texels_of(atlas: Atlas, side: int) -> Texels:
     caster, bands = MeshCaster(Surface(np.pad(atlas.uvs * side, ((0, 0), (0, 1))), atlas.faces)), []
     for top in range(0, side, _ROWS_PER_BAND):
         rows, columns = np.mgrid[top : min(top + _ROWS_PER_BAND, side), :side].reshape(2, -1).astype(np.float32)
-        hits = caster.cast(np.stack([columns + 0.5, rows + 0.5, np.ones_like(rows)], 1), np.float32([0, 0, -1]))
+        hits = caster.cast(np.stack([columns + 0.5, rows + 0.5, np.ones_like(rows)], 1), np.array([0, 0, -1]))
         covered = np.flatnonzero(np.isfinite(hits["t_hit"]))
         bands.append((covered + top * side, hits["primitive_ids"][covered], hits["primitive_uvs"][covered]))
     # A chart can be so thin that it holds no texel's centre.

@@ -17,14 +17,14 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from hardmine_nerf.export.mesh.atlas import Texels
-from hardmine_nerf.export.mesh.depths import DepthMap
+from hardmine_nerf.export.mesh.depths import DepthMap, median_footprint
 from hardmine_nerf.export.mesh.raycasting import MeshCaster
 from hardmine_nerf.export.mesh.surfaces import Surface, unit
 from hardmine_nerf.export.mesh.views import View, directions_of, project
 
 _BROAD_PIXELS = 3.0
 _DETAIL_POWER = 4
-_SHARPENING = 1.0
+_SHARPENING = 0.7
 """Gives back what is lost by interpolating the photo, and then the texture."""
 _SLACK_PIXELS = 2.0
 _IN_FRONT, _DOUBT = 0.9, 0.005
@@ -46,7 +46,7 @@ def baked(
         np.bincount(texels.faces, minlength=len(corners)),
     )
     normals, vertices = unit(surface.area_vectors()), torch.from_numpy(surface.vertices).float()
-    usual_footprint = np.median([each.footprint() for each in maps if each.hits().any()])
+    usual_footprint = median_footprint(maps)
     sums = torch.zeros(len(positions), 9)
     for done, scan in enumerate(maps):
         show(done / len(maps))
@@ -94,23 +94,18 @@ def _weights_and_depth_limits(scan: DepthMap, caster: MeshCaster, usual_footprin
     return torch.from_numpy(weights).float(), torch.from_numpy(depths + slack).float()
 
 
-def _bands(view: View, most_pixels: float) -> Float[Tensor, "7 height width"]:
-    """Premultiplied broad colours and detail, and alpha. A photo that is finer than the texture is shrunk."""
+def _bands(view: View, most_pixels: float) -> Float[Tensor, "9 height width"]:
+    """Blurred and sharpened RGBA, and the plain alpha. A photo that is finer than the texture is shrunk."""
     assert view.photo is not None
     rgba = view.photo.copy()
     rgba[..., 0] = np.minimum(rgba[..., 0], rgba[..., 3])
     if (zoom := math.sqrt(2 * most_pixels / rgba[..., 0].size)) < 1:
         size = [math.ceil(zoom * each) for each in rgba.shape[1::-1]]
         rgba = cv2.resize(rgba, size, interpolation=cv2.INTER_AREA)
-    rgba = rgba * (1 / (255 * np.float32([*view.gains, 1])))
-    rgba[..., :3] += (
-        _SHARPENING
-        * (rgba - cv2.GaussianBlur(rgba, (0, 0), 0.7))[..., :3]
-        * (cv2.erode(rgba[..., 3], None) > 0.99)[..., None]
-    )
-    blurred = cv2.GaussianBlur(rgba, (0, 0), _BROAD_PIXELS)
-    broad = blurred[..., :3] * (rgba[..., 3:] / blurred[..., 3:].clip(min=1e-6))
-    return torch.from_numpy(np.dstack([broad, rgba[..., :3] - broad, rgba[..., 3:]])).permute(2, 0, 1)
+    rgba = cv2.multiply(rgba, 1 / (255 * np.array([*view.gains, 1.0])), dtype=cv2.CV_32F)
+    alphas, blurred = rgba[..., 3:], cv2.GaussianBlur(rgba, (0, 0), _BROAD_PIXELS)
+    sharp = cv2.addWeighted(rgba, 1 + _SHARPENING, cv2.GaussianBlur(rgba, (5, 5), 0.7), -_SHARPENING, 0)
+    return torch.from_numpy(np.concatenate([blurred, sharp, alphas], 2)).permute(2, 0, 1)
 
 
 def _contributions(
@@ -122,10 +117,11 @@ def _contributions(
     def sampled(planes: Tensor, mode: str = "bilinear") -> Tensor:
         return grid_sample(planes[None], grid, mode, align_corners=False)[0, :, 0]
 
-    broad, detail, alpha = sampled(bands).split(3)
+    blurred, sharpened, alpha = sampled(bands).split(4)
+    broad, colours = (each[:3] / each[3].clamp(min=1e-3) for each in (blurred, sharpened))
     weight, trust = sampled(weights)[:, None] * ((depths > 0) & (depths < sampled(limits[None], "nearest"))) * alpha**4
     sharp = weight.clamp(min=_LEAST_WEIGHT) ** (_DETAIL_POWER - 1) * weight
-    return torch.cat([broad * weight, alpha * weight, detail * sharp, alpha * sharp, trust]).T
+    return torch.cat([broad * weight, weight, (colours - broad) * sharp, sharp, trust]).T
 
 
 def _nearby(vertices: np.ndarray, positions: np.ndarray, colours: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -9,21 +9,22 @@ from hardmine_nerf.geometry.staging import Stage
 
 _STRAY_SHARE, _MARGIN = 0.003, 0.1
 """Of the pixels, beyond each side of the box around all that is seen. The box is then widened, in warped units."""
-_FARTHEST = 30
+_FARTHEST = 30.0
 """In usual viewing distances. What lies beyond is sky."""
 _ORBIT_SHARE, _ORBIT_REACH = 0.6, 0.9
 """An orbit has a subject if this much of what it shows lies within this share of the way to the cameras."""
 
 
-def region_of_scene(stage: Stage, probes: list[DepthMap], crop: float | None) -> tuple[Region, bool]:
+def region_of_scene(stage: Stage, probes: list[DepthMap], crop: float | None, is_bounded: bool) -> tuple[Region, bool]:
     """Also whether it is cut to the subject's box, and so may leave out what the photos show."""
     points = torch.cat([each.points() for each in probes]).double().numpy()
     distance = float(torch.cat([each.depths[each.hits()] for each in probes]).median())
     upright = stage.to_upright()
-    crop = crop or _crop_of_orbit(stage, points)
+    crop = crop or (None if is_bounded else _crop_of_orbit(stage, points))
     if crop is None:
         frame = upright._replace(centre=np.median(points, 0), scale=1 / distance)
-        limit, seen = _FARTHEST, np.quantile(frame.points(points), [_STRAY_SHARE, 1 - _STRAY_SHARE], axis=0)
+        stray = 0 if is_bounded else _STRAY_SHARE
+        limit, seen = _FARTHEST, np.quantile(frame.points(points), [stray, 1 - stray], axis=0)
     else:
         frame, limit, boxed = upright, crop, upright.points(points)
         boxed = boxed[np.abs(boxed).max(1) < crop] if (np.abs(boxed).max(1) < crop).any() else boxed

@@ -34,10 +34,6 @@ class DepthMap(NamedTuple):
     def points(self) -> Float[Tensor, "points 3"]:
         return self.positions()[self.hits()]
 
-    def footprint(self) -> float:
-        """The usual width of a photo's pixel on the surface."""
-        return float(self.depths[self.hits()].median()) / self.view.camera.fx
-
     def incidences(self) -> Float[Tensor, "height width"]:
         """The cosine between each pixel's ray and the surface's normal. It is near 0 at an outline."""
         smooth = torch.from_numpy(cv2.GaussianBlur(self.depths.numpy(), (5, 5), 1.0))
@@ -54,6 +50,12 @@ def depth_map(field: FieldRenderer, view: View, pixels: float, quantile: float =
     depths = np.where(opacities > _OPAQUE, depths, np.float32(FAR) * (opacities < _CLEAR)) * ~view.masked(camera)
     if view.photo is None:
         alphas = opacities[..., None].clip(0, 1)
-        premultiplied = (colours - (1 - alphas) * np.float32(field.header.background)).clip(0, alphas)
+        premultiplied = (colours - (1 - alphas) * np.array(field.header.background)).clip(0, alphas)
         view = View(camera, (np.dstack([premultiplied, alphas]) * 255).round().astype(np.uint8))
     return DepthMap(camera, torch.from_numpy(depths).float(), view)
+
+
+def median_footprint(maps: list[DepthMap]) -> float:
+    """The usual width of a photo's pixel on the surface."""
+    seeing = (each for each in maps if each.hits().any())
+    return float(np.median([float(each.depths[each.hits()].median()) / each.view.camera.fx for each in seeing]))

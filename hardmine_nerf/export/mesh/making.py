@@ -15,7 +15,7 @@ from hardmine_nerf.export.mesh.atlas import Atlas, texels_of, unwrapped
 from hardmine_nerf.export.mesh.baking import baked
 from hardmine_nerf.export.mesh.bounds import region_of_scene
 from hardmine_nerf.export.mesh.decimation import decimated, decimated_solid
-from hardmine_nerf.export.mesh.depths import DepthMap, depth_map
+from hardmine_nerf.export.mesh.depths import DepthMap, depth_map, median_footprint
 from hardmine_nerf.export.mesh.fusion import cell_for, fuse
 from hardmine_nerf.export.mesh.raycasting import coverage
 from hardmine_nerf.export.mesh.region import Region
@@ -74,7 +74,7 @@ class Mesh:
         return self._textures[side]
 
     def _side_of_photos(self) -> int:
-        footprint = np.median([each.footprint() for each in self._maps if each.hits().any()]) * self._region.frame.scale
+        footprint = median_footprint(self._maps) * self._region.frame.scale
         wanted = math.sqrt(self._warped.areas().sum() / _TEXTURE_USED) * _TEXELS_PER_PIXEL / footprint
         return next((side for side in _SIDES if side >= wanted), _SIDES[-1])
 
@@ -83,33 +83,36 @@ def make_mesh(field: FieldRenderer, views: list[View], subject: Subject | None, 
     """It says how much the mesh covers, and raises an `InputError` if that is too little."""
     preset = _SUBJECT if subject else _SCENE
     triangles = options.triangles or preset.triangles
+    cells = preset.surface_cells * math.sqrt(triangles / preset.triangles)
     with Bar("Making the mesh", logged=True) as bar:
         _show(bar, 0, 0, "measuring depths", 0)
         probes = [depth_map(field, view, _PROBE_PIXELS) for view in views]
         if not any(each.hits().any() for each in probes):
             _refuse_empty(options)
-        region, is_cut = (
-            (solid.region_of(subject), True) if subject else region_of_scene(field.stage, probes, options.crop)
-        )
-        wanted = subject.contains if subject else region.holds if is_cut else lambda points: np.ones(len(points), bool)
-        cells = preset.surface_cells * math.sqrt(triangles / preset.triangles)
+        if subject:
+            region, is_cut = solid.region_of(subject), True
+        else:
+            region, is_cut = region_of_scene(field.stage, probes, options.crop, not field.header.contracted)
+        wanted = subject.contains if subject else region.holds
         views = _enough(views, probes, region)
-        maps = _depth_maps(field, views, preset, cells, partial(_show, bar, 0.03, 0.5, "measuring depths"))
+        maps = _depth_maps(field, views, preset, cells, partial(_show, bar, 0.03, 0.45, "measuring depths"))
         points = np.concatenate([np.zeros((0, 3)), *(each.points()[::7].numpy() for each in maps)])
-        if not len(points := points[wanted(points) & region.holds(points)]):
+        if not len(points := points[wanted(points)]):
             _refuse_empty(options)
-        volume = fuse(maps, region, cell_for(region, points, cells), partial(_show, bar, 0.55, 0.7, "fusing them"))
+        volume = fuse(maps, region, cell_for(region, points, cells), partial(_show, bar, 0.5, 0.65, "fusing them"))
         warped = solid.closed_surface(volume, subject) if subject else seen_surface(volume)
         if not len(warped.faces):
             _refuse_empty(options)
-        _show(bar, 0.73, 0, "smoothing", 0)
+        _show(bar, 0.68, 0, "smoothing", 0)
         warped = smoothed(warped, preset.anchor)
-        _show(bar, 0.82, 0, "simplifying", 0)
+        _show(bar, 0.78, 0, "simplifying", 0)
         warped = decimated_solid(warped, triangles, bool(subject.support)) if subject else decimated(warped, triangles)
-    if not 0 < len(warped.faces) <= triangles:
-        raise InputError(f"--triangles {triangles} is too few for this shape")
-    mesh = Mesh(warped, region, maps)
-    _report(mesh, *coverage(mesh.surface, probes, wanted), "the subject" if subject else "its box" if is_cut else None)
+        if not 0 < len(warped.faces) <= triangles:
+            raise InputError(f"--triangles {triangles} is too few for this shape")
+        mesh = Mesh(warped, region, maps)
+        of_all = coverage(mesh.surface, probes, lambda points: np.ones(len(points), bool))
+        covered = coverage(mesh.surface, maps, wanted) if is_cut else of_all
+    _report(len(warped.faces), covered, of_all, "the subject" if subject else "its box" if is_cut else None)
     return mesh
 
 
@@ -137,14 +140,14 @@ def _depth_maps(
     return maps
 
 
-def _report(mesh: Mesh, covered: float, of_all: float, part: str | None) -> None:
+def _report(triangles: int, covered: float, of_all: float, part: str | None) -> None:
     shown = f"what the photos show{f' of {part}' if part else ''}"
     if covered < _LEAST_COVERAGE:
         raise InputError(
             f"The mesh would cover only {covered:.0%} of {shown}, as the views disagree on where the surfaces are. "
-            "Train for longer, or film from more places. The page and the splats need no sharp surfaces"
+            "Train for longer, film from more places, or keep less with --subject or --crop"
         )
-    said = f"The mesh has {len(mesh.surface.faces):,} triangles, and covers {covered:.0%} of {shown}."
+    said = f"The mesh has {triangles:,} triangles, and covers {covered:.0%} of {shown}."
     if part == "its box" and of_all < 0.95 * covered:
         said += f" That is {of_all:.0%} of the whole scene: a larger --crop keeps more."
     print(said)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 import open3d
 import torch
-from jaxtyping import Float
 
 from hardmine_nerf.export.mesh.depths import DepthMap
 from hardmine_nerf.export.mesh.region import Points
@@ -13,7 +12,7 @@ from hardmine_nerf.export.mesh.surfaces import Surface
 from hardmine_nerf.export.mesh.views import directions_of
 from hardmine_nerf.ops.splats.interface import PinholeCamera
 
-DEPTH_TOLERANCE = 0.05
+_DEPTH_TOLERANCE = 0.05
 
 
 class MeshCaster:
@@ -33,14 +32,11 @@ class MeshCaster:
         return self.cast(camera.pose[:, 3].numpy(), directions_of(camera).numpy())
 
 
-def coverage(
-    surface: Surface, probes: list[DepthMap], wanted: Callable[[Points], np.ndarray]
-) -> Float[np.ndarray, "2"]:
-    """The share of pixels whose rays hit the surface near the field's depth: of those that are `wanted`, and of all."""
-    caster, met, counted = MeshCaster(surface), [], []
-    for probe in probes:
-        hits = probe.hits().numpy()
-        met.append(np.abs(caster.picture(probe.camera)["t_hit"][hits] / probe.depths.numpy()[hits] - 1))
-        counted.append(wanted(probe.points().numpy()))
-    near, inside = np.concatenate(met) < DEPTH_TOLERANCE, np.concatenate(counted)
-    return np.array([near[inside].sum() / max(inside.sum(), 1), near.mean()])
+def coverage(surface: Surface, maps: list[DepthMap], wanted: Callable[[Points], np.ndarray]) -> float:
+    """Of the pixels that show a `wanted` point, the share whose rays hit the surface near the field's depth."""
+    caster, near = MeshCaster(surface), []
+    for each in maps:
+        hits = each.hits().numpy()
+        ratios = caster.picture(each.camera)["t_hit"][hits] / each.depths.numpy()[hits]
+        near.append(np.abs(ratios[wanted(each.points().numpy())] - 1) < _DEPTH_TOLERANCE)
+    return float(np.concatenate(near).mean())

@@ -9,6 +9,8 @@ import torch
 from jaxtyping import Float, UInt8
 from torch import Tensor
 
+from hardmine_nerf.geometry.space import SceneSpace
+from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.ops.splats.interface import PinholeCamera
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.splats.lenses import pixel_directions
@@ -53,9 +55,13 @@ def views_of_photos(photos: Photos, scene: Scene, count: int) -> list[View]:
     photos, views = Photos([photos.views[index] for index in chosen], photos.log_gains[chosen]), []
     for target in targets_of_photos(photos, scene, _PHOTO_PIXELS / max(len(chosen), 32)):
         camera = target.levels[0].camera
-        pose = torch.column_stack([camera.pose[:, :3], scene.space.to_scene(camera.pose[:, 3])])
+        pose = _in_scene(camera.pose, scene.space)
         views.append(View(camera._replace(pose=pose), target.levels[0].rgba(), target.gains))
     return views
+
+
+def views_of_cameras(cameras: TrainingCameras, space: SceneSpace, count: int) -> list[View]:
+    return views_without_photos(_in_scene(cameras.poses.cpu(), space), cameras.tan_half_fovs, count)
 
 
 def views_without_photos(
@@ -66,6 +72,10 @@ def views_without_photos(
         width, height = (math.ceil(2 * _NOMINAL_FOCAL * min(each, _WIDEST_TAN_HALF_FOV)) for each in tangents)
         views.append(View(PinholeCamera(pose, _NOMINAL_FOCAL, _NOMINAL_FOCAL, width / 2, height / 2, width, height)))
     return [views[index] for index in most_varied(poses, count)]
+
+
+def _in_scene(poses: Float[Tensor, "... 3 4"], space: SceneSpace) -> Float[Tensor, "... 3 4"]:
+    return torch.cat([poses[..., :3], space.to_scene(poses[..., 3])[..., None]], -1)
 
 
 def most_varied(poses: Float[Tensor, "views 3 4"], count: int) -> list[int]:

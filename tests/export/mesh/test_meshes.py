@@ -106,13 +106,15 @@ def test_a_photos_exposure_and_mask_leave_no_trace(source):
     assert np.median(errors) < 0.01 and np.quantile(errors, 0.99) < 0.1
 
 
-def test_smoothing_takes_out_bumps_and_keeps_size():
+def test_smoothing_takes_out_bumps_and_keeps_size_and_edges():
     offsets = np.indices((64,) * 3) - 31.5
     bumps = torch.nn.functional.avg_pool3d(torch.randn(1, 66, 66, 66, generator=torch.manual_seed(0)), 3, 1)[0].numpy()
     radii = np.linalg.norm(offsets, axis=0)
     rough = zero_level(radii - 28 + 1.5 * bumps)
     before, ball = (np.linalg.norm(each.vertices - 31.5, axis=1) for each in (rough, smoothed(rough, 0.01)))
     assert ball.mean() == pytest.approx(28, abs=0.1) and ball.std() < before.std() / 2
+    cube = np.abs(smoothed(zero_level(np.abs(offsets).max(0) - 28 + bumps), 0.01).vertices - 31.5).max(1)
+    assert np.quantile(np.abs(cube - 28), 0.99) < 1
 
 
 def test_a_tangled_solid_stays_one_when_simplified_and_welded():
