@@ -6,8 +6,10 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from collections import deque
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from hardmine_nerf.captures.colmap.files import read_model
@@ -17,7 +19,7 @@ from hardmine_nerf.ops.cpu.runtime.threads import default_threads
 from hardmine_nerf.posing.layout import COLMAP
 from hardmine_nerf.posing.request import FINDINGS, MAPPED, PROGRESS, Findings, Lens, Pair, Request
 from hardmine_nerf.posing.shot import Shot
-from hardmine_nerf.progress import Bar
+from hardmine_nerf.progress import Bar, detail
 from hardmine_nerf.settings import InputError
 
 MODEL = f"{COLMAP}/sparse/0"
@@ -47,6 +49,7 @@ def _command() -> list[str]:
 
 def _run_colmap(work: Path, request: Request) -> None:
     said: deque[str] = deque(maxlen=200)
+    began: dict[str, float] = {}
     pipe, environment = subprocess.PIPE, {**os.environ, **_ONE_THREAD}
     child = subprocess.Popen(_command(), cwd=work, env=environment, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
     assert child.stdin and child.stdout
@@ -57,7 +60,9 @@ def _run_colmap(work: Path, request: Request) -> None:
         with Bar("Finding the camera's positions") as bar:
             for line in (each.decode(errors="replace").strip() for each in child.stdout):
                 if line.startswith(PROGRESS):
-                    bar.show(*json.loads(line.removeprefix(PROGRESS)))
+                    share, stage = json.loads(line.removeprefix(PROGRESS))
+                    began.setdefault(stage, time.monotonic())
+                    bar.show(share, stage)
                 elif line:
                     said.append(line)
         child.wait()
@@ -71,6 +76,8 @@ def _run_colmap(work: Path, request: Request) -> None:
         errors = [line for line in said if re.search(r"what\(\)|Error\b|^F\d{4}", line)]
         ending = f"signal {-child.returncode}" if child.returncode < 0 else f"status {child.returncode}"
         raise _failure(work, f"COLMAP stopped ({errors[-1] if errors else f'with {ending}'})")
+    spans = zip(began, pairwise([*began.values(), time.monotonic()]), strict=True)
+    detail(f"Poses: {', '.join(f'{stage} {end - start:.2f} s' for stage, (start, end) in spans)}")
 
 
 def _check_model(work: Path) -> None:

@@ -1,8 +1,7 @@
 #!/usr/bin/env python
-"""Times `hardmine-nerf capture` and `export` as typed, and scores what they make. Run nothing else meanwhile."""
+"""Times `hardmine-nerf export` as typed, and scores what it makes. Run nothing else meanwhile."""
 
 import json
-import re
 import statistics
 import subprocess
 import sys
@@ -39,18 +38,6 @@ def _timed(*words: object) -> tuple[float, str]:
     if done.returncode:
         sys.exit(f"{done.stdout}{done.stderr}")
     return time.perf_counter() - start, done.stdout
-
-
-def poses(source: tyro.conf.Positional[Path], name: str, keep: Path, output_dir: Path = OUTPUTS) -> None:
-    """Args:
-    source: A video, or a folder of photos.
-    name: Of its row.
-    keep: Where the capture goes.
-    output_dir: Where the results page and its records go. docs updates the manual's.
-    """
-    seconds, said = _timed("hardmine-nerf", "capture", source, "--output-dir", keep)
-    placed = re.findall(r"(\d+) of the (\d+)", said)[0]
-    publish(output_dir, "poses", {"scene": name}, {"placed": int(placed[0]), "chosen": int(placed[1]), "time": seconds})
 
 
 def files(config: tyro.conf.Positional[Path], stride: int = 4, output_dir: Path = OUTPUTS) -> None:
@@ -118,6 +105,4 @@ def _scores(config: Path, scene: Path, stride: int) -> tuple[dict[str, str], lis
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict(
-        {"poses": poses, "files": files, "splats": splats, "viewing": viewing}, description=__doc__
-    )
+    tyro.extras.subcommand_cli_from_dict({"files": files, "splats": splats, "viewing": viewing}, description=__doc__)

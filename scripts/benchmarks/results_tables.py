@@ -201,8 +201,17 @@ def _brdf_speed(records: list[Record]) -> Rows:
 
 
 def _poses(records: list[Record]) -> Rows:
-    rows = ([each["scene"], f"{each['placed']} of {each['chosen']}", f"{each['time']:.0f}"] for each in records)
-    return [["Source", "Placed", "Seconds"], *rows]
+    rows: Rows = [["Source", "Placed", "Seconds", "Against", "Placed", "Seconds"]]
+    for each in records:
+        ours, rival = [each["scene"], f"{each['placed']} of {each['chosen']}", f"{each['time']:.0f}"], each["rival"]
+        placed, over = ("stopped", "over ") if rival["placed"] is None else (rival["placed"], "")
+        rows.append([*ours, rival["name"], placed, f"{over}{rival['time']:.0f}"])
+    return rows
+
+
+def _pose_scaling(records: list[Record]) -> Rows:
+    rows = ([each["photos"], each["placed"], f"{each['matching']:.1f}", f"{each['time']:.0f}"] for each in records)
+    return [["Photos", "Placed", "Seconds to match", "Seconds in all"], *sorted(rows)]
 
 
 def _exports(records: list[Record]) -> Rows:
@@ -246,6 +255,7 @@ def _viewing(records: list[Record]) -> Rows:
 TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "captures": _captures,
     "poses": _poses,
+    "pose-scaling": _pose_scaling,
     "exports": _exports,
     "viewing": _viewing,
     "meshes": _meshes,

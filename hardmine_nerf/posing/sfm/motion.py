@@ -1,6 +1,5 @@
 """Whether the camera moved, from the matches alone. Given none that did, a mapper invents depth and fits it well."""
 
-import cv2
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 from numpy.typing import ArrayLike
@@ -33,13 +32,13 @@ def motion_fault(graph: ViewGraph, cameras: Cameras) -> Fault | None:
     ends = [graph.ends(pair, thinned(graph.links[pair].matches, _MATCHES)) for pair in pairs]
     allowed = np.array([max(_PARALLAX_PIXELS, _PARALLAX_NOISES * graph.links[pair].noise) for pair in pairs])
     turns, focals = np.transpose([_after_turn(graph, cameras, *each) for each in zip(pairs, ends, strict=True)])
-    turns, planes = turns / allowed, [_after_homography(each) for each in ends] / allowed
+    turns /= allowed
     shifts = [np.median(graph.shifts(pair, graph.matches[pair])) / graph.sizes[pair[0]].max() for pair in pairs]
     if _most(shifts) < _SHAKE and np.median(turns) < 1:
         return "turntable" if _something_moves(graph, matched) else "still"
     if _most(turns) < _LEAST_PARALLAX and np.median(focals) < 0.8 * _LONGEST_FOCAL:
         return "panorama"
-    return "shallow" if _most(turns) < _AMPLE_PARALLAX or _most(planes) < 1 else None
+    return "shallow" if _most(turns) < _AMPLE_PARALLAX else None
 
 
 def _has_fixed_background(graph: ViewGraph, pair: Pair) -> bool:
@@ -71,13 +70,6 @@ def _wide_pairs(graph: ViewGraph) -> list[Pair]:
     strong = [pair for pair, link in graph.links.items() if len(link.matches) >= _FEWEST_MATCHES]
     kinds = sorted({pair for _, pair in widest.values()}), strong
     return sorted({pairs[index] for pairs in kinds for index in spaced(len(pairs), _PAIRS // 2)})
-
-
-def _after_homography(ends: list[np.ndarray]) -> float:
-    homography, _ = cv2.findHomography(ends[0], ends[1], cv2.LMEDS)
-    if homography is None:
-        return np.inf
-    return _most(np.linalg.norm(cv2.perspectiveTransform(ends[0][None], homography)[0] - ends[1], axis=1))
 
 
 def _after_turn(graph: ViewGraph, cameras: Cameras, pair: Pair, ends: list[np.ndarray]) -> tuple[float, float]:

@@ -18,8 +18,9 @@ from hardmine_nerf.posing.sfm.retrieval import alike_pairs, pairs_of, similariti
 
 _STAGES = {
     "finding features": (0.0, 0.35),
-    "matching": (0.35, 0.52),
-    "finding the lens": (0.52, 0.6),
+    "matching": (0.35, 0.54),
+    "finding the lens": (0.54, 0.57),
+    "checking the matches": (0.57, 0.6),
     "placing": (0.6, 0.85),
     "trying harder": (0.85, 0.93),
     "refining": (0.93, 1.0),
@@ -41,6 +42,7 @@ class Search:
     def run(self) -> tuple[Model | None, Findings]:
         graph = self.graph
         guesses = self._link()
+        self._stage("placing")(0)
         doubt = motion_fault(graph, self._cameras)
         if doubt not in (None, "shallow"):
             return None, Findings(doubt, {}, [])
@@ -63,13 +65,14 @@ class Search:
         """Gives the guesses at the cameras, and takes the first."""
         graph = self.graph
         graph.extract(self._stage("finding features"))
+        self._stage("matching")(0)
         self._alike = similarities(len(graph), lambda image: graph.store.descriptors(image, FEW))
         alike = alike_pairs(self._alike, [shot.clip for shot in graph.shots])
         pairs = graph.match(alike.union(self._request.pairs), FEW, self._stage("matching"))
         self._stage("finding the lens")(0)
         guesses = guess_cameras(graph, self._request.lens)
         self._cameras = guesses[0]
-        graph.verify(pairs, self._cameras, self._stage("finding the lens"))
+        graph.verify(pairs, self._cameras, self._stage("checking the matches"))
         return guesses
 
     def _first_model(self, guesses: list[Cameras]) -> Model | None:
