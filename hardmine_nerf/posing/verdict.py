@@ -22,18 +22,15 @@ _FAULTS: dict[Fault, str] = {
         "the {kind} have too little parallax for their depth to be trusted. The camera mostly turned on the spot, or "
         f"all that it saw is flat or far away. {_WALK}, with something near in view"
     ),
-    "misfit": (
-        "the poses fit the matches much worse than pairs of {kind} do by themselves, so they are likely to be off. "
-        "{lens}"
-    ),
+    "misfit": "the poses fail to explain much of what the {kind} have in common, so they may be off. {lens}",
     "contradiction": (
         "many pairs of {kind} contradict the poses, so parts of the scene may be misplaced. Either something moved, or "
         "two places look alike. Leave out the {kind} that show it"
     ),
 }
 _UNEVEN_LENS = (
-    "No fixed lens explains them, as with strong stabilisation, a rolling shutter, uneven crops or a subject that "
-    "bends. Use the unedited originals, or shoot it again more slowly, with stabilisation off"
+    "Either much in view moved, or no lens fits, as with strong stabilisation, a rolling shutter or uneven crops. Use "
+    "the unedited originals. Or shoot it again: slowly, while all is still, and with stabilisation off"
 )
 _ABSENCES: dict[Absence, tuple[str, str]] = {
     "featureless": (

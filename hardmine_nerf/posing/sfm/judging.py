@@ -1,4 +1,4 @@
-"""Holds a model against all of the verified matches. Its own errors prove nothing: it drops what it can't explain."""
+"""Holds a model against the matches. Its own errors prove nothing: it drops what it can't explain."""
 
 from typing import NamedTuple
 
@@ -7,15 +7,18 @@ from scipy.sparse.csgraph import connected_components
 
 from hardmine_nerf.posing.request import Absence, Fault, Pair
 from hardmine_nerf.posing.sfm.graph import ViewGraph
+from hardmine_nerf.posing.sfm.matching import are_coherent
 from hardmine_nerf.posing.sfm.models import Model, placed
-from hardmine_nerf.posing.sfm.two_view import MAX_ERROR, epipolar_errors, thinned
+from hardmine_nerf.posing.sfm.two_view import MAX_ERROR, epipolar_errors, spaced, thinned
 
-_MATCHES, _STRONG_LINK = 100, 50
+_PAIRS, _MATCHES, _STRONG_LINK = 60, 100, 50
 _FEWEST_POINTS, _FEWEST_FEATURES = 12, 100
 _EXPLAINED = 0.5
 """The share of its matches that a link, or an image, needs on its side."""
-_CONTRADICTED_LINKS, _MISFIT = 0.12, 2.5
-"""Each is a reason to doubt a model. Sound ones have none of the first, and under 1.5 of the second."""
+_CONTRADICTED_LINKS, _MISFIT = 0.12, 3.0
+"""Each is a reason to doubt a model. Sound ones have none of the first, and up to 1.7 of the second."""
+_UNEXPLAINED = ((1.5, 0.25), (3.0, 0.12))
+"""Pixels, and the share of matches that may be further off. Sound models have up to 0.09 and 0.05."""
 _LEAST_NOISE = 0.15
 
 
@@ -33,10 +36,7 @@ def agreements(graph: ViewGraph, model: Model) -> dict[Pair, Agreement]:
     images, found = placed(model), {}
     for pair, link in graph.links.items():
         if images.issuperset(pair):
-            one, other = (model.images[image] for image in pair)
-            pose = other.cam_from_world() * one.cam_from_world().inverse()
-            ends = graph.ends(pair, thinned(link.matches, _MATCHES))
-            errors = epipolar_errors([one.camera, other.camera], ends, pose)
+            errors = _errors(graph, model, pair, link.matches)
             misfit = float(np.median(errors)) / max(link.noise, _LEAST_NOISE)
             found[pair] = Agreement(len(link.matches), float((errors < MAX_ERROR).mean()), misfit)
     return found
@@ -62,16 +62,34 @@ def drop_doubtful(graph: ViewGraph, model: Model) -> set[int]:
 
 
 def model_fault(graph: ViewGraph, model: Model) -> tuple[Fault | None, float]:
-    """Also how grave it is: 1 is the least that counts."""
+    """Also how grave it is: over 1 counts."""
     links = [link for link in agreements(graph, model).values() if link.matches >= _STRONG_LINK]
     if not links:
         return None, 0
-    contradicted = np.mean([link.explained < _EXPLAINED for link in links])
-    misfits = [link.misfit for link in links]
-    if np.median(misfits) <= _MISFIT and contradicted > _CONTRADICTED_LINKS:
-        return "contradiction", float(contradicted / _CONTRADICTED_LINKS)
-    gravity = float(np.quantile(misfits, 0.75)) / _MISFIT
-    return "misfit" if gravity > 1 else None, gravity
+    misfit = max(float(np.median([link.misfit for link in links])) / _MISFIT, _unexplained(graph, model))
+    contradiction = float(np.mean([link.explained < _EXPLAINED for link in links])) / _CONTRADICTED_LINKS
+    gravity = max(misfit, contradiction)
+    return "misfit" if misfit > 1 else "contradiction" if contradiction > 1 else None, gravity
+
+
+def _unexplained(graph: ViewGraph, model: Model) -> float:
+    """Over its limit, in a usual pair. Of the matches before verification, which a wrong lens would have thinned."""
+    images, shares = placed(model), []
+    pairs = [
+        pair for pair, link in graph.links.items() if images.issuperset(pair) and len(link.matches) >= _STRONG_LINK
+    ]
+    for pair in (pairs[index] for index in spaced(len(pairs), _PAIRS)):
+        matches = graph.moving(pair)
+        if len(matches := matches[are_coherent(*graph.ends(pair, matches))]):
+            errors = _errors(graph, model, pair, matches)
+            shares.append([(errors > pixels).mean() / limit for pixels, limit in _UNEXPLAINED])
+    return float(np.median(shares, axis=0).max()) if shares else 0
+
+
+def _errors(graph: ViewGraph, model: Model, pair: Pair, matches: np.ndarray) -> np.ndarray:
+    one, other = (model.images[image] for image in pair)
+    pose = other.cam_from_world() * one.cam_from_world().inverse()
+    return epipolar_errors([one.camera, other.camera], graph.ends(pair, thinned(matches, _MATCHES)), pose)
 
 
 def largest_group(graph: ViewGraph) -> int:

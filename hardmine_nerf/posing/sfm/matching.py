@@ -26,7 +26,7 @@ def match(one: Features, other: Features, eager: bool) -> np.ndarray:
     mutual = (back == rows) & (back_ratios < limit)
     rows, kept = rows[mutual], np.maximum(ratios[rows], back_ratios)[mutual] < _DISTINCT
     if eager and len(rows) > 2 * _NEIGHBOURS:
-        kept |= _keep_their_neighbours(one.pixels[rows], other.pixels[nearest[rows]])
+        kept |= are_coherent(one.pixels[rows], other.pixels[nearest[rows]])
     return np.stack([rows, nearest[rows]], 1)[kept].astype(np.uint16)
 
 
@@ -44,6 +44,7 @@ def _nearest(queries: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.nda
     return nearest, ratios
 
 
-def _keep_their_neighbours(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def are_coherent(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Whether each match keeps some of its neighbours. That asks nothing of the lens or the motion."""
     before, after = (KDTree(pixels).query(pixels, _NEIGHBOURS + 1)[1] for pixels in (starts, ends))
     return (before[:, :, None] == after[:, None]).sum((1, 2)) > _SHARED_NEIGHBOURS

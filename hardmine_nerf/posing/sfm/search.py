@@ -27,7 +27,9 @@ _STAGES = {
 }
 """Where each starts and ends, as shares of the usual time."""
 _ROUNDS, _IMAGES_PER_ROUND, _MORE_PAIRS, _DEEP_PAIRS = 6, 24, 16, 3
-_NEARLY_ALL, _HOPELESS, _OWN_CAMERA_MATCHES = 0.8, 2.5, 50
+_NEARLY_ALL, _OWN_CAMERA_MATCHES = 0.8, 50
+_HOPELESS, _WRONG_FLAG = 3.5, 1.5
+"""The gravity of a fault at which no poses are given. Less may be a passer-by, unless the lens was dictated."""
 _MOST = 0.6
 """A model with a smaller share of the images may have started in the wrong place."""
 
@@ -56,7 +58,7 @@ class Search:
             # Views that match well and can't be placed have too short a baseline.
             return None, Findings("shallow" if not dropped and largest_group(graph) > 2 else doubt, absent, [])
         fault, gravity = model_fault(graph, model)
-        if fault and (doubt or gravity > _HOPELESS):
+        if fault and (doubt or gravity > (_HOPELESS if self._request.lens == "auto" else _WRONG_FLAG)):
             return None, Findings(doubt or fault, absent, [])
         lenses = sorted({lens_of(model.images[image].camera) for image in placed(model)})
         return model, Findings(doubt or fault, absent, lenses, zoom_of(graph, model))
