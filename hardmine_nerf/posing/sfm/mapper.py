@@ -30,6 +30,7 @@ class Mapper:
         options = pycolmap.IncrementalPipelineOptions(num_threads=graph.threads, random_seed=0)
         options.ba_global_max_num_iterations, options.ba_local_max_num_iterations = 15, 4
         options.ba_global_function_tolerance, options.ba_local_function_tolerance = 1e-3, 1e-3
+        options.max_extra_param, options.max_focal_length_ratio = 100, 30  # A long lens has large terms.
         options.triangulation.ignore_two_view_tracks = not eager
         options.mapper.ba_global_ignore_redundant_points3D = True
         options.mapper.abs_pose_max_error = 8

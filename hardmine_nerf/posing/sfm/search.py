@@ -17,13 +17,13 @@ from hardmine_nerf.posing.sfm.motion import motion_fault
 from hardmine_nerf.posing.sfm.retrieval import alike_pairs, pairs_of, similarities
 
 _STAGES = {
-    "finding features": (0.0, 0.35),
-    "matching": (0.35, 0.54),
-    "finding the lens": (0.54, 0.57),
-    "checking the matches": (0.57, 0.6),
-    "placing": (0.6, 0.85),
-    "trying harder": (0.85, 0.93),
-    "refining": (0.93, 1.0),
+    "finding features": (0.0, 0.45),
+    "matching": (0.45, 0.66),
+    "finding the lens": (0.66, 0.69),
+    "checking the matches": (0.69, 0.72),
+    "placing": (0.72, 0.91),
+    "trying harder": (0.91, 0.95),
+    "refining": (0.95, 1.0),
 }
 """Where each starts and ends, as shares of the usual time."""
 _ROUNDS, _IMAGES_PER_ROUND, _MORE_PAIRS, _DEEP_PAIRS = 6, 24, 16, 3
@@ -49,7 +49,7 @@ class Search:
         if doubt not in (None, "shallow"):
             return None, Findings(doubt, {}, [])
         model, dropped = self._try_harder(self._first_model(guesses)), set[int]()
-        if model:
+        if model and model.num_points3D():
             self._stage("refining")(0)
             polish(model, graph.threads)
             dropped = drop_doubtful(graph, model)
