@@ -11,7 +11,7 @@ import sys
 import threading
 from pathlib import Path
 
-import cv2
+import cv2  # First, as it loads zlib. If pycolmap does, its own copy's symbols get mixed in, and PNGs corrupt memory.
 import pycolmap
 
 from hardmine_nerf.posing.request import FINDINGS, IMAGES, MAPPED, PROGRESS, Findings, Request

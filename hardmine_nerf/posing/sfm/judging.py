@@ -1,5 +1,6 @@
 """Holds a model against the matches. Its own errors prove nothing: it drops what it can't explain."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from hardmine_nerf.posing.sfm.models import Model, placed
 from hardmine_nerf.posing.sfm.two_view import MAX_ERROR, epipolar_errors, spaced, thinned
 
 _PAIRS, _MATCHES, _STRONG_LINK = 60, 100, 50
-_FEWEST_POINTS, _FEWEST_FEATURES = 12, 100
+_FEWEST_POINTS, _FEWEST_FEATURES = 8, 100
 _EXPLAINED = 0.5
 """The share of its matches that a link, or an image, needs on its side."""
 _CONTRADICTED_LINKS, _MISFIT = 0.12, 3.0
@@ -45,13 +46,16 @@ def agreements(graph: ViewGraph, model: Model) -> dict[Pair, Agreement]:
 def drop_doubtful(graph: ViewGraph, model: Model) -> set[int]:
     """Takes out the images that few points hold, or that most of their matches speak against, and gives them."""
     links, dropped = agreements(graph, model), set()
+    # A point that only two images see says nothing of how far apart they are.
+    tracks = [point.track.elements for point in model.points3D.values() if point.track.length() > 2]
+    held = Counter(element.image_id for track in tracks for element in track)
     while placed(model):
         totals = np.zeros((len(graph), 2))
         for pair, link in links.items():
             if dropped.isdisjoint(pair):
                 totals[list(pair)] += link.matches * np.array([link.explained, 1])
         shares = {
-            image: totals[image, 0] / max(totals[image, 1], 1) * (model.images[image].num_points3D >= _FEWEST_POINTS)
+            image: totals[image, 0] / max(totals[image, 1], 1) * (held[image] >= _FEWEST_POINTS)
             for image in placed(model)
         }
         if shares[worst := min(shares, key=shares.__getitem__)] >= _EXPLAINED:
