@@ -44,8 +44,8 @@ def test_gps_finds_the_neighbours_in_a_grid_across_the_date_line_and_a_wrong_fix
 
 def test_eager_matching_takes_doubtful_matches_only_where_their_neighbours_agree():
     chance = np.random.default_rng(0)
-    looks, pixels = chance.normal(size=(400, 128)) ** 2, chance.uniform(0, 500, (400, 2))
-    one, blurred = Features(pixels, descriptors(looks)), descriptors(looks + chance.normal(size=(400, 128)) ** 2 * 1.1)
+    looks, pixels = chance.normal(5, 1, (400, 128)), chance.uniform(0, 500, (400, 2))
+    one, blurred = Features(pixels, descriptors(looks)), descriptors(chance.normal(looks, 1.4))
     strict, eager = (match(one, Features(pixels + 9, blurred), each) for each in (False, True))
     assert len(eager) > 1.3 * len(strict) and (eager[:, 0] == eager[:, 1]).mean() > 0.99
     assert len(match(one, Features(chance.permutation(pixels), blurred), True)) < len(strict) + 10
