@@ -45,7 +45,7 @@ def agreements(graph: ViewGraph, model: Model) -> dict[Pair, Agreement]:
 
 def drop_doubtful(graph: ViewGraph, model: Model) -> set[int]:
     """Takes out the images that few points hold, or that most of their matches speak against, and gives them."""
-    links, dropped = agreements(graph, model), set()
+    links, dropped = agreements(graph, model), set[int]()
     # A point that only two images see says nothing of how far apart they are.
     tracks = [point.track.elements for point in model.points3D.values() if point.track.length() > 2]
     held = Counter(element.image_id for track in tracks for element in track)

@@ -53,10 +53,10 @@ def folds_over(camera: pycolmap.Camera) -> bool:
     """Whether a pinhole's distortion turns back before the image's corners, which then have no ray."""
     if not camera.is_perspective_pinhole():
         return False
-    focal, *centre, k1, k2 = [*camera.params, 0][:5]
+    focal, cx, cy, k1, k2 = [*camera.params, 0][:5]
     radii = np.linspace(0, 4, 400)
     distorted = focal * radii * (1 + k1 * radii**2 + k2 * radii**4)
-    return bool(distorted[np.cumprod(np.gradient(distorted) > 0) > 0].max(initial=0) < np.hypot(*centre))
+    return bool(distorted[np.cumprod(np.gradient(distorted) > 0) > 0].max(initial=0) < np.hypot(cx, cy))
 
 
 def guess_cameras(graph: ViewGraph, lens: Lens) -> list[Cameras]:

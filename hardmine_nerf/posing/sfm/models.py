@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import TypeAlias
 
 import numpy as np
 import pycolmap
@@ -9,7 +10,7 @@ import pycolmap
 from hardmine_nerf.posing.sfm.features import shrinking
 from hardmine_nerf.posing.sfm.graph import Cameras, ViewGraph
 
-Model = pycolmap.Reconstruction
+Model: TypeAlias = pycolmap.Reconstruction
 
 
 def placed(model: Model | None) -> set[int]:
