@@ -90,8 +90,6 @@ class ScanFolder:
         for entry in filter(os.path.lexists, made):
             _remove(self.work / "discarded")
             _remove(entry.rename(self.work / "discarded"))  # A kill leaves no half of it under its name.
-        for log in self.work.glob("*.log"):
-            log.unlink()
         for emptied in (*self.run.parents[:3], *([self.capture] if self.record.own_capture else [])):
             with suppress(OSError):
                 emptied.rmdir()
@@ -166,6 +164,8 @@ def _claimed(path: Path, origin: Origin | None, overwrite: bool) -> ScanFolder:
     where = {"given_capture": str(origin.capture)} if origin.capture else {"own_capture": own}
     folder = ScanFolder(path, Record.model_validate({**origin._asdict(), **where}), overwrite)
     folder.require_replaceable()
+    for log in folder.work.glob("*.log"):  # The verdict reads them.
+        log.unlink()
     folder.note()
     return folder
 

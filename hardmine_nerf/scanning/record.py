@@ -1,9 +1,10 @@
 """What a scan's folder notes of its work, so that a repeat can go on from it."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from hardmine_nerf.files import write_files
 from hardmine_nerf.posing.layout import SCAN
@@ -41,11 +42,11 @@ class Record(BaseModel):
     def read(folder: Path) -> "Record | None":
         path = folder / _FILE
         try:
-            return Record.model_validate_json(path.read_bytes()) if path.is_file() else None
-        except (OSError, ValidationError) as error:
+            return Record.model_validate(json.loads(path.read_bytes())) if path.is_file() else None
+        except (OSError, ValueError) as error:
             raise InputError(
                 f"{path} is damaged, or from a newer hardmine-nerf. Choose another --output-dir"
             ) from error
 
     def write(self, folder: Path) -> None:
-        write_files(folder, {_FILE: self.model_dump_json(indent=1).encode()})
+        write_files(folder, {_FILE: json.dumps(self.model_dump(), indent=1).encode()})

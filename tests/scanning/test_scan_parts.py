@@ -12,6 +12,9 @@ from hardmine_nerf.captures.judging import judge
 from hardmine_nerf.captures.reader import read_capture
 from hardmine_nerf.captures.record import SparsePoints
 from hardmine_nerf.geometry.staging import Stage, looking_at
+from hardmine_nerf.posing.request import Findings
+from hardmine_nerf.posing.shot import Shot
+from hardmine_nerf.posing.verdict import remarks as posing_remarks
 from hardmine_nerf.scanning.folder import default_folder, opened
 from hardmine_nerf.scanning.record import Record
 from hardmine_nerf.scanning.report import Report
@@ -148,7 +151,7 @@ def test_a_moved_scan_keeps_its_own_capture(tmp_path):
         ({"blur": 0.75}, "poor", "more light"),
         ({"psnr": 17}, "poor", "moved"),
         ({"psnr": 17, "hurried": True}, "poor", "little time"),
-        ({"warnings": ("a.mp4 is damaged. Add --flag.",)}, "fair", "is damaged."),
+        ({"warnings": ("a.mp4 is damaged. End the ns-train command with --flag.",)}, "fair", "is damaged."),
     ],
 )
 def test_the_verdict_follows_the_evidence(changes, grade, advice):
@@ -163,6 +166,20 @@ def test_a_camera_that_hardly_moved_is_poor_however_well_it_matches(open_scene):
     far = SparsePoints(open_scene, np.random.default_rng(0).normal(size=(50, 3)) + 1e4)
     warnings = tuple(judge(capture, {"train": capture.frames}, far))
     assert headline(Evidence(60, 0.4, None, 35, None, warnings)).startswith("Verdict: poor")
+
+
+@pytest.mark.parametrize(
+    ("fault", "placed", "grade", "advice"),
+    [("turntable", 60, "poor", "background"), ("misfit", 60, "fair", "originals"), (None, 40, "fair", "bright light")],
+)
+def test_the_verdict_passes_on_what_finding_the_poses_has_shown(fault, placed, grade, advice, tmp_path):
+    shots = [Shot(f"{number}.jpg", f"IMG {number}.JPG") for number in range(60)]
+    findings = Findings(absent={shot.name: "featureless" for shot in shots[placed:]}, fault=fault, lenses=[], zoom=1)
+    with opened(tmp_path, TOY, False) as folder, Report(folder).stage("poses", "Done"):
+        print(*posing_remarks(findings, shots, placed, 1000, "auto"), sep="\n")
+    evidence = Evidence(placed, 0.4, None, 30, **Report(folder).findings())
+    assert headline(evidence).startswith(f"Verdict: {grade}") and evidence.offered == 60
+    assert [advice in remark.text for remark in remarks(evidence)] == [True]
 
 
 def test_the_orbit_is_measured():
