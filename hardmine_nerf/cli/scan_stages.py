@@ -24,6 +24,7 @@ from hardmine_nerf.scanning.warming import warming_up
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.data.app_converters import convert_export
 
+_SUBJECT_SECONDS = 20
 _SLOW_IMPORTS = (
     "torchvision",
     "torchmetrics",
@@ -49,6 +50,10 @@ class Request(NamedTuple):
     scene: SceneOptions
     overwrite: bool
     began: float
+
+    def seconds_gone(self) -> float:
+        """With those that cutting out the subject will take."""
+        return time.monotonic() - self.began + _SUBJECT_SECONDS * self.scene.subject
 
 
 def run_scan(request: Request) -> None:
@@ -121,7 +126,7 @@ def _take_stages(folder: ScanFolder, request: Request, minutes: float, report: R
     schedule, photos, threads = folder.record.schedule, count_photos(folder.capture), default_threads()
     is_new = schedule is None or not folder.has_checkpoint
     if is_new or schedule is None:
-        schedule = Schedule.first(minutes, time.monotonic() - request.began, photos, threads)
+        schedule = Schedule.first(minutes, request.seconds_gone(), photos, threads)
         folder.note(trained=None, timestamp=folder.record.timestamp or datetime.now().strftime("%Y-%m-%d_%H%M%S"))
     elif minutes != schedule.minutes:
         reached = folder.record.trained and folder.record.trained[0] == schedule.field_seconds
@@ -132,7 +137,7 @@ def _take_stages(folder: ScanFolder, request: Request, minutes: float, report: R
             bar.show(None, "reading the photos")
             train_run(folder.capture, folder.run, schedule.field_seconds, bar.show)
         if is_new:
-            schedule = schedule.fitted(seconds_left(minutes, time.monotonic() - request.began, photos))
+            schedule = schedule.fitted(seconds_left(minutes, request.seconds_gone(), photos))
         folder.note(trained=(schedule.field_seconds, folder.record.given_capture), schedule=schedule)
     with report.stage("splats", "Sharpened it, and wrote the files"):
         evidence = make_results(folder, schedule, request.scene)

@@ -1,5 +1,6 @@
 """What a scan says: a line for each stage, its files and its verdict. The stages' own output goes to logs."""
 
+import math
 import re
 import sys
 import textwrap
@@ -61,7 +62,9 @@ class Report:
             for row in _fitted([remark.text for remark in found]):
                 print(row)
         if evidence.hurried or all(remark.grade > Grade.POOR for remark in found):
-            print(f"For a sharper scene, repeat the command with --minutes {min(3 * schedule.minutes, 1440):g}.")
+            print(
+                f"For a sharper scene, repeat the command with --minutes {min(math.ceil(3 * schedule.minutes), 1440)}."
+            )
 
 
 def _fitted(texts: list[str]) -> list[str]:

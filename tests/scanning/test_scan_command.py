@@ -90,7 +90,7 @@ def finished_work(folder):
 
 @pytest.mark.slow
 def test_a_scan_that_is_killed_at_any_moment_goes_on(cpu, video, tmp_path):
-    """One kill falls in each tenth of a scan's time."""
+    """One kill falls in each tenth of a scan's time. On a busy machine, the last ones may come too late."""
     run("hardmine-nerf", "--help")  # Starts the fork server.
     began, chance = time.monotonic(), random.Random(0)
     run(*scan_words(video), cwd=tmp_path)
