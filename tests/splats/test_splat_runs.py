@@ -13,8 +13,10 @@ from PIL import Image
 
 from hardmine_nerf.captures.views import read_views
 from hardmine_nerf.geometry.poses import Similarity
+from hardmine_nerf.geometry.subject.finding import find_subject
 from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.ops.splats.interface import Splats
+from hardmine_nerf.radiance.isolating import field_caster
 from hardmine_nerf.radiance.metrics import psnr
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.splats import store
@@ -34,9 +36,12 @@ class Trained:
         self.cameras = TrainingCameras(poses, lens.directions[0, -1, :2].expand(len(poses), 2), WHITE, Similarity())
         self.photos, self.held_back = (unexposed(read_views(folder, split)) for split in ("train", "test"))
 
-    def refine(self, steps=300, splats=3000, kept=None, photos=True, keep=lambda _: None, show=lambda *_: None):
+    def refine(
+        self, steps=300, splats=3000, kept=None, photos=True, keep=lambda _: None, show=lambda *_: None, subject=None
+    ):
         plan = Plan.of(SplatSettings(None, steps, splats), kept, store.field_digest(self.scene))
-        return refine(plan, self.scene, self.cameras, self.photos if photos is True else photos, keep, show)
+        photos = self.photos if photos is True else photos
+        return refine(plan, self.scene, self.cameras, photos, keep, show, subject=subject)
 
     def score(self, refined, background=WHITE):
         painter = field_painter(self.scene) if refined is None else splat_painter(refined.splats, self.scene)
@@ -55,6 +60,12 @@ def lone(object_scene, cpu):
 @pytest.fixture(scope="module")
 def surrounded(open_scene, cpu):
     return Trained(open_scene, cpu)
+
+
+@pytest.fixture(scope="module")
+def lone_subject(lone):
+    cameras = lone.cameras._replace(poses=lone.cameras.poses[::2], tan_half_fovs=lone.cameras.tan_half_fovs[::2])
+    return find_subject(field_caster(lone.scene), cameras, cameras.stage(lone.scene.space, None))
 
 
 @pytest.fixture(scope="module")
@@ -197,3 +208,15 @@ def test_a_file_that_cant_be_read_is_named(refined, tmp_path, spoil, cause):
 def test_a_bad_limit_is_named(limit):
     with pytest.raises(InputError, match=f"--{next(iter(limit)).replace('_', '-')} must be"):
         SplatSettings(**limit)
+
+
+@pytest.mark.parametrize("photos", [True, None], ids=["photos", "renders"])
+def test_a_lone_subject_keeps_its_plinth_and_has_splats_of_its_own(lone, lone_subject, refined, photos, tmp_path):
+    assert lone_subject.is_lone and lone_subject.support is None
+    alone = lone.refine(150, photos=photos, subject=lone_subject)
+    assert alone.backdrop_size > 0 and alone.splats.size <= 3000
+    assert min(lone.score(alone, each).psnr - lone.score(None, each).psnr for each in (WHITE, BLACK)) > -2
+    store.save(refined, tmp_path)
+    assert store.find(tmp_path, refined.field, None, of_subject=True) is None
+    store.save(alone, tmp_path)
+    assert [store.find(tmp_path, alone.field, None, each).budget.steps for each in (False, True)] == [300, 150]

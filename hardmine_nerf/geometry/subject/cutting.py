@@ -5,6 +5,7 @@ subject. But their outlines can't be seen in the pictures, they leave the frame,
 the floor.
 """
 
+from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -23,8 +24,12 @@ _VISIBLE_CONTRAST, _TEXTURE_WEIGHT = 0.12, 0.3
 _LOOSE, _STEADY = 0.45, 0.75
 """The shares of the views that frame a cell, beside the best-framed one: too few for a subject, and enough."""
 _COLOUR_SIGMA, _LEAST_TIE, _TIE = 0.05, 0.03, 0.5
-_COLOUR_WEIGHT, _COLOUR_BINS = 0.5, 24
+_COLOUR_WEIGHT, _COLOUR_BINS = 1.0, 24
+_FICKLE, _FICKLE_WEIGHT = (0.1, 0.25), 0.8
+"""A cloud shows each camera another colour. These are standard deviations over the views."""
+_EVIDENCE_WEIGHT, _LOOSE_WEIGHT, _FOREIGN, _BARRED = 4.0, 0.5, -0.3, -100
 _UNITS = 100
+"""The solver takes whole numbers."""
 _NEIGHBOURS = [step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)]
 
 
@@ -33,23 +38,28 @@ def subject_cells(surface: Cells, grid: Grid, views: list[DepthView], framed: np
     cells = np.argwhere(surface)
     nodes = np.zeros(surface.shape, np.int32)
     nodes[surface] = np.arange(len(cells)) + 1
-    sums = np.zeros((5, len(cells) + 1))
-    for view in views:
-        at = grid.values_at(nodes, view.points.reshape(-1, 3))
-        for row, values in zip(sums, (None, _evidence(view).ravel(), *view.colours.reshape(-1, 3).T), strict=True):
-            row += np.bincount(at, values, len(row))
-    counts, evidence, *colours = _with_neighbours(sums[:, 1:], ends := _pairs(nodes, cells))
-    colours, evidence = np.array(colours) / counts.clip(min=0.1), evidence / counts.clip(min=0.1)
+    sums = reduce(np.add, (_sums(view, grid, nodes, len(cells) + 1) for view in views))
+    sums = _with_neighbours(sums[:, 1:], ends := _pairs(nodes, cells))
+    (evidence, squares), colours = np.split(sums[1:] / sums[0].clip(min=0.1), [2])
+    fickleness = np.interp(squares - (colours**2).sum(0), np.square(_FICKLE), (0, 1))
 
     steadiness = np.interp(framed / framed.max(initial=1e-9), (_LOOSE, _STEADY), (0, 1))
-    leaning = 4 * np.minimum(evidence, evidence * steadiness) - 0.5 * (1 - steadiness) ** 2
-    leaning[barred[surface]] = -100
-    leaning += _COLOUR_WEIGHT * steadiness * _affinity(colours, leaning.clip(min=0), leaning < -0.3)
+    leaning = _EVIDENCE_WEIGHT * np.minimum(evidence, evidence * steadiness) - _LOOSE_WEIGHT * (1 - steadiness) ** 2
+    leaning -= _FICKLE_WEIGHT * fickleness
+    leaning[barred[surface]] = _BARRED
+    leaning += _COLOUR_WEIGHT * steadiness * _affinity(colours, leaning.clip(min=0), leaning < _FOREIGN)
     differences = ((colours[:, ends[0]] - colours[:, ends[1]]) ** 2).sum(0)
     ties = _TIE * (np.exp(-differences / (2 * _COLOUR_SIGMA**2)) + _LEAST_TIE)
     chosen = surface.copy()
     chosen[surface] = _minimum_cut(leaning, ends, ties)
     return chosen
+
+
+def _sums(view: DepthView, grid: Grid, nodes: Int[np.ndarray, "x y z"], count: int) -> Float[np.ndarray, "6 count"]:
+    """Over the pixels that fall on each node: of 1, the evidence, their mean colour's square, and the colour."""
+    at, rows = grid.values_at(nodes, view.points.reshape(-1, 3)), view.colours.reshape(-1, 3).T
+    pixels, evidence, *rgb = (np.bincount(at, each, count) for each in (None, _evidence(view).ravel(), *rows))
+    return np.stack([pixels, evidence, np.square(rgb).sum(0) / pixels.clip(min=1), *rgb])
 
 
 def _evidence(view: DepthView) -> Float[np.ndarray, "across up"]:

@@ -7,7 +7,7 @@ from torch.nn.functional import normalize
 from hardmine_nerf.geometry.staging import Stage, level_axes, looking_at
 from hardmine_nerf.geometry.subject.record import Subject
 
-_TAN_HALF_FOV, _MARGIN = 0.3, 1.03
+_TAN_HALF_FOV, _MARGIN = 0.3, 1.06
 
 
 def framed(stage: Stage, subject: Subject) -> Stage:

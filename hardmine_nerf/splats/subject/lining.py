@@ -3,6 +3,7 @@
 They close what no photo faced, such as its underside, or its back after part of an orbit.
 """
 
+import cv2
 import numpy as np
 import torch
 from scipy import ndimage
@@ -18,8 +19,10 @@ from hardmine_nerf.splats.seeding import round_splats
 from hardmine_nerf.splats.targets import Target
 
 MOST_SPLATS = 8000
-_SMOOTHING, _SPACING, _INSETS = 1.5, 2.0, (4.0, 3.0, 2.0, 1.0)
+_SMOOTHING, _SPACING = 1.5, 2.0
 """In cells."""
+_INSETS, _RIM = (3.0, 2.2, 1.5, 0.8), 1.6
+"""In sigmas."""
 _LEVEL = 0.6
 _CHECKED_VIEWS = 16
 _SPACINGS, _THICKNESS, _OPACITY = 0.65, 0.3, 0.98
@@ -34,16 +37,18 @@ def lining(subject: Subject, splats: Splats, targets: list[Target], count: int) 
         spacing *= 1.2
     cells, normals = cells[chosen], normals[chosen]
     # Each lies as near the surface as it can without showing.
-    tried = np.concatenate([cells - inset * normals for inset in _INSETS])
+    sigma = _SPACINGS * spacing
+    tried = np.concatenate([cells - inset * sigma * normals for inset in _INSETS])
     places = subject.to_cells.inverse().points(tried)
-    fits = (ndimage.map_coordinates(smooth, tried.T, order=1) > _LEVEL) & ~_shows(places, splats, targets)
+    shows = _shows(places, sigma * subject.cell_size, splats, targets)
+    fits = (ndimage.map_coordinates(smooth, tried.T, order=1) > _LEVEL) & ~shows
     best = np.where(fits, np.arange(len(fits)), -1).reshape(len(_INSETS), -1).max(0)
     means, normals = places[best[best >= 0]], normals[best >= 0]
     if not len(means):
         return splats.take(slice(0))
     firm = splats.take(splats.opacity_logits >= splats.opacity_logits.median())
     colours = _mean_nearby(means, firm.means.numpy(), (0.5 + HARMONIC_0 * firm.harmonics[:, 0]).clamp(0, 1).numpy())
-    sigmas = torch.full((len(means), 1), _SPACINGS * spacing * subject.cell_size)
+    sigmas = torch.full((len(means), 1), sigma * subject.cell_size)
     discs = round_splats(torch.from_numpy(means).float(), sigmas, _OPACITY, torch.from_numpy(colours).float())
     discs.log_scales[:, 2] += np.log(_THICKNESS)
     # The shortest turn that takes z to the normal, or to its opposite.
@@ -64,14 +69,17 @@ def _surface(smooth: np.ndarray) -> tuple[Points, Points]:
     return cells + outward * slopes / lengths, slopes / lengths
 
 
-def _shows(points: Points, splats: Splats, targets: list[Target]) -> np.ndarray:
-    """Whether several of the photos' cameras would see each, in front of the splats or beside them."""
+def _shows(points: Points, sigma: float, splats: Splats, targets: list[Target]) -> np.ndarray:
+    """Whether several of the photos' cameras would see a splat there: in front of the others, or past their outline."""
     draw, views = splat_renderer(splats), np.zeros(len(points), int)
     for target in targets[:: -(-len(targets) // _CHECKED_VIEWS)]:
         image = draw(camera := target.levels[-1].camera)
         pixels, depths = project(camera, points)
-        surfaces = image.depths.where(image.opacities > 0.5, torch.inf).numpy()
-        views += depths.clip(min=0) < ndimage.map_coordinates(surfaces, pixels.T[::-1] - 0.5, order=0)
+        room = cv2.distanceTransform((image.opacities > 0.5).byte().numpy(), cv2.DIST_L2, 3) - 0.5
+        at = pixels.T[::-1] - 0.5
+        rims = _RIM * np.sqrt((camera.fx * sigma / depths.clip(min=camera.near)) ** 2 + camera.blur)
+        in_front = depths.clip(min=0) < ndimage.map_coordinates(image.depths.numpy(), at, order=0)
+        views += in_front | (ndimage.map_coordinates(room, at, order=1, cval=np.finfo("f").max) < rims)
     return views > 1
 
 

@@ -32,9 +32,8 @@ def matted(
     along = ((seen - back) * line).sum(1) / contrast
     trust = contrast / (contrast + front_variance + back_variance + _NOISE**2)
     share = (rough[band] + trust * (along.clip(0, 1) - rough[band]))[:, None]
+    own = (front + (seen - back - share * line) * share**2).clip(0, 1)
     share = ((share - 0.5) * _SHARPENING + 0.5).clip(0, 1)
-    rest = seen - back - share * line
-    own = (front + rest * share**2).clip(0, 1)
 
     rgba = cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA) * inside[..., None]
     rgba[band] = np.rint(255 * share * np.column_stack([own, np.ones(len(own))]))

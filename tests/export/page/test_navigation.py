@@ -85,3 +85,11 @@ def test_in_a_room_it_looks_around_and_walks_but_not_through_walls(opened, tmp_p
 def test_cameras_that_came_in_through_a_door_make_it_a_room(places, walks):
     scene = circled(None, [distance * direction(azimuth) for azimuth, distance in places])
     assert Navigation(scene.stage, scene.position, ORIGIN, None).walks == walks
+
+
+@pytest.mark.parametrize(("arc", "turns_over"), [(180, True), (45, False)])
+def test_a_subject_alone_turns_over_if_it_was_filmed_from_all_sides(opened, tmp_path, arc, turns_over):
+    with opened(page_of(cloud(arc=arc)._replace(is_alone=True), tmp_path), 32, 32) as page:
+        picture(page)
+        press(page, "ArrowDown", 15)
+        assert (abs(view(page)["back"][1]) > 0.85) == turns_over
