@@ -27,19 +27,20 @@ _IN_FRONT_CELLS = 6
 def matted_targets(
     photos: Photos, whole: Scene, isolated: Scene, subject: Subject, most_pixels: float
 ) -> Iterator[Target]:
+    """A lone subject has its photos' own alpha or masks for its outline, and any other the field's."""
     for uncropped in pinhole_photos(photos, near_plane(whole)):
         if (photo := _cropped(uncropped, subject)) is None:
             continue
         camera, rgba, usable, masked, gains = photo
-        if not (subject.is_lone and uncropped.rgba[..., 3].min() < 128):
+        has_outline = subject.is_lone and uncropped.rgba[..., 3].min() < 128
+        if subject.is_lone and not has_outline and usable is not None and masked is not None:
+            rgba, usable = rgba * ~masked[..., None], usable | masked
+        elif not has_outline:
             rough, hidden = _field_matte(camera, whole, isolated, subject)
             doubt = max(_DOUBT_CELLS * _pixels_per_cell(camera, subject), _LEAST_DOUBT)
-            known = ~hidden if usable is None else usable & ~hidden
-            if subject.is_lone and masked is not None:
-                # The mask is the outline, except where it hides what is well within the subject, such as a hand.
-                rgba, usable = rgba * ~masked[..., None], known | (masked & ~_grown(rough > 0.5, -2 * doubt))
-            else:
-                rgba, usable = matted(rgba[..., :3], rough, doubt), known | ~_grown(rough > 0.1, doubt)
+            is_clear = cv2.distanceTransform((rough < 0.1).view(np.uint8), cv2.DIST_L2, 3) > doubt
+            usable = is_clear | (~hidden if usable is None else usable & ~hidden)
+            rgba = matted(rgba[..., :3], rough, doubt)
         if rgba[..., 3].any():
             yield make_target(camera, rgba, usable, gains, most_pixels)
 
@@ -81,10 +82,3 @@ def _field_matte(
         hidden[met] = render(whole, origins[some][met], directions[some][met], fars=fars).opacities > 0.5
     grown = cv2.dilate(hidden.byte().cpu().numpy(), np.ones((3, 3), np.uint8))
     return cv2.resize(opacities.cpu().numpy(), size), cv2.resize(grown, size, interpolation=cv2.INTER_NEAREST) > 0
-
-
-def _grown(pixels: Bool[np.ndarray, "height width"], reach: float) -> Bool[np.ndarray, "height width"]:
-    """A negative `reach` shrinks them."""
-    if reach < 0:
-        return ~_grown(~pixels, -reach)
-    return cv2.distanceTransform((~pixels).view(np.uint8), cv2.DIST_L2, 3) <= reach
