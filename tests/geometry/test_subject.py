@@ -76,7 +76,7 @@ def test_every_camera_of_its_stage_has_all_of_it_and_little_more(subject):
     stage = framed(Stage.of(torch.from_numpy(POSES), TAN), subject)
     local = (torch.from_numpy(subject.shell) - stage.poses[:, None, :, 3]) @ stage.poses[:, :, :3]
     filled = (local[..., :2] / local[..., 2:]).abs().amax((1, 2)) / stage.tan_half_fov
-    assert 0.6 < filled.min() and filled.max() < 1 and stage.ground == pytest.approx(TABLE, abs=0.02)
+    assert filled.min() > 0.6 and filled.max() < 1 and stage.ground == pytest.approx(TABLE, abs=0.02)
 
 
 def plain(*colour):

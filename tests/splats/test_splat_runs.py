@@ -213,9 +213,9 @@ def test_a_bad_limit_is_named(limit):
 @pytest.mark.parametrize("photos", [True, None], ids=["photos", "renders"])
 def test_a_lone_subject_keeps_its_plinth_and_has_splats_of_its_own(lone, lone_subject, refined, photos, tmp_path):
     assert lone_subject.is_lone and lone_subject.support is None
-    alone = lone.refine(150, photos=photos, subject=lone_subject)
+    alone, whole = (lone.refine(150, photos=photos, subject=each) for each in (lone_subject, None))
     assert alone.backdrop_size > 0 and alone.splats.size <= 3000
-    assert min(lone.score(alone, each).psnr - lone.score(None, each).psnr for each in (WHITE, BLACK)) > -2
+    assert min(lone.score(alone, each).psnr - lone.score(whole, each).psnr for each in (WHITE, BLACK)) > -2
     store.save(refined, tmp_path)
     assert store.find(tmp_path, refined.field, None, of_subject=True) is None
     store.save(alone, tmp_path)
