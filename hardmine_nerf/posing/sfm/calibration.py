@@ -14,7 +14,8 @@ from hardmine_nerf.posing.sfm.models import Model, cameras_of, placed, rebuilt, 
 _POINTS_PER_IMAGE, _FEWEST_IMAGES = 120, 4
 _PRICES: dict[Lens, float] = {"ordinary": 1.0, "wide": 1.04, "fisheye": 1.08}
 """Factors on the cost, so that the plainer lens wins a near tie."""
-_ZOOM_GAIN, _LEAST_ZOOM = 0.8, 1.03
+_ZOOM_GAIN, _LEAST_ZOOM = 0.9, 1.03
+"""Fixed lenses come to 0.93 or more of the cost. A phone's video whose focal length drifts by 9% comes to 0.86."""
 _SAME_FOCAL, _SHARING_PRICE = 1.025, 1.05
 _FINE_ERROR, _LEAST_ANGLE = 2.0, 1.0
 
