@@ -74,7 +74,7 @@ def test_khronos_validator_finds_no_error(trained, tmp_path):
         assert issues["numErrors"] == issues["numWarnings"] == 0, issues["messages"][:5]
 
 
-@pytest.mark.skipif(not shutil.which("blender"), reason="needs Blender")
+@pytest.mark.skipif(not shutil.which("blender"), reason="needs Blender, and on Debian python3-numpy")
 def test_blender_draws_it_upright_and_textured_without_a_lamp(trained, tmp_path):
     model, picture = trained.home / "upright.glb", tmp_path / "blender.png"
     words = [shutil.which("blender"), "--background", "--python-exit-code", "1", "--python-expr", _DRAW]
