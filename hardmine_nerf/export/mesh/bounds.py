@@ -11,8 +11,10 @@ _STRAY_SHARE, _MARGIN = 0.003, 0.1
 """Of the pixels, beyond each side of the box around all that is seen. The box is then widened, in warped units."""
 _FARTHEST = 30.0
 """In usual viewing distances. What lies beyond is sky."""
-_ORBIT_SHARE, _ORBIT_REACH = 0.6, 0.9
-"""An orbit has a subject if this much of what it shows lies within this share of the way to the cameras."""
+_ORBIT_REACH = 0.9
+"""An orbit is cut to a box if half of what it shows lies within this share of the way to the cameras."""
+_ORBIT_SHARE = 0.75
+"""Within that reach, the box grows until it holds this much."""
 
 
 def region_of_scene(stage: Stage, probes: list[DepthMap], crop: float | None, is_bounded: bool) -> tuple[Region, bool]:
@@ -38,7 +40,8 @@ def _crop_of_orbit(stage: Stage, points: Points) -> float | None:
     if stage.subject is None:
         return None
     centre = stage.centre.numpy()
-    to_cameras = np.median(np.linalg.norm(stage.poses[:, :, 3].numpy() - centre, axis=1))
-    if np.quantile(np.linalg.norm(points - centre, axis=1), _ORBIT_SHARE) > _ORBIT_REACH * to_cameras:
+    reach = _ORBIT_REACH * np.median(np.linalg.norm(stage.poses[:, :, 3].numpy() - centre, axis=1))
+    if np.median(np.linalg.norm(points - centre, axis=1)) > reach:
         return None
-    return max(float(np.quantile(np.abs(stage.to_upright().points(points)).max(1), _ORBIT_SHARE)), 1.0)
+    holding = np.quantile(np.abs(stage.to_upright().points(points)).max(1), _ORBIT_SHARE)
+    return max(float(min(holding, reach / stage.radius)), 1.0)
