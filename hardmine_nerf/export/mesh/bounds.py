@@ -5,12 +5,14 @@ import torch
 
 from hardmine_nerf.export.mesh.depths import DepthMap
 from hardmine_nerf.export.mesh.region import Points, Region
+from hardmine_nerf.export.mesh.surfaces import Surface
 from hardmine_nerf.geometry.staging import Stage
 
 _STRAY_SHARE, _MARGIN = 0.003, 0.1
 """Of the pixels, beyond each side of the box around all that is seen. The box is then widened, in warped units."""
 _FARTHEST = 30.0
 """In usual viewing distances. What lies beyond is sky."""
+_LARGE_SHARE = 0.25
 _ORBIT_REACH = 0.9
 """An orbit is cut to a box if half of what it shows lies within this share of the way to the cameras."""
 _ORBIT_SHARE = 0.75
@@ -33,6 +35,13 @@ def region_of_scene(stage: Stage, probes: list[DepthMap], crop: float | None, is
         seen = np.quantile(boxed, [_STRAY_SHARE / 10, 1 - _STRAY_SHARE / 10], axis=0)
     low, high = np.sinh(np.arcsinh(seen) + np.array([[-_MARGIN], [_MARGIN]])).clip(-limit, limit)
     return Region(frame, low, high, contracted=True), crop is not None
+
+
+def without_scraps(warped: Surface, region: Region) -> Surface:
+    """An orbit's box cuts bits off far things. Only pieces that are large, or reach into the subject's box, stay."""
+    pieces, is_inside = warped.pieces(), np.abs(region.unwarp(warped.vertices)).max(1) < 1
+    is_large = warped.piece_sizes() > _LARGE_SHARE * len(pieces)
+    return warped.only(is_large | np.isin(pieces, pieces[is_inside[warped.faces[:, 0]]]))
 
 
 def _crop_of_orbit(stage: Stage, points: Points) -> float | None:

@@ -13,7 +13,7 @@ from hardmine_nerf.export.frames import FieldRenderer
 from hardmine_nerf.export.mesh import solid
 from hardmine_nerf.export.mesh.atlas import Atlas, texels_of, unwrapped
 from hardmine_nerf.export.mesh.baking import baked
-from hardmine_nerf.export.mesh.bounds import region_of_scene
+from hardmine_nerf.export.mesh.bounds import region_of_scene, without_scraps
 from hardmine_nerf.export.mesh.decimation import decimated, decimated_solid
 from hardmine_nerf.export.mesh.depths import DepthMap, depth_map, median_footprint
 from hardmine_nerf.export.mesh.fusion import cell_for, fuse
@@ -101,6 +101,8 @@ def make_mesh(field: FieldRenderer, views: list[View], subject: Subject | None, 
             _refuse_empty(options)
         volume = fuse(maps, region, cell_for(region, points, cells), partial(_show, bar, 0.5, 0.65, "fusing them"))
         warped = solid.closed_surface(volume, subject) if subject else seen_surface(volume)
+        if is_cut and not (subject or options.crop):
+            warped = without_scraps(warped, region)
         if not len(warped.faces):
             _refuse_empty(options)
         _show(bar, 0.68, 0, "smoothing", 0)

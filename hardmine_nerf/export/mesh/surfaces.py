@@ -44,11 +44,14 @@ class Surface(NamedTuple):
         places = self.faces.ravel(), np.arange(len(self.faces)).repeat(3)
         return coo_array((np.ones(self.faces.size, np.float32), places), (len(self.vertices), len(self.faces))).tocsr()
 
-    def piece_sizes(self) -> Int[np.ndarray, " faces"]:
-        """How many faces are connected with each."""
+    def pieces(self) -> Int[np.ndarray, " faces"]:
+        """Connected faces share a number."""
         links = self.faces[:, :2].ravel(), self.faces[:, 1:].ravel()
         graph = coo_array((np.ones(len(links[0]), bool), links), (len(self.vertices),) * 2)
-        pieces = connected_components(graph, directed=False)[1][self.faces[:, 0]]
+        return connected_components(graph, directed=False)[1][self.faces[:, 0]]
+
+    def piece_sizes(self) -> Int[np.ndarray, " faces"]:
+        pieces = self.pieces()
         return np.bincount(pieces)[pieces]
 
 

@@ -13,13 +13,16 @@ from mesh_samples import VIEWS, TracedField, paint, traced_source, true_subject
 from hardmine_nerf.export.formats.interface import FrameOptions
 from hardmine_nerf.export.mesh.atlas import texels_of, unwrapped
 from hardmine_nerf.export.mesh.baking import baked
+from hardmine_nerf.export.mesh.bounds import without_scraps
 from hardmine_nerf.export.mesh.decimation import decimated_solid
 from hardmine_nerf.export.mesh.depths import depth_map
 from hardmine_nerf.export.mesh.making import make_mesh
+from hardmine_nerf.export.mesh.region import Region
 from hardmine_nerf.export.mesh.settings import MeshOptions, TextureOptions
 from hardmine_nerf.export.mesh.smoothing import smoothed
 from hardmine_nerf.export.mesh.surfaces import zero_level
 from hardmine_nerf.export.outputs import check_outputs, write_outputs
+from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.settings import InputError
 
 SMALL = [MeshOptions(triangles=2000), TextureOptions(256)]
@@ -86,6 +89,14 @@ def test_a_wide_crop_keeps_all_and_a_narrow_one_says_what_it_leaves_out(tmp_path
     seen = np.mean([depth_map(source.field(), view, 2000).hits().float().mean() for view in VIEWS[::4]])
     assert shares[0] > 0.9 * seen > 1.5 * shares[1] and capsys.readouterr().out.count("a larger --crop") == 1
     assert np.abs(source.to_upright().points(read_mesh(tmp_path / "a.stl").vertices)).max() < 0.75
+
+
+def test_an_orbits_box_keeps_the_middle_and_large_pieces_but_no_scraps():
+    distances = np.ones((40, 12, 12))
+    distances[2:4, 2:4, 2:4] = distances[12:28, 1:11, 1:11] = distances[34:36, 2:4, 2:4] = -1
+    surface = zero_level(distances)
+    kept = without_scraps(surface._replace(vertices=surface.vertices / 10), Region(Similarity(), 0, 0, False))
+    assert kept.pieces().max() == 1 and kept.vertices[:, 0].min() < 0.2 and kept.vertices[:, 0].max() < 3
 
 
 def test_a_mesh_that_misses_most_of_the_scene_is_refused():
