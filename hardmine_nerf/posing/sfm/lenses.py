@@ -21,7 +21,7 @@ _USUAL_FOCAL = 0.9
 """These three are in units of the longer side."""
 _PAIRS, _MATCHES, _FEWEST_MATCHES, _TIGHT_ERROR = 8, 150, 40, 1.5
 _TIE, _CLEAR_LEAD, _CLOSE_SECOND = 0.985, 1.04, 0.9
-_SQUAREST_SPHERE = 1.7
+SQUAREST_SPHERE = 1.7
 """A 360° image is 2:1, but is often squeezed into 16:9."""
 
 
@@ -98,7 +98,7 @@ def _guesses(graph: ViewGraph, images: list[int], lens: Lens) -> Cameras:
         options.append(best(plain, [expected, *(side * _PINHOLE_FOCALS)], _CLEAR_LEAD))
     if lens in ("auto", "fisheye"):
         options.append(best("fisheye", list(side * _FISHEYE_FOCALS)))
-    if lens == "auto" and size[0] >= _SQUAREST_SPHERE * size[1]:
+    if lens == "auto" and size[0] >= SQUAREST_SPHERE * size[1]:
         options.append(best("360", [side], _CLEAR_LEAD**2 if shot.is_spherical else 1))
     options.sort(key=lambda option: -option[0])
     first, *others = (camera for fit, camera in options if fit >= _CLOSE_SECOND * options[0][0])

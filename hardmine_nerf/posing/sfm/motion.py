@@ -7,6 +7,7 @@ from scipy.optimize import least_squares
 
 from hardmine_nerf.posing.request import Fault, Pair
 from hardmine_nerf.posing.sfm.graph import Cameras, ViewGraph
+from hardmine_nerf.posing.sfm.lenses import SQUAREST_SPHERE, make_camera
 from hardmine_nerf.posing.sfm.two_view import spaced, thinned
 
 _PAIRS, _MATCHES, _FEWEST_MATCHES = 24, 200, 30
@@ -75,8 +76,12 @@ def _wide_pairs(graph: ViewGraph) -> list[Pair]:
 def _after_turn(graph: ViewGraph, cameras: Cameras, pair: Pair, ends: list[np.ndarray]) -> tuple[float, float]:
     """The pixels of parallax that the best rotation leaves, under any zoom and distortion, and its focal length."""
     if any(cameras[image].is_spherical() for image in pair):
-        rays = [cameras[image].cam_ray_from_img(each) for image, each in zip(pair, ends, strict=True)]
-        return _most(np.linalg.norm(_turn_residuals(*rays), axis=1)) * graph.sizes[pair[0]][0] / (2 * np.pi), 0
+        return _after_spherical_turn([cameras[image] for image in pair], ends), 0
+    if (size := graph.sizes[pair[0]])[0] >= SQUAREST_SPHERE * size[1]:
+        # A 360° camera that turns only shifts its image, which any lens explains. At 2:1, that is the likely cause.
+        parallax = _after_spherical_turn([make_camera(0, "360", size, 1)] * 2, ends)
+        if parallax < _PARALLAX_PIXELS:
+            return parallax, 0 if abs(size[0] / size[1] - 2) < 0.02 else _LONGEST_FOCAL
     sides = [graph.sizes[image].max() for image in pair]
     places = [(each - graph.sizes[image] / 2) / side for image, each, side in zip(pair, ends, sides, strict=True)]
 
@@ -93,6 +98,11 @@ def _after_turn(graph: ViewGraph, cameras: Cameras, pair: Pair, ends: list[np.nd
     bounds = (0.15, 0.3, -0.5, -0.1), (_LONGEST_FOCAL, 3.3, 0.1, 0.05)
     found = least_squares(residuals, (0.8, 1, 0, 0), bounds=bounds, loss="soft_l1", ftol=1e-2, max_nfev=20)
     return _most(np.linalg.norm(found.fun.reshape(-1, 3), axis=1)), found.x[0]
+
+
+def _after_spherical_turn(cameras: Cameras, ends: list[np.ndarray]) -> float:
+    rays = [camera.cam_ray_from_img(each) for camera, each in zip(cameras, ends, strict=True)]
+    return _most(np.linalg.norm(_turn_residuals(*rays), axis=1)) * max(each.width for each in cameras) / (2 * np.pi)
 
 
 def _turn_residuals(first: np.ndarray, second: np.ndarray) -> np.ndarray:
