@@ -13,7 +13,8 @@ from hardmine_nerf.posing.request import Pair
 _WORDS, _SAMPLES, _ROUNDS = 64, 12_000, 6
 _RANKS = (0, 1, 2, 3, 5, 8, 12, 4, 6, 7, 9, 10, 11, 13, 14, 15)
 """Some lower ranks come early: where images are dense, the most alike have the shortest baselines."""
-PAIRS_PER_IMAGE = 6
+PAIRS_PER_IMAGE, _PAIRS_PER_FURTHER_IMAGE, _FIRST_IMAGES = 6, 4, 100
+"""Large captures are dense, so that each of their pairs holds more matches."""
 _LOOP_GAP = 10
 
 
@@ -55,10 +56,11 @@ def pairs_of(image: int, others: Iterable[int]) -> set[Pair]:
 def alike_pairs(alike: np.ndarray, clips: list[int | None]) -> set[Pair]:
     """A fixed number for each image, which join all of them. A video's frames also get one far off, to close loops."""
     count, ranked = len(alike), np.argsort(-alike, axis=1, kind="stable")
-    pairs = _spanning_tree(alike)
+    pairs, first = _spanning_tree(alike), min(count, _FIRST_IMAGES)
+    budget = PAIRS_PER_IMAGE * first + _PAIRS_PER_FURTHER_IMAGE * (count - first)
     for rank in (rank for rank in _RANKS if rank < count - 1):
         for image in range(count):
-            if len(pairs) < PAIRS_PER_IMAGE * count:
+            if len(pairs) < budget:
                 pairs |= pairs_of(image, [ranked[image, rank]])
     for image, clip in enumerate(clips):
         if clip is not None:
