@@ -66,6 +66,13 @@ def test_no_folder_has_over_twenty_files():
     assert [folder for folder, count in Counter(path.parent for path in files).items() if count > 20] == []
 
 
+def test_a_wheel_gets_every_package():
+    """The tests run on an editable install, which would not miss one."""
+    packages = {".".join(path.parent.relative_to(ROOT).parts) for path in SOURCES}
+    listed = re.findall(r'^    "(hardmine_nerf[\w.]*)",$', (ROOT / "pyproject.toml").read_text(), re.MULTILINE)
+    assert packages - set(listed) == set()
+
+
 @pytest.mark.slow
 def test_our_commands_import_nerfstudio_without_its_warnings():
     code = "import hardmine_nerf.studio.runs.opening, hardmine_nerf.studio.data.inspection"
