@@ -38,7 +38,8 @@ def main() -> None:
     shared.add_argument("--verbose", action="store_true")
     flags, words = shared.parse_known_args()
     if flags.help or not words:
-        print(command_help(words[0], COMMANDS[words[0]]) if words and words[0] in COMMANDS else overview(COMMANDS))
+        text = command_help(words[0], COMMANDS[words[0]]) if words and words[0] in COMMANDS else overview(COMMANDS)
+        sys.stdout.write(f"{text}\n")  # In one piece, as `head` may close the pipe after the first.
         sys.exit(0 if flags.help else 2)
     if flags.verbose:
         os.environ[VERBOSE] = "1"

@@ -21,7 +21,7 @@ _VERSION, _HEADER = 3, struct.Struct("<4sIIBBxx")
 _MARK = b"HMNF"
 """It stands for the gzip stream's time, which is the one spare field that no reader trips on."""
 _STEPS_PER_RADIUS, _BACKDROP_RADII, _FARTHEST_RADII, _MOST_LOG_SCALE = 4096, 20, 800, 255 / 16 - 10
-_LEAST_RADIUS, _MOST_RADIUS = 0.05, 500
+_LEAST_RADIUS, _MOST_RADIUS = 0.02, 500
 """Of the subject. Beyond them its splats' scales, which the format holds from e^-10 to e^6, would not fit."""
 
 
