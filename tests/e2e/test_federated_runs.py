@@ -47,6 +47,7 @@ def test_the_tools_see_the_global_model(trained, tmp_path):
     assert not (trained / "clients").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_coordinator_resumes_from_its_last_round(trained, object_scene, tmp_path):
     words = federated_words(tmp_path, "a", "--data", object_scene, *SHORT)
     with Command(*words) as command:

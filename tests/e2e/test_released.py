@@ -49,7 +49,8 @@ def test_a_stored_run_scores_the_same_and_resumes(cpu, release, method):
 
 @pytest.mark.parametrize(
     ("name", "flag"),
-    [(name, "--load-dir") for name in variants.VARIANTS] + [(name, "--load-config") for name in UNFINISHED],
+    [(name, "--load-dir") for name in variants.VARIANTS]
+    + [pytest.param(name, "--load-config", marks=pytest.mark.slow) for name in UNFINISHED],
 )
 def test_a_stored_variant_keeps_its_splits_score_and_box_and_resumes(record, flag, tmp_path):
     splits, fit = variants.views_of(tmp_path, record)

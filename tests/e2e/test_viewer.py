@@ -96,6 +96,7 @@ def test_the_viewer_shows_the_scene_live_and_afterwards(cpu, object_scene, tmp_p
         assert "Traceback" not in viewing.output
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on the path")
 def test_a_coordinator_without_photos_shows_the_global_model_and_a_clients(cpu, object_scene, tmp_path):
     flags = [

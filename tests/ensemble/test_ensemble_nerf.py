@@ -83,6 +83,7 @@ def test_a_member_that_is_not_finite_is_dropped(cpu, object_scene, table, spoilt
     assert bare.psnr_on_test_views(bare.train(learner, 400).parts.scene, object_scene) > 19
 
 
+@pytest.mark.slow
 def test_tools_open_it_in_mid_contest_and_it_resumes_across_the_prunings(cpu, object_scene, tmp_path):
     def words(name, *flags):
         named = ["--output-dir", tmp_path, "--experiment-name", "e", "--timestamp", name, *NO_VIEWER]

@@ -143,6 +143,7 @@ def test_ray_gives_the_same_model_while_the_coordinator_sees_no_photo(cpu, own_f
     assert len(trimesh.load(tmp_path / "point_cloud.ply").vertices) > 1500
 
 
+@pytest.mark.slow
 def test_a_killed_and_a_stalled_actor_are_left_out_and_rejoin(cpu, own_folders, open_scene, tmp_path):
     flags = ["--pipeline.client-folders", *own_folders, "--pipeline.rounds", 5000, "--pipeline.local-steps", 40]
     flags += ["--pipeline.transport", "ray", "--pipeline.deadline", 8, "--data", open_scene, *NO_VIEWER]

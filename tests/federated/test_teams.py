@@ -160,6 +160,7 @@ def test_anchors_bring_clients_together_and_only_unseen_views_are_scored(cpu, te
     assert "x is not a folder" in refusal(*federated_words(tmp_path, "b", *flags, "--pipeline.anchors", "x"))
 
 
+@pytest.mark.slow
 def test_a_turned_or_scaled_client_is_named_before_any_round(cpu, tmp_path):
     write_scene(scene := tmp_path / "scene", size=96, train_views=60, test_views=1)
     meta = json.loads((scene / "transforms.json").read_text())

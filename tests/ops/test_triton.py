@@ -186,6 +186,7 @@ def test_replays_never_wait_for_the_device(table, monkeypatch, mode):
     assert launches.count("draw_rays") == 2 and launches.count("adam") == 4
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(DEVICE == "cuda", reason="it watches the interpreter")
 def test_training_needs_no_kernel_that_the_start_up_check_did_not_run(table, open_scene, monkeypatch):
     def note(self, *arguments, grid, warmup, **constants):
@@ -224,7 +225,7 @@ def test_each_repeated_step_draws_other_rays():
 
 @pytest.mark.parametrize(
     ("capability", "shared_kb"),
-    [(75, 64), (86, 99), (90, 227), *(pytest.param(each, 99, marks=pytest.mark.slow) for each in (89, 120))],
+    [(75, 64), *(pytest.param(*each, marks=pytest.mark.slow) for each in ((86, 99), (89, 99), (90, 227), (120, 99)))],
 )
 def test_every_kernel_compiles(capability, shared_kb, tmp_path):
     environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
