@@ -42,7 +42,7 @@ def _capture(source: Path, **variables: str) -> tuple[dict[str, Any], str]:
     return {"placed": placed, "chosen": chosen, "time": seconds}, said
 
 
-def photos(folders: tyro.conf.Positional[list[Path]], patience: float = 1.5, output_dir: Path = OUTPUTS) -> None:
+def photos(folders: tyro.conf.Positional[list[Path]], patience: float = 1.2, output_dir: Path = OUTPUTS) -> None:
     """Args:
     folders: Of photos. One that is called images gives its row its parent's name.
     patience: If we placed every photo, pycolmap is stopped after this many times our time.
