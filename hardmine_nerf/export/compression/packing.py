@@ -19,13 +19,19 @@ _SPARE_SHARE = 0.04
 """The size is estimated on a sample of the rows, and for an ideal code."""
 
 
-def pack(scene: Scene, training_cameras: TrainingCameras, most_bytes: int, trained: Grading | None = None) -> SceneFile:
-    """A table that was `trained` through a grading keeps it, if that fits."""
+def pack(
+    scene: Scene,
+    training_cameras: TrainingCameras,
+    most_bytes: int,
+    trained: Grading | None = None,
+    stage: Stage | None = None,
+) -> SceneFile:
+    """A table that was `trained` through a grading keeps it, if that fits. A missing `stage` is found by rendering."""
     layout, table = scene.field.layout, scene.field.table.detach().cpu()
     if layout.table_rows > MAX_ROWS:
         raise InputError(f"This field has {layout.table_rows:,} rows, and a scene file holds at most {MAX_ROWS:,}")
     require_finite(scene)
-    packed = file_around(scene, training_cameras, stage_of(scene, training_cameras))
+    packed = file_around(scene, training_cameras, stage or stage_of(scene, training_cameras))
     if trained is not None:
         graded = packed._replace(table=trained.applied_to(layout, table))
         if len(graded.to_bytes()) <= most_bytes:

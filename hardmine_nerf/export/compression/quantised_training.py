@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from hardmine_nerf.export.compression.packing import file_around, pack
 from hardmine_nerf.export.compression.quantising import GRADES, MOST_MULTIPLE, Grading
+from hardmine_nerf.geometry.staging import Stage
 from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.radiance.scene import Scene
@@ -55,9 +56,10 @@ class TableQuantiser(nn.Module):
             return
         (scene, training_cameras, most_bytes), self._weighed = self._packing, weighing
         table = scene.field.table.detach()
+        stage = Stage.of(training_cameras.poses, space=scene.space)  # Only the file's size matters here, not its up.
         if self.grading:
             rounded = self.grading.applied_to(scene.field.layout, table)
-            file = file_around(scene, training_cameras, training_cameras.stage(scene.space, None))
+            file = file_around(scene, training_cameras, stage)
             excess = len(file._replace(table=rounded).to_bytes()) - most_bytes
             # Doubling a step saves about a bit of each value.
             change = 8 * math.log(2) * excess / max(rounded.multiples.numel(), 1)
@@ -67,7 +69,7 @@ class TableQuantiser(nn.Module):
             if len(zlib.compress(np.packbits(occupied.numpy()).tobytes())) > _GRID_SHARE * most_bytes:
                 scene.grid.coarsen()
             try:
-                graded = pack(scene, training_cameras, most_bytes).table
+                graded = pack(scene, training_cameras, most_bytes, stage=stage).table
             except InputError:  # The run is worth finishing. Its export will name the cause.
                 return
             self.grades, self.steps, self.exact = graded.grades.to(table.device), graded.steps.to(table), table.clone()
