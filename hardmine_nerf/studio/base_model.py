@@ -77,8 +77,8 @@ class BaseModel(Model):
         """None: our learners have their own optimizers."""
         return {}
 
-    def get_outputs_for_camera(self, camera: Cameras, obb_box: Any = None) -> dict[str, Tensor]:
-        return render_in_bands(self, camera, obb_box, bare_rays)
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: Any = None, compact: bool = False) -> dict[str, Tensor]:
+        return render_in_bands(self, camera, obb_box, bare_rays, compact)
 
     def get_outputs(self, ray_bundle: RayBundle) -> dict[str, Tensor]:
         # The viewer cancels a render by raising from a trace function, which could leave the lock held or a kernel

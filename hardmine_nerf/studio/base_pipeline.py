@@ -27,6 +27,7 @@ from hardmine_nerf.studio.data.trained_photos import TrainedPhotos
 from hardmine_nerf.studio.data.training_cameras import training_cameras_of
 from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
 from hardmine_nerf.studio.errors import explained, say
+from hardmine_nerf.studio.eval.bands import LARGE_PIXELS
 from hardmine_nerf.studio.eval.opening_view import OpeningView
 from hardmine_nerf.studio.eval.pictures import eval_pictures
 from hardmine_nerf.studio.patches import tools
@@ -149,8 +150,10 @@ class BasePipeline(VanillaPipeline):
         """Unlike the stock one, it allows a score that some images lack, and a single image."""
         columns = defaultdict(list)
         for index, (camera, batch) in enumerate(track(data_loader, "Evaluating")):
+            if is_large := int(camera.width * camera.height) > LARGE_PIXELS:
+                batch["image"] = batch["image"].half()
             start = perf_counter()
-            outputs = self.model.get_outputs_for_camera(camera)
+            outputs = self.model.get_outputs_for_camera(camera, compact=is_large)
             fps = 1 / (perf_counter() - start)
             scores = self.model.scorer(outputs["rgb"], batch)
             for name, value in {

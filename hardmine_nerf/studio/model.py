@@ -86,8 +86,8 @@ class HardmineModel(BaseModel):
         self.camera_optimizer = _CorrectedCameras(self.parts, rows[: len(train)])
 
     @torch.no_grad()
-    def get_outputs_for_camera(self, camera: Cameras, obb_box: Any = None) -> dict[str, Tensor]:
-        return self.exposed(super().get_outputs_for_camera(camera, obb_box), camera)
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: Any = None, compact: bool = False) -> dict[str, Tensor]:
+        return self.exposed(super().get_outputs_for_camera(camera, obb_box, compact), camera)
 
     def exposed(self, outputs: dict[str, Tensor], camera: Cameras) -> dict[str, Tensor]:
         """In place."""

@@ -96,8 +96,8 @@ class MinedNerfactoModel(NerfactoModel):
             return stock(positions)
         return in_chunks(stock, (positions.reshape(-1, 3),), _PROPOSAL_CHUNK).view(*positions.shape[:-1], 1)
 
-    def get_outputs_for_camera(self, camera: Cameras, obb_box: Any = None) -> dict[str, Tensor]:
-        return render_in_bands(self, camera, obb_box)
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: Any = None, compact: bool = False) -> dict[str, Tensor]:
+        return render_in_bands(self, camera, obb_box, compact=compact)
 
     def get_metrics_dict(self, outputs: dict[str, Any], batch: dict[str, Tensor]) -> dict[str, Any]:
         metrics = super().get_metrics_dict(outputs, batch)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hardmine_nerf.geometry.training_cameras import pinhole_rays
 
+LARGE_PIXELS = 1 << 22
 _PIXELS_PER_BAND = 1 << 15
 
 
@@ -26,9 +27,18 @@ def map_bands(function: Callable[..., Tensor], *images: Tensor, dtype: torch.dty
         band = function(*(image[rows] / 255 if image.dtype == torch.uint8 else image[rows].float() for image in images))
         if result is None:
             result = band.new_empty(height, *band.shape[1:], dtype=dtype)
-        result[rows] = (band * 255).round().clamp(0, 255) if dtype == torch.uint8 else band
+        result[rows] = _stored(band, dtype)
     assert result is not None
     return result
+
+
+def _stored(band: Tensor, dtype: torch.dtype) -> Tensor:
+    return (band * 255).round().clamp(0, 255) if dtype == torch.uint8 else band
+
+
+def _compact_dtype(name: str) -> torch.dtype:
+    """Bytes do for an output that is not scored, but only looked at."""
+    return torch.float32 if "depth" in name else torch.float16 if name in ("rgb", "accumulation") else torch.uint8
 
 
 def stock_rays(camera: Cameras, rows: slice, obb_box: Any) -> RayBundle:
@@ -55,7 +65,11 @@ def bare_rays(camera: Cameras, rows: slice, obb_box: Any) -> RayBundle:
 
 @torch.no_grad()
 def render_in_bands(
-    model: Any, camera: Cameras, obb_box: Any, rays_of: Callable[[Cameras, slice, Any], RayBundle] = stock_rays
+    model: Any,
+    camera: Cameras,
+    obb_box: Any,
+    rays_of: Callable[[Cameras, slice, Any], RayBundle] = stock_rays,
+    compact: bool = False,
 ) -> dict[str, Tensor]:
     """Nerfstudio would make all the rays first."""
     height, width = int(camera.height.flatten()[0]), int(camera.width.flatten()[0])
@@ -63,6 +77,6 @@ def render_in_bands(
     for rows in bands(height, width):
         for name, band in model.get_outputs_for_camera_ray_bundle(rays_of(camera, rows, obb_box)).items():
             if name not in outputs:
-                outputs[name] = band.new_empty(height, *band.shape[1:])
-            outputs[name][rows] = band
+                outputs[name] = band.new_empty(height, *band.shape[1:], dtype=_compact_dtype(name) if compact else None)
+            outputs[name][rows] = _stored(band, outputs[name].dtype)
     return outputs
