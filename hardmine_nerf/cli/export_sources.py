@@ -110,7 +110,7 @@ class RunSource:
         run = self._run
         usual = ENSEMBLE_BYTES if run.method == "ensemble-nerf" else _USUAL_BYTES
         most_bytes = round(megabytes * 1e6) if megabytes else usual
-        return pack(run.scene, run.training_cameras, most_bytes, run.grading).named(self._name)
+        return pack(run.scene, run.training_cameras, most_bytes, run.grading, self._stage).named(self._name)
 
     def mesh(self, options: MeshOptions) -> "Mesh":
         return self._mesh(options)
