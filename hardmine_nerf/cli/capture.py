@@ -9,6 +9,8 @@ import tyro
 from hardmine_nerf.posing.request import Lens
 from hardmine_nerf.settings import InputError, require_ranges
 
+POSING_RANGES = {"frames": (3, 1000), "size": (64, 8192)}
+
 
 def capture(
     sources: tyro.conf.Positional[list[Path]],
@@ -31,7 +33,7 @@ def capture(
     from hardmine_nerf.posing.job import Job
     from hardmine_nerf.studio.data.app_converters import convert_export
 
-    require_ranges(SimpleNamespace(frames=frames, size=size), "", frames=(3, 1000), size=(64, 8192))
+    require_ranges(SimpleNamespace(frames=frames, size=size), "", **POSING_RANGES)
     if not sources:
         raise InputError("Name a video, or a folder of photos")
     Job(sources, output_dir, frames, size, overwrite, convert=convert_export, lens=lens).run()

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import tyro
 
+from hardmine_nerf.cli.capture import POSING_RANGES
 from hardmine_nerf.export.formats.interface import SceneOptions
 from hardmine_nerf.posing.request import Lens
 from hardmine_nerf.settings import InputError, require_ranges
@@ -36,7 +37,7 @@ def scan(
     """
     began = time.monotonic()
     given = SimpleNamespace(minutes=minutes, frames=frames, size=size)
-    require_ranges(given, "", minutes=(0.05, 1440), frames=(3, 1000), size=(64, 8192))
+    require_ranges(given, "", minutes=(0.05, 1440), **POSING_RANGES)
     if not sources:
         raise InputError("Name a video, or a folder of photos: hardmine-nerf scan toy.mp4")
     os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")  # Nerfstudio then imports sooner. Nothing here compiles with it.
