@@ -15,27 +15,28 @@ import tyro
 from results_page import OUTPUTS, publish
 from trainer_runs import for_benchmark, held_back_dataset, in_own_process, parse_command, score_views
 
-Variant = Literal["centralised", "equal-work", "equal-time", "sectors", "32-clients", "dense"]
+Variant = Literal["centralised", "equal-work", "sectors", "sectors-4x", "32-clients", "dense"]
 PaperVariant = Literal["centralised", "low-rank", "dense", "low-rank-sectors", "dense-sectors"]
 
 _ROUNDS = 20
 _SECTORS = "--pipeline.partition sectors"
 _VARIANTS = {
     "equal-work": (1 / 4, ""),
-    "equal-time": (1, ""),
-    "sectors": (1, _SECTORS),
+    "sectors": (1 / 4, _SECTORS),
+    "sectors-4x": (1, _SECTORS),
     "32-clients": (1 / 8, "--pipeline.clients 32"),
-    "dense": (1 / 4, "--pipeline.codec dense"),
+    "dense": (1 / 4, f"--pipeline.codec dense --pipeline.rounds {_ROUNDS}"),
 }
+"""A client's share of the centralised steps, and the flags."""
 _PAPER_NETWORK = "--pipeline.model.hidden-dim 128 --pipeline.model.coarse-samples 64 --pipeline.model.fine-samples 128"
 
 
 def grid(
     scene: tyro.conf.Positional[Path],
-    variants: tuple[Variant, ...] = ("centralised", "equal-work"),
+    variants: tuple[Variant, ...] = ("centralised", "sectors"),
     steps: int = 6000,
     traffic_mb: float | None = None,
-    stride: int = 4,
+    stride: int = 1,
     pictures: Path | None = None,
     output_dir: Path = OUTPUTS,
 ) -> None:
@@ -43,11 +44,11 @@ def grid(
 
     Args:
         scene: A capture.
-        variants: All have 4 interleaved clients and 20 rounds, but for what their name says. A client takes a quarter
-            of the steps in equal-work and dense, an eighth in 32-clients, and all in equal-time and sectors.
+        variants: All have 4 interleaved clients that take a quarter of the steps each, but for what their name says.
+            A client takes all of the steps in sectors-4x, and an eighth in 32-clients.
         steps: Of centralised training.
         traffic_mb: A limit on each client's bytes.
-        stride: Score every so-manieth row and column.
+        stride: Score every so-manieth row and column. Only whole views have an SSIM.
         pictures: A folder for each run's eval views, depths, and views from off the cameras' path.
         output_dir: Where the results page and its records go. docs updates the manual's.
     """
@@ -125,14 +126,27 @@ def train_and_score(
 
         trainer.train_iteration = scored_step
         trainer.train()
-    figures = {"psnr": score_views(pipeline, dataset, stride), "earlier": earlier, "time": pipeline.budget.seconds}
+    scores = _score_whole_views(pipeline, dataset) if stride == 1 else {"psnr": score_views(pipeline, dataset, stride)}
+    figures = {**scores, "earlier": earlier, "time": pipeline.budget.seconds}
     if sheet:
         save_contact_sheet(pipeline.model, dataset, sheet)
     if hasattr(pipeline, "coordinator"):
         traffic = pipeline.coordinator.traffic
         figures |= {way: fmean(getattr(each, way) for each in traffic) for way in ("up", "down", "dense")}
         figures |= {"most": max(each.up + each.down for each in traffic), "files": fmean(pipeline.agreement.file_bytes)}
+        figures["rounds"] = pipeline.coordinator.round
     return figures
+
+
+def _score_whole_views(pipeline: Any, dataset: Any) -> dict[str, float]:
+    from hardmine_nerf.radiance.metrics import psnr, ssim
+
+    pipeline.eval()
+    scores = []
+    for index in range(len(dataset)):
+        batch, outputs = dataset[index], pipeline.model.get_outputs_for_camera(dataset.cameras[index : index + 1])
+        scores.append([metric(outputs["rgb"].cpu(), batch["image"], batch.get("mask")) for metric in (psnr, ssim)])
+    return dict(zip(("psnr", "ssim"), map(fmean, zip(*scores, strict=True)), strict=True))
 
 
 if __name__ == "__main__":

@@ -119,12 +119,13 @@ def _megabytes(record: Record, *names: str) -> list[str]:
 
 
 def _federation(records: list[Record]) -> Rows:
-    rows: Rows = [["Scene", "Variant", "PSNR (dB)", "MB up", "MB down", "MB if dense", "MB of photos"]]
+    rows: Rows = [["Scene", "Variant", "PSNR (dB)", "SSIM", "MB up", "MB down", "MB if dense", "MB of photos"]]
     central = {(each["scene"], each["steps"]): each["psnr"] for each in records if each["variant"] == "centralised"}
     for (scene, steps, variant), (each,) in grouped(records, "scene", "steps", "variant").items():
         gap = each["psnr"] - central.get((scene, steps), each["psnr"])
         score = f"{each['psnr']:.2f}" + (f" ({gap:+.2f})" if gap else "")
-        rows.append([scene, variant, score, *_megabytes(each, "up", "down", "dense", "files")])
+        ssim = f"{each['ssim']:.3f}" if "ssim" in each else ""
+        rows.append([scene, variant, score, ssim, *_megabytes(each, "up", "down", "dense", "files")])
     return rows
 
 
