@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     *("settings", "interrupts", "files", "progress", "ops", "migration", "checkpoints", "geometry", "radiance"),
     "captures",
-    *("mining", "training", "splats", "ensemble", "brdf", "federated", "posing", "export", "scanning"),
+    *("mining", "training", "splats", "ensemble", "brdf", "posing", "export", "federated", "scanning"),
     *("studio", "demo", "cli"),
 ]
 SOURCES = sorted((ROOT / "hardmine_nerf").rglob("*.py"))

@@ -47,9 +47,9 @@ class Transport(Protocol):
 class LocalTransport:
     """The clients take turns on one backend. None can be interrupted, so an answer is found late only when it comes."""
 
-    def __init__(self, sources: list[Source], backend: Backend) -> None:
+    def __init__(self, sources: list[Source], backend: Backend, kind: type[Client] = Client) -> None:
         self.size, self.clients = len(sources), dict[int, Client]()
-        self.sources, self.backend = sources, backend
+        self.sources, self.backend, self._kind = sources, backend, kind
         self._late, self._arrived = list[tuple[int, Any]](), list[tuple[int, Any]]()
 
     def ask(self, method: str, arguments: dict[int, tuple], deadline: float) -> dict[int, Any]:
@@ -61,7 +61,7 @@ class LocalTransport:
         start = time.monotonic()
         try:
             if index not in self.clients:
-                self.clients[index] = Client(index, self.sources[index], self.backend)
+                self.clients[index] = self._kind(index, self.sources[index], self.backend)
             answer = getattr(self.clients[index], method)(*arguments)
         except Exception as error:
             self.clients.pop(index, None)

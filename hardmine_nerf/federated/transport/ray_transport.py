@@ -19,16 +19,22 @@ from hardmine_nerf.settings import InputError
 
 class ClientActor:
     def __init__(
-        self, index: int, source: Source, backend: BackendName, device: str | None, threads: int | None
+        self,
+        index: int,
+        source: Source,
+        backend: BackendName,
+        device: str | None,
+        threads: int | None,
+        kind: type[Client],
     ) -> None:
-        self._arguments, self._said = (index, source, backend, device, threads), list[str]()
+        self._arguments, self._said = (index, source, backend, device, threads, kind), list[str]()
 
     @cached_property
     def _client(self) -> Client:
         """Not in the constructor, where Ray would wrap an error's message in pages of its own."""
-        index, source, backend, device, threads = self._arguments
+        index, source, backend, device, threads, kind = self._arguments
         torch.set_num_threads(threads or psutil.cpu_count(logical=False) or 1)  # Ray limits its workers to one.
-        return Client(index, source, choose_backend(backend, self._said.append, device))
+        return kind(index, source, choose_backend(backend, self._said.append, device))
 
     def call(self, method: str, arguments: tuple) -> tuple[Any, list[str]]:
         """The answer, and what its backend has said since the last call."""
@@ -45,9 +51,15 @@ class RayTransport:
     """A dead actor is replaced when it is next needed. A stalled one is passed over until it answers."""
 
     def __init__(
-        self, sources: list[Source], backend: BackendName, address: str | None, cpu_only: bool = False, say: Say = print
+        self,
+        sources: list[Source],
+        backend: BackendName,
+        address: str | None,
+        cpu_only: bool = False,
+        say: Say = print,
+        kind: type[Client] = Client,
     ) -> None:
-        self._uses_gpus, self._say = not cpu_only and backend not in ("cpu", "rehearsal"), say
+        self._uses_gpus, self._say, self._kind = not cpu_only and backend not in ("cpu", "rehearsal"), say, kind
         self.size, self.actors = len(sources), dict[int, Any]()
         self.sources, self._backend, self._late = sources, backend, dict[int, Any]()
         self._arrived, self._late_faults = list[tuple[int, Any]](), dict[int, Fault]()
@@ -93,7 +105,9 @@ class RayTransport:
         if index not in self.actors:
             actor = self._ray.remote(ClientActor).options(num_cpus=0, **self._options[index])
             device = None if self._options[index]["num_gpus"] else "cpu"
-            self.actors[index] = actor.remote(index, self.sources[index], self._backend, device, self._threads)
+            self.actors[index] = actor.remote(
+                index, self.sources[index], self._backend, device, self._threads, self._kind
+            )
         return self.actors[index]
 
     def _collect_late(self) -> None:

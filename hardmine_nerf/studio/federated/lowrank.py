@@ -27,8 +27,9 @@ from hardmine_nerf.studio.base_model import BaseModelConfig
 from hardmine_nerf.studio.datamanager import run_seed
 from hardmine_nerf.studio.errors import say
 from hardmine_nerf.studio.federated.datamanager import NoCaptureConfig
-from hardmine_nerf.studio.federated.federation import BaseFederatedPipeline, BaseFederatedPipelineConfig
+from hardmine_nerf.studio.federated.federation import BaseFederatedPipeline
 from hardmine_nerf.studio.federated.model import GlobalModel
+from hardmine_nerf.studio.federated.team import BaseFederatedPipelineConfig
 
 _NORMAL_STEP = 0.02
 

@@ -14,8 +14,9 @@ from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import BackendName
 from hardmine_nerf.settings import require
-from hardmine_nerf.studio.federated.federation import BaseFederatedPipeline, BaseFederatedPipelineConfig
+from hardmine_nerf.studio.federated.federation import BaseFederatedPipeline
 from hardmine_nerf.studio.federated.model import FederatedModel, FederatedModelConfig
+from hardmine_nerf.studio.federated.team import BaseFederatedPipelineConfig
 from hardmine_nerf.studio.pipeline import backend_for
 from hardmine_nerf.training.settings import LossSettings
 

@@ -24,13 +24,10 @@ from hardmine_nerf.studio.base_trainer import ENDLESS, BaseTrainer
 from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
 from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.federated.datamanager import NoCaptureConfig
-from hardmine_nerf.studio.federated.federation import (
-    BaseFederatedPipeline,
-    BaseFederatedPipelineConfig,
-    node_and_folder,
-)
+from hardmine_nerf.studio.federated.federation import BaseFederatedPipeline
 from hardmine_nerf.studio.federated.lowrank import LowRankPipelineConfig
 from hardmine_nerf.studio.federated.pipeline import FederatedPipelineConfig
+from hardmine_nerf.studio.federated.team import BaseFederatedPipelineConfig, node_and_folder
 from hardmine_nerf.studio.runs.base_config import TimedRunConfig, line_logging
 
 _AS_WRITTEN = {"orientation_method": "none", "center_method": "none", "auto_scale_poses": False}
