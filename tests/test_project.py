@@ -108,6 +108,18 @@ def test_a_record_replaces_its_like_and_leaves_the_prose(tmp_path):
         publish(tmp_path, "speed", {"scene": "a", "variant": variant, "seconds": 9, "seed": seed}, {"psnr": psnr})
     page = (tmp_path / "results.md").read_text("utf8")
     assert page.startswith("Before.") and "After." in page and "stale" not in page
-    assert "31.50 ± 0.50 (2 seeds" in page
+    assert "31.50 ± 0.50" in page
     assert "+1.00 dB against `off`" in page  # Seed 2 has no `off` to be paired with.
     assert (tmp_path / "results/speed.png").exists()
+
+
+def test_a_tables_commands_are_merged_by_scene():
+    def record(scene, flags):
+        command = f"python scripts/benchmarks/benchmark.py {scene} {flags} --output-dir docs"
+        run = {"scene": scene, "variant": "off", "seconds": 9, "seed": 1, "psnr": 30.0, "ssim": 0.9}
+        return {**run, "command": command, "hardware": "2 cores of Intel(R) Xeon(R) Processor @ 2.60GHz, with AVX2"}
+
+    runs = [record("a", "--seconds 9"), record("b", "--seconds 9 --points 1"), record("c", "--scale 0.5 --seconds 9")]
+    page = filled_page("", {"stock": runs})
+    assert "| a | 30.00, 0.900 |" in page
+    assert "*2 cores of Xeon, AVX2:* `benchmark.py SCENE --seconds 9`, also with `--scale 0.5` (c)." in page

@@ -16,8 +16,6 @@ from results_page import OUTPUTS, publish
 from torch import Tensor
 
 from hardmine_nerf.brdf.fitting import Data, Fit, choose_kernels, first_values, fit, train_copies
-from hardmine_nerf.brdf.neural import bake
-from hardmine_nerf.brdf.pictures import compare
 from hardmine_nerf.brdf.samples import Material, open_material
 from hardmine_nerf.brdf.settings import FitSettings
 from hardmine_nerf.ensemble.members import Members
@@ -25,16 +23,9 @@ from hardmine_nerf.ops.cpu.runtime.threads import default_threads
 from hardmine_nerf.ops.material_layout import Steps
 from hardmine_nerf.settings import InputError
 
-Study = Literal["baselines", "speed", "ablation", "rank", "spread", "paper"]
+Study = Literal["baselines", "rank", "paper"]
 
 _RATES = (3e-3, 7e-3, 1.5e-2)
-_ALTERNATIVES: list[dict[str, Any]] = [
-    {},
-    {"loss": "log"},
-    {"activation": "leaky-relu"},
-    {"directions": "rusinkiewicz"},
-    {"directions": "plain"},
-]
 
 
 class _Shadowed:
@@ -55,7 +46,7 @@ class Studies:
     def __init__(self, material: Material, seconds: float, steps: int, seeds: int) -> None:
         self.material, self.seeds, self.default = material, range(seeds), FitSettings(max_seconds=seconds)
         self._counted: dict[str, Any] = {"max_seconds": None, "steps": steps}
-        self._data: dict[str, Data] = {}
+        self._data = Data.of(material, self.default)
 
     def baselines(self) -> dict[str, Any]:
         """The tuned single network takes the best of three rates, then of three batches, on a seed of its own."""
@@ -76,47 +67,6 @@ class Studies:
         losses = self._compare({"ensemble": regime, "single": {**regime, "members": 1}})
         return {"steps": regime["steps"], **losses, "rank": self._rank(**regime)}
 
-    def spread(self) -> dict[str, Any]:
-        """Between single networks' seeds."""
-        losses = sorted(self._fit(**self._counted, members=1, seed=each).loss for each in self.seeds)
-        return {"steps": self._counted["steps"], "losses": losses}
-
-    def speed(self) -> dict[str, float]:
-        """At a batch that one network can spread over the threads, and that all members can share."""
-
-        def seconds_an_evaluation(steps: int, **changes: Any) -> float:
-            run = self._fit(max_seconds=None, steps=steps, batch=8192, **changes)
-            return run.seconds / run.evaluations
-
-        times = [
-            [
-                seconds_an_evaluation(400),
-                seconds_an_evaluation(400, members=1),
-                seconds_an_evaluation(40, backend="torch"),
-            ]
-            for _ in range(3)
-        ]
-        ensemble, single, twin = map(statistics.median, zip(*times, strict=True))
-        return {"ensemble over single": ensemble / single, "torch over fused": twin / ensemble}
-
-    def ablation(self) -> dict[str, Any]:
-        def flip(**changes: Any) -> float:
-            members, settings = self._fit(**changes).members, replace(self.default, **changes)
-            brdf = bake(
-                settings.layout(self.material.attributes is not None),
-                members.values[members.leader],
-                self.material,
-                settings.directions,
-            )
-            return compare(self.material, brdf).flip
-
-        return {
-            " ".join(f"--{flag} {value}" for flag, value in changes.items()) or "defaults": _spread(
-                [flip(**changes, seed=seed) for seed in self.seeds]
-            )
-            for changes in _ALTERNATIVES
-        }
-
     def rank(self) -> dict[str, Any]:
         """Where the survivor of 64 would stand if all took its steps."""
         return {
@@ -136,10 +86,8 @@ class Studies:
         return {name: _spread([each[name] for each in runs]) for name in variants}
 
     def _prepared(self, settings: FitSettings) -> tuple[Any, Data]:
-        if settings.directions not in self._data:
-            self._data[settings.directions] = Data.of(self.material, settings)
-        data = self._data[settings.directions]
-        return choose_kernels(settings.layout(self.material.attributes is not None), settings, data.pool, print), data
+        layout = settings.layout(self.material.attributes is not None)
+        return choose_kernels(layout, settings, self._data.pool, print), self._data
 
     def _fit(self, **changes: Any) -> Fit:
         settings = replace(self.default, **changes)
@@ -161,11 +109,10 @@ def main(
 ) -> None:
     """Args:
     materials: RGL .bsdf files, folders of textures, or the names of generated ones.
-    studies: baselines gives held-out losses, speed gives ratios of time, ablation gives HDR FLIP for each alternative
-        to the defaults, rank gives the survivor's place among all members, spread gives single seeds' losses, and
-        paper gives losses and a rank in the paper's regime.
-    seconds: Training time of each run of the first three.
-    steps: Of each run of the last three, with which others may share the machine.
+    studies: baselines gives held-out losses, rank gives the survivor's place among all members, and paper gives losses
+        and a rank in the paper's regime.
+    seconds: Training time of each run of the first.
+    steps: Of each run of the last two, with which others may share the machine.
     seeds: Runs of each variant.
     output_dir: Where the results page and its records go. docs updates the manual's.
     """

@@ -1,7 +1,6 @@
 #!/usr/bin/env python
-"""Times `hardmine-nerf capture` against pycolmap's defaults, or another release. Run nothing else meanwhile."""
+"""Times `hardmine-nerf capture` against pycolmap's defaults. Run nothing else meanwhile."""
 
-import os
 import re
 import subprocess
 import sys
@@ -24,22 +23,20 @@ models = pycolmap.incremental_mapping("database.db", sys.argv[1], ".").values()
 print(max((model.num_reg_images() for model in models), default=0))"""
 
 
-def _timed(code: str, *words: object, seconds: float | None = None, **variables: str) -> tuple[float, str]:
+def _timed(code: str, *words: object, seconds: float | None = None) -> tuple[float, str]:
     """In an empty folder."""
     with tempfile.TemporaryDirectory() as scratch:
         command, start = [sys.executable, "-c", code, *map(str, words)], time.perf_counter()
-        done = subprocess.run(
-            command, cwd=scratch, env={**os.environ, **variables}, timeout=seconds, capture_output=True, text=True
-        )
+        done = subprocess.run(command, cwd=scratch, timeout=seconds, capture_output=True, text=True)
         if done.returncode:
             sys.exit(f"{done.stdout}{done.stderr}")
         return time.perf_counter() - start, done.stdout
 
 
-def _capture(source: Path, **variables: str) -> tuple[dict[str, Any], str]:
-    seconds, said = _timed(_CAPTURE, "capture", source.resolve(), "--output-dir", "out", seconds=None, **variables)
+def _capture(source: Path) -> dict[str, Any]:
+    seconds, said = _timed(_CAPTURE, "capture", source.resolve(), "--output-dir", "out")
     placed, chosen = map(int, re.findall(r"(\d+) of the (\d+) \w+ could", said)[0])
-    return {"placed": placed, "chosen": chosen, "time": seconds}, said
+    return {"placed": placed, "chosen": chosen, "time": seconds}
 
 
 def photos(folders: tyro.conf.Positional[list[Path]], patience: float = 1.2, output_dir: Path = OUTPUTS) -> None:
@@ -49,7 +46,7 @@ def photos(folders: tyro.conf.Positional[list[Path]], patience: float = 1.2, out
     output_dir: Where the results page and its records go. docs updates the manual's.
     """
     for folder in (each.resolve() for each in folders):
-        ours, _ = _capture(folder)
+        ours = _capture(folder)
         limit = patience * ours["time"] if ours["placed"] == ours["chosen"] else None
         try:
             seconds, said = _timed(_DEFAULTS, folder, seconds=limit)
@@ -57,19 +54,15 @@ def photos(folders: tyro.conf.Positional[list[Path]], patience: float = 1.2, out
         except subprocess.TimeoutExpired as stopped:
             rival = {"placed": None, "time": stopped.timeout}  # type: ignore[dict-item]
         name = folder.parent.name if folder.name == "images" else folder.name
-        publish(output_dir, "poses", {"scene": name}, {**ours, "rival": {"name": "pycolmap's defaults", **rival}})
+        publish(output_dir, "poses", {"scene": name}, {**ours, "rival": rival})
 
 
-def video(source: tyro.conf.Positional[Path], name: str, release: Path, output_dir: Path = OUTPUTS) -> None:
+def video(source: tyro.conf.Positional[Path], output_dir: Path = OUTPUTS) -> None:
     """Args:
-    source: A video.
-    name: Of its row.
-    release: A checkout of the release to compare with.
+    source: A video. pycolmap takes none, so it has no rival.
     output_dir: Where the results page and its records go. docs updates the manual's.
     """
-    version = re.findall(r'^version = "(.+)"', (release / "pyproject.toml").read_text(), re.MULTILINE)[0]
-    ours, rival = _capture(source)[0], _capture(source, PYTHONPATH=str(release.resolve()))[0]
-    publish(output_dir, "poses", {"scene": name}, {**ours, "rival": {"name": f"Release {version}", **rival}})
+    publish(output_dir, "poses", {"scene": source.stem}, _capture(source))
 
 
 def scaling(counts: tuple[int, ...] = (30, 300), output_dir: Path = OUTPUTS) -> None:
@@ -81,9 +74,7 @@ def scaling(counts: tuple[int, ...] = (30, 300), output_dir: Path = OUTPUTS) -> 
         with tempfile.TemporaryDirectory() as folder:
             for number, (photo, _) in enumerate(scattered_photos(count, (320, 240))):
                 photo.save(Path(folder, f"{number}.jpg"), quality=92)
-            ours, said = _capture(Path(folder), HARDMINE_VERBOSE="1")
-        matching = sum(map(float, re.findall(r"(?:matching|checking the matches) ([\d.]+) s", said)))
-        publish(output_dir, "pose-scaling", {"photos": count}, {**ours, "matching": matching})
+            publish(output_dir, "pose-scaling", {"photos": count}, _capture(Path(folder)))
 
 
 if __name__ == "__main__":

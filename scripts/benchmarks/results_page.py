@@ -11,14 +11,17 @@ import platform
 import re
 import shlex
 import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import results_plots
-from results_tables import TABLES, Record, claims
+from results_tables import CLAIMS_ONLY, TABLES, Record, claims
 
 OUTPUTS = Path("outputs/benchmark")
 MANUAL = Path(__file__).parents[2] / "docs"
+_INCIDENTAL = ("output-dir", "pictures", "keep", "runs", "sheet", "sheet-views", "table", "points")
+"""Flags that change no figure in a table. The page leaves them out."""
 
 
 def publish(folder: Path, study: str, key: dict[str, Any], figures: dict[str, Any]) -> None:
@@ -37,18 +40,13 @@ def publish(folder: Path, study: str, key: dict[str, Any], figures: dict[str, An
 
 
 def read_records(folder: Path) -> dict[str, list[Record]]:
-    paths = {study: sorted((folder / "results" / study).glob("*.json")) for study in TABLES}
+    paths = {study: sorted((folder / "results" / study).glob("*.json")) for study in (*TABLES, *CLAIMS_ONLY)}
     return {study: [json.loads(path.read_text()) for path in each] for study, each in paths.items() if each}
 
 
 def filled_page(page: str, records: dict[str, list[Record]]) -> str:
-    blocks = {"claims": _markdown(claims(records))}
-    for study, own in records.items():
-        commands = sorted({each["command"].replace(f".py {each.get('scene')} -", ".py SCENE -") for each in own})
-        hardware = sorted({each["hardware"] for each in own})
-        blocks[study] = "\n".join(
-            [_markdown(TABLES[study](own)), "", f"On {'; '.join(hardware)}:", "", "```sh", *commands, "```"]
-        )
+    blocks = {"claims": _block(claims(records), [each for study in CLAIMS_ONLY for each in records.get(study, [])])}
+    blocks |= {study: _block(TABLES[study](own), own) for study, own in records.items() if study in TABLES}
     for name, block in blocks.items():
         if f"<!-- {name} -->" not in page:
             page += f"\n## {name}\n\n<!-- {name} -->\n<!-- end -->\n"
@@ -63,9 +61,40 @@ def write_page(folder: Path) -> None:
     results_plots.draw(records, folder / "results")
 
 
-def _markdown(rows: list[list[Any]]) -> str:
+def _block(rows: list[list[Any]], records: list[Record]) -> str:
+    """A table, and how its records were measured."""
     lines = [f"| {' | '.join(map(str, row))} |" for row in rows]
-    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+    lines.insert(1, "|---" * len(rows[0]) + "|")
+    if records:
+        hardware = " or ".join(sorted({_short_hardware(each["hardware"]) for each in records}))
+        lines += ["", f"*{hardware}:* {'; '.join(_short_commands(records))}."]
+    return "\n".join(lines)
+
+
+def _short_hardware(hardware: str) -> str:
+    return re.sub(r"\((R|TM)\)|Intel\S* |AMD | Processor| CPU| @ [\d.]+GHz| with", "", hardware)
+
+
+def _short_commands(records: list[Record]) -> list[str]:
+    """Each script with the flags that all its runs share, and then those that differ, with the scenes that had them."""
+    names = [each.get("scene", each.get("material", "")) for each in records]
+    scripts: dict[str, dict[tuple[str, ...], set[str]]] = defaultdict(lambda: defaultdict(set))
+    for name, record in zip(names, records, strict=True):
+        start, *flags = record["command"].replace("python scripts/benchmarks/", "").split(" --")
+        words = ("SCENE" if re.split("[./]", word)[0] in names else word for word in start.split())
+        kept = sorted(f"--{flag}" for flag in flags if flag.split()[0] not in _INCIDENTAL)
+        scripts[" ".join(dict.fromkeys(words))][tuple(kept)].add(name)
+    commands = []
+    for start, forms in sorted(scripts.items()):
+        shared = [flag for flag in min(forms) if all(flag in form for form in forms)]
+        others = [
+            f"`{rest}`" + ("" if own == set(names) else f" ({', '.join(sorted(own))})")
+            for form, own in sorted(forms.items())
+            if (rest := " ".join(flag for flag in form if flag not in shared))
+        ]
+        joint = ", also with " if tuple(shared) in forms else " with "
+        commands.append(f"`{' '.join([start, *shared])}`" + (joint + ", ".join(others) if others else ""))
+    return commands
 
 
 def _command() -> str:

@@ -19,57 +19,41 @@ def grouped(records: list[Record], *names: str) -> dict[tuple, list[Record]]:
     return dict(sorted(groups.items()))
 
 
-def _psnr(runs: list[Record]) -> str:
-    scores = [run["psnr"] for run in runs]
-    if len(scores) < 2:
-        return "".join(f"{score:.2f}" for score in scores)
-    return f"{fmean(scores):.2f} ± {pstdev(scores):.2f} ({len(scores)} seeds, {min(scores):.2f} to {max(scores):.2f})"
+def _score(runs: list[Record]) -> str:
+    """PSNR, with its deviation over seeds, and then SSIM if the runs have it."""
+    if not runs:
+        return ""
+    psnrs, ssims = [run["psnr"] for run in runs], [run["ssim"] for run in runs if "ssim" in run]
+    deviation = f" ± {pstdev(psnrs):.2f}" if len(runs) > 1 else ""
+    return f"{fmean(psnrs):.2f}{deviation}" + (f", {fmean(ssims):.3f}" if ssims else "")
 
 
 def _scores(records: list[Record]) -> Rows:
     kinds, cells = grouped(records, "seconds", "variant"), grouped(records, "scene", "seconds", "variant")
-    return [
-        ["PSNR (dB)", *(f"`{variant}`, {seconds:g} s" for seconds, variant in kinds)],
-        *([scene, *(_psnr(cells.get((scene, *kind), [])) for kind in kinds)] for (scene,) in grouped(records, "scene")),
-    ]
+    scenes = sorted({each["scene"] for each in records})
+    title = "PSNR (dB), SSIM" if any("ssim" in each for each in records) else "PSNR (dB)"
+    rows = ([scene, *(_score(cells.get((scene, *each), [])) for each in kinds)] for scene in scenes)
+    return [[title, *(f"`{variant}`, {seconds:g} s" for seconds, variant in kinds)], *rows]
 
 
 def _captures(records: list[Record]) -> Rows:
-    titles = {"release": "0.1.0", "combined": "0.2.0", "no-points": "0.2.0, no points"}
-    rows: Rows = [["PSNR (dB)", "Eval views", "Seconds", *titles.values(), "Peak MB"]]
-    for (seconds, scene), runs in grouped(records, "seconds", "scene").items():
-        scores = {variant: fmean(run["psnr"] for run in own) for (variant,), own in grouped(runs, "variant").items()}
-        cells = {name: f"{score:.2f}" for name, score in scores.items()}
-        for name in {"combined", "no-points"} & set(scores) if "release" in scores else ():
-            cells[name] += f" ({scores[name] - scores['release']:+.2f})"
-        views = " or ".join(sorted({run["eval_views"] for run in runs}))
-        peak = max((run["peak_memory_mb"] for run in runs if run["variant"] == "combined"), default=0)
-        rows.append([scene, views, f"{seconds:g}", *(cells.get(name, "") for name in titles), f"{peak:,.0f}"])
-    return rows
+    header, *rows = _scores(records)
+    for row, runs in zip(rows, grouped(records, "scene").values(), strict=True):
+        row.append(f"{max(run.get('peak_memory_mb', 0) for run in runs):,.0f}")
+    return [[*header, "Peak MB"], *rows]
 
 
 def _long(records: list[Record]) -> Rows:
-    """Frames are compared after equal training, as a longer run marches in finer steps."""
     header, *rows = _scores(records)
-    frames = {}
-    runs = {key: own[0] for key, own in grouped(records, "scene", "seconds", "variant").items()}
-    for (scene, seconds, variant), now in runs.items():
-        if variant == "combined" and (before := runs.get((scene, seconds, "release"))):
-            frames[scene] = [
-                f"{now[name]:.2f} s, {now[name] / before[name]:.0%} of `release`'s" for name in ("plain frame", "frame")
-            ]
-    header += ["A frame", "With normals and hard samples"]
-    return [header, *([*row, *frames.get(row[0], ["", ""])] for row in rows)]
-
-
-def _prior(records: list[Record]) -> Rows:
-    rows = ([each["scene"], name, f"{value:.2f}"] for each in records for name, value in each["figures"].items())
-    return [["Scene", "What", "Figure"], *rows]
+    for row, runs in zip(rows, grouped(records, "scene").values(), strict=True):
+        timed = next((run for run in runs if run["variant"] == "combined" and "frame" in run), None)
+        row += [f"{timed[name]:.2f}" if timed else "" for name in ("plain frame", "frame")]
+    return [[*header, "A frame (s)", "With normals and hard samples"], *rows]
 
 
 def _depth(records: list[Record]) -> Rows:
-    rows = ([each["views"], each["seed"], f"{each['without']:.2f}", f"{each['with']:.2f}"] for each in records)
-    return [["Views", "Seed", "PSNR without depth maps", "With them"], *rows]
+    rows = ([each["views"], f"{each['without']:.2f}", f"{each['with']:.2f}"] for each in records)
+    return [["Views", "PSNR without depth maps", "With them"], *rows]
 
 
 def _limits(records: list[Record]) -> Rows:
@@ -87,15 +71,6 @@ def _scaling(records: list[Record]) -> Rows:
         megabytes = (f"{each['MB'][mode]:.0f}" for mode in _MEASURED_MODES)
         ratios = (f"{each[name]:.2f}" for name in ("speed-up", "product's speed-up"))
         rows.append([each["scene"], f"{each['samples']:,}", *ratios, *megabytes])
-    return rows
-
-
-def _overheads(records: list[Record]) -> Rows:
-    rows: Rows = [["Scene", "What", "Time, against the plain case"]]
-    for each in records:
-        steps = [(f"A step with {name}", ratio) for name, ratio in each["step time"].items() if name != "plain"]
-        for name, ratio in (*steps, ("Rendering a sample, not scoring it", each["rendering ns"] / each["scoring ns"])):
-            rows.append([each["scene"], name, f"{ratio:.2f}"])
     return rows
 
 
@@ -140,12 +115,15 @@ def _low_rank(records: list[Record]) -> Rows:
 
 
 def _frames(records: list[Record]) -> Rows:
-    cases = list(max((each["named"] for each in records), key=len))
-    rows: Rows = [["Named", *cases]]
-    for each in records:
-        named = {case: ", ".join(map(str, clients)) or "none" for case, clients in each["named"].items()}
-        rows.append([each["scene"], *(named.get(case, "") for case in cases)])
-    return rows
+    """Client 1 has the wrong frame, where any has."""
+
+    def judged_rightly(partition: str, frame: str) -> str:
+        named = [each["named"][case] for each in records if (case := f"{partition}, {frame}") in each["named"]]
+        return f"{named.count([] if frame == 'right' else [1])} of {len(named)}"
+
+    frames = {"right": "All frames right", "turned": "One rotated by 10°", "scaled": "One scaled by 1.2"}
+    rows = ([name, *(judged_rightly(name, frame) for frame in frames)] for name in ("sectors", "interleave"))
+    return [["Partition", *frames.values()], *rows]
 
 
 def _spread(figures: dict[str, float]) -> str:
@@ -153,66 +131,27 @@ def _spread(figures: dict[str, float]) -> str:
 
 
 def _brdf_baselines(records: list[Record]) -> Rows:
-    rows: Rows = [
-        ["Held-out loss", "Seconds", *_BRDF_VARIANTS, "ensemble's worst", "tuned median", "tuned rate and batch"]
-    ]
-    for each in records:
-        extremes = each["ensemble"]["worst"], each["tuned single"]["median"]
-        spreads, tuning = (_spread(each[name]) for name in _BRDF_VARIANTS), f"{each['rate']:g}, {each['batch']}"
-        rows.append(
-            [each["material"], f"{each['seconds']:g}", *spreads, *(f"{value:.4f}" for value in extremes), tuning]
-        )
-    return rows
-
-
-def _brdf_ablation(records: list[Record]) -> Rows:
-    names = [name for name, value in records[0].items() if isinstance(value, dict)]
-    header = ["HDR FLIP", *(each["material"] for each in records)]
-    return [header, *([f"`{name}`", *(_spread(each[name]) for each in records)] for name in names)]
-
-
-def _brdf_rank(records: list[Record]) -> Rows:
-    header = ["Material", "Steps", "The survivor's rank of 64, in each run"]
-    return [
-        header,
-        *([each["material"], f"{each['steps']:,}", ", ".join(map(str, sorted(each["ranks"])))] for each in records),
-    ]
-
-
-def _brdf_spread(records: list[Record]) -> Rows:
-    rows: Rows = [["Material", "Steps", "Seeds", "Least loss", "The mean, over it", "The greatest, over it"]]
-    for each in records:
-        losses = each["losses"]
-        ratios = (f"{loss / min(losses):.2f}" for loss in (fmean(losses), max(losses)))
-        rows.append([each["material"], f"{each['steps']:,}", len(losses), f"{min(losses):.4f}", *ratios])
-    return rows
-
-
-def _brdf_paper(records: list[Record]) -> Rows:
     rows = (
-        [each["material"], f"{each['steps']:,}", _spread(each["ensemble"]), _spread(each["single"]), each["rank"]]
+        [each["material"], f"{each['seconds']:g}", *(_spread(each[name]) for name in _BRDF_VARIANTS)]
         for each in records
     )
-    return [["Held-out loss", "Steps", "ensemble", "single", "The survivor's rank"], *rows]
-
-
-def _brdf_speed(records: list[Record]) -> Rows:
-    names = ["ensemble over single", "torch over fused"]
-    return [["Time", *names], *([each["material"], *(f"{each[name]:.2f}" for name in names)] for each in records)]
+    return [["Held-out loss", "Seconds", "The ensemble", "One tuned network"], *rows]
 
 
 def _poses(records: list[Record]) -> Rows:
-    rows: Rows = [["Source", "Placed", "Seconds", "Against", "Placed", "Seconds"]]
+    rows: Rows = [["Source", "Placed", "Seconds", "pycolmap's seconds"]]
     for each in records:
-        ours, rival = [each["scene"], f"{each['placed']} of {each['chosen']}", f"{each['time']:.0f}"], each["rival"]
-        placed, over = ("stopped", "over ") if rival["placed"] is None else (rival["placed"], "")
-        rows.append([*ours, rival["name"], placed, f"{over}{rival['time']:.0f}"])
+        theirs = ""
+        if rival := each.get("rival"):
+            stopped = rival["placed"] is None
+            theirs = f"over {rival['time']:.0f}" if stopped else f"{rival['time']:.0f}, with {rival['placed']} placed"
+        rows.append([each["scene"], f"{each['placed']} of {each['chosen']}", f"{each['time']:.0f}", theirs])
     return rows
 
 
 def _pose_scaling(records: list[Record]) -> Rows:
-    rows = ([each["photos"], each["placed"], f"{each['matching']:.1f}", f"{each['time']:.0f}"] for each in records)
-    return [["Photos", "Placed", "Seconds to match", "Seconds in all"], *sorted(rows)]
+    rows = ([each["photos"], each["placed"], f"{each['time']:.0f}"] for each in records)
+    return [["Generated photos", "Placed", "Seconds"], *sorted(rows)]
 
 
 def _exports(records: list[Record]) -> Rows:
@@ -221,15 +160,6 @@ def _exports(records: list[Record]) -> Rows:
         (before, after), sizes = each["psnr"], (f"{size:.3f}" for size in each["megabytes"])
         run = f"{each['scene']}, `{each['method']}`, {each['seconds']:g} s"
         rows.append([run, f"{before:.2f}", f"{after - before:+.2f}", *sizes, f"{each['time']:.0f}"])
-    return rows
-
-
-def _up(records: list[Record]) -> Rows:
-    rows: Rows = [["Scene", "Turned by 90°, 180° and 270°", "The same, if the file's axes say nothing"]]
-    for each in records:
-        rows.append(
-            [each["scene"], *(", ".join(f"{angle:.1f}°" for angle in each[key]) for key in ("stated", "alone"))]
-        )
     return rows
 
 
@@ -260,33 +190,26 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "exports": _exports,
     "viewing": _viewing,
     "meshes": _meshes,
-    "up": _up,
     "scan": splat_tables.scans,
     "splats": splat_tables.quality,
     "splat-speed": splat_tables.speed,
     "splat-page": splat_tables.page,
     "stock": _scores,
-    "real": _scores,
     "speed": _scores,
     "long": _long,
     "mining": _scores,
-    "prior": _prior,
     "depth": _depth,
     "limits": _limits,
     "scaling": _scaling,
-    "overheads": _overheads,
     "nerfacto": _nerfacto,
     "federation": _federation,
     "frames": _frames,
     "low-rank": _low_rank,
     "brdf-baselines": _brdf_baselines,
-    "brdf-ablation": _brdf_ablation,
-    "brdf-paper": _brdf_paper,
-    "brdf-rank": _brdf_rank,
-    "brdf-spread": _brdf_spread,
-    "brdf-speed": _brdf_speed,
     "compact": _scores,
 }
+CLAIMS_ONLY = ("brdf-paper", "brdf-rank")
+"""The studies whose figures stand only in the table of claims."""
 
 
 def _mining_gains(records: list[Record], mode: str, longer: float) -> list[float]:
@@ -300,31 +223,37 @@ def _mining_gains(records: list[Record], mode: str, longer: float) -> list[float
     return [ours - plain for ours, plain in pairs if plain is not None]
 
 
-def claims(records: dict[str, list[Record]]) -> Rows:
-    rows: Rows = [["Paper", "Its claim", "Measured here"]]
-    for longer, claim in ((1, "+1 dB at equal time"), (2, "Twice as fast to equal PSNR")):
-        against = "`off`" if longer == 1 else "an `off` of twice the time"
-        for mode, whose in (("paper", "Their rule"), ("combined", "Our variant")):
-            if gains := _mining_gains(records.get("mining") or records.get("speed", []), mode, longer):
-                spread = f"{min(gains):+.2f} to {max(gains):+.2f} in {len(gains)} pairs"
-                found = f"{whose}, `{mode}`: {fmean(gains):+.2f} dB against {against} ({spread})"
-                rows.append(["Korhonen et al.", claim, found])
+def _mining_claims(records: dict[str, list[Record]]) -> Rows:
+    rows: Rows = []
+    runs = records.get("mining") or records.get("speed", [])
+    for longer, claim, against in ((1, "+1 dB at equal time", ""), (2, "twice as fast", " at twice the time")):
+        gains = (_mining_gains(runs, mode, longer) for mode in ("paper", "combined"))
+        found = (f"{fmean(each):+.2f} dB against `off`{against}" if each else "" for each in gains)
+        rows.append([f"Korhonen: {claim}", *found])
     for each in records.get("scaling", []):
         if each["samples"] == 1 << 18:
-            saved = {mode: 1 - each["MB"][mode] / each["MB"]["off"] for mode in ("paper", "combined")}
-            found = " and ".join(f"{share:.0%} less with `{mode}`" for mode, share in saved.items())
-            rows.append(["Korhonen et al.", "40% less memory at 2^18 samples", f"A step's buffers: {found}"])
-    for figure, power, claim in (("mean", 1, "38% less loss"), ("deviation", 2, "88% less variance")):
-        for study, name, against in (
-            ("brdf-paper", "single", "one network, in a short run of its regime"),
-            ("brdf-baselines", "tuned single", "a tuned network, at our settings"),
-        ):
-            if materials := records.get(study):
-                ratios = [(each["ensemble"][figure] / max(each[name][figure], 1e-9)) ** power for each in materials]
-                change = math.prod(ratios) ** (1 / len(ratios)) - 1
-                over = f"geometric mean of {len(ratios)} materials" if len(ratios) > 1 else materials[0]["material"]
-                rows.append(["Bitterli et al.", claim, f"{change:+.0%} against {against} ({over})"])
-    for each in records.get("brdf-rank", []):
-        share = f"In {sum(rank <= 6 for rank in each['ranks'])} of {len(each['ranks'])} runs, on {each['material']}"
-        rows.append(["Bitterli et al.", "The survivor is among the best 6 of 64 in 99% of runs", share])
+            saved = (f"{1 - each['MB'][mode] / each['MB']['off']:.0%} less" for mode in ("paper", "combined"))
+            rows.append(["Korhonen: 40% less memory", *saved])
     return rows
+
+
+def _material_claims(records: dict[str, list[Record]]) -> Rows:
+    def change(study: str, baseline: str, figure: str, power: int) -> str:
+        """The geometric mean over the materials."""
+        own = records.get(study, [])
+        ratios = [(each["ensemble"][figure] / max(each[baseline][figure], 1e-9)) ** power for each in own]
+        return f"{math.prod(ratios) ** (1 / len(ratios)) - 1:+.0%}" if ratios else ""
+
+    rows: Rows = [
+        [f"Bitterli: {claim}", change("brdf-paper", "single", *how), change("brdf-baselines", "tuned single", *how)]
+        for claim, how in (("-38% loss", ("mean", 1)), ("-88% variance", ("deviation", 2)))
+    ]
+    for each in records.get("brdf-rank", []):
+        share = f"In {sum(rank <= 6 for rank in each['ranks'])} of {len(each['ranks'])} runs"
+        rows.append(["Bitterli: the survivor is among the best 6 of 64 in 99% of runs", share, ""])
+    return rows
+
+
+def claims(records: dict[str, list[Record]]) -> Rows:
+    rows = (*_mining_claims(records), *_material_claims(records))
+    return [["Claim", "The paper's method here", "Our variant"], *(row for row in rows if any(row[1:]))]
