@@ -1,4 +1,10 @@
-"""Trains an ensemble of neural materials down to one."""
+"""Trains an ensemble of neural materials down to one.
+
+It departs from Bitterli et al. 2026 to suit a minute on a CPU, in which the number of steps counts for more than their
+noise. Batches are small and the rate is high. There are 16 members, as a member's first 5,000 steps say nothing of its
+end, and a minute has too few for 64. The encoder is small: it is not shipped, and the paper's takes most of a step.
+All members have one rate, because a contest favours low rates, which lose in the end.
+"""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,9 @@
-"""The steps that fit splats to their targets, one view each, and their schedule."""
+"""The steps that fit splats to their targets, one view each, and their schedule.
+
+The loss is Huber's plus SSIM on tiles of 4 x 4 pixels, whose grid shifts with each step. Each tile has a random
+background, so the splats become opaque wherever the photo is. A tile with a low loss is backpropagated only by chance,
+and weighs more when it is, so the gradient stays unbiased.
+"""
 
 import numpy as np
 import torch

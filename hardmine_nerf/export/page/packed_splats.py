@@ -1,4 +1,7 @@
-"""Splats as columns of small integers, which deflate well. splats/decode.js reads them."""
+"""Splats as columns of small integers, which deflate well. splats/decode.js reads them.
+
+They are stored in a k-d tree's order, so that neighbours differ little.
+"""
 
 import zlib
 from typing import Any, NamedTuple
