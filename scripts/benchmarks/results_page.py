@@ -77,7 +77,7 @@ def _short_hardware(hardware: str) -> str:
 
 def _short_commands(records: list[Record]) -> list[str]:
     """Each script with the flags that all its runs share, and then those that differ, with the scenes that had them."""
-    names = [each.get("scene", each.get("material", "")) for each in records]
+    names = [str(each.get("scene", each.get("material", ""))) for each in records]
     scripts: dict[str, dict[tuple[str, ...], set[str]]] = defaultdict(lambda: defaultdict(set))
     for name, record in zip(names, records, strict=True):
         start, *flags = record["command"].replace("python scripts/benchmarks/", "").split(" --")
