@@ -28,14 +28,11 @@ from hardmine_nerf.studio.data.training_cameras import training_cameras_of
 from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
 from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.eval.bands import LARGE_PIXELS
-from hardmine_nerf.studio.eval.opening_view import OpeningView
 from hardmine_nerf.studio.eval.pictures import eval_pictures
 from hardmine_nerf.studio.patches import tools
 from hardmine_nerf.studio.patches.callers import runs_as_command
 from hardmine_nerf.studio.patches.upright_paths import stand_paths_upright
 from hardmine_nerf.studio.runs.stored_run import StoredRun
-
-_EMPTY_BATCHES = 32
 
 
 @dataclass
@@ -81,13 +78,6 @@ class BasePipeline(VanillaPipeline):
     trained_photos = TrainedPhotos()
     stored_cameras: TrainingCameras | None = None
 
-    def __init__(self, config: BasePipelineConfig, device: str | torch.device, **kwargs: Any) -> None:
-        super().__init__(config, device, **kwargs)
-        self.opening_view = OpeningView(lambda: self.datamanager.train_dataset.cameras, self.stage)
-        if self.test_mode == "test":
-            self._empty_batches = 0
-            self.model.register_forward_hook(self._refuse_endless_export)
-
     def stage(self) -> Stage:
         """As an export of the field in its present state would find it."""
         manager = self.datamanager
@@ -113,16 +103,6 @@ class BasePipeline(VanillaPipeline):
                 torch.nn.Module.load_state_dict(self, state, strict=True)
             except (RuntimeError, KeyError, TypeError) as error:
                 raise checkpoints.mismatch(" ".join(str(error).split())) from error
-
-    def _refuse_endless_export(self, model: Any, inputs: Any, outputs: dict[str, torch.Tensor]) -> None:
-        """ns-export draws training rays until enough of them hit something."""
-        if self.datamanager.train_count:
-            self._empty_batches = 0 if (outputs["accumulation"] > 0.5).any() else self._empty_batches + 1
-            if self._empty_batches == _EMPTY_BATCHES:
-                with explained():
-                    raise InputError(
-                        "There is nothing to export: no training ray meets anything opaque. Train for longer"
-                    )
 
     def get_average_eval_image_metrics(
         self, step: int | None = None, output_path: Path | None = None, get_std: bool = False

@@ -19,6 +19,7 @@ from hardmine_nerf.ops.gpu_needs import unused_gpu
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.data.training_cameras import training_cameras_of
 from hardmine_nerf.studio.errors import explained, say, stock_details
+from hardmine_nerf.studio.patches.viewer_class import own_viewer_in_trainer
 from hardmine_nerf.studio.runs.base_config import BaseRunConfig
 from hardmine_nerf.studio.runs.config_file import WITHOUT_HASH_GRID
 from hardmine_nerf.studio.runs.logs import expendable_output, make_event_writers_expendable
@@ -46,10 +47,11 @@ class BaseTrainer(Trainer):
         config.machine.device_type = asked  # For config.yml, so that the run opens on a GPU where there is one.
         self._done_steps, self._saved_steps = 0, 0
         self.interrupted = False
+        self.latest_metrics: dict[str, Any] = {}
         self._claim = ExitStack()
 
     def setup(self, test_mode: Any = "val") -> None:
-        with explained(), expendable_output(), ExitStack() as stack:
+        with explained(), expendable_output(), own_viewer_in_trainer(), ExitStack() as stack:
             stack.enter_context(claimed(self.base_dir))
             self.config.refuse_to_overwrite()
             require_writable(self.base_dir)
@@ -82,6 +84,10 @@ class BaseTrainer(Trainer):
 
     def steps_left(self) -> int:
         return self.config.max_num_iterations - self._start_step
+
+    def position(self) -> str:
+        """For the viewer."""
+        return f"Step: {self._done_steps}"
 
     def _load_checkpoint(self) -> None:
         if (path := self.config.load_checkpoint) is None:
@@ -126,6 +132,7 @@ class BaseTrainer(Trainer):
     def train_iteration(self, step: int) -> Any:
         self._done_steps += 1
         result = self.take_step(step)
+        self.latest_metrics = result[2]
         self.stop_training = self.stop_training or self.interrupted
         return result
 
@@ -152,6 +159,11 @@ class BaseTrainer(Trainer):
         super()._after_train()
         if self.config.viewer.quit_on_train_completion:
             self._say_what_is_next()
+            self._show_the_end()
+
+    def _show_the_end(self) -> None:
+        if self.viewer_state is not None:
+            self.viewer_state.training_complete()
 
     def _say_what_is_next(self) -> None:
         if self.interrupted:
@@ -169,6 +181,8 @@ class BaseTrainer(Trainer):
             self._restore_signals()
             with suppress(KeyboardInterrupt, Interrupted):
                 super()._train_complete_viewer()
+        else:
+            self._show_the_end()
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:

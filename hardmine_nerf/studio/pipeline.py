@@ -19,7 +19,7 @@ from hardmine_nerf.studio.base_pipeline import BasePipeline, BasePipelineConfig
 from hardmine_nerf.studio.datamanager import run_seed
 from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.model import HardmineModel, HardmineModelConfig
-from hardmine_nerf.studio.progress import MetricsPanel, TrainMetrics
+from hardmine_nerf.studio.progress import TrainMetrics
 from hardmine_nerf.training.budget import Budget
 from hardmine_nerf.training.learner import Learner
 from hardmine_nerf.training.settings import LossSettings
@@ -68,7 +68,6 @@ class HardminePipeline(BasePipeline):
         self.model.show_corrections(manager.train_dataset, manager.eval_dataset, self.trained_photos)
         if table is not None:
             self.learner = self.make_learner(table, depths, seed)
-            self.mining = MetricsPanel()
             # It depends on the poses alone, so a resumed run can tell by it whether they are the same.
             cameras = fit_to_poses(table, config.model.space, with_strays=True)
             self.register_buffer("camera_box", torch.tensor([*cameras.centre, cameras.radius, cameras.contracted]))

@@ -8,7 +8,6 @@ from typing import Any
 
 import psutil
 from nerfstudio.utils import writer
-from nerfstudio.viewer.viewer_elements import ViewerElement
 
 from hardmine_nerf.progress import Estimate, duration, is_verbose
 from hardmine_nerf.radiance.metrics import mse_to_psnr
@@ -18,7 +17,7 @@ from hardmine_nerf.training.schedule import YOUNG_STEPS, work_share
 
 _STEPS_PER_READING = 50
 _SECONDS_PER_LINE, _SECONDS_PER_LOGGED_LINE = 0.5, 10
-_CAPTIONS = {
+CAPTIONS = {
     "psnr": ("Batch PSNR", "{:.1f} dB"),
     "share_kept": ("Share kept", "kept {:.0%}"),
     "tau": ("Tau", "tau {:.2f}"),
@@ -107,28 +106,8 @@ class ProgressLine(writer.LocalWriter):
         self._printed_at = time.monotonic()
         parts = [f"{metrics['progress']:.0%}"]
         parts += [f"{duration(metrics['seconds_left'])} left"] if metrics.get("seconds_left") else []
-        shown = _CAPTIONS if is_verbose() else ["psnr"]
-        parts += [_CAPTIONS[name][1].format(metrics[name]) for name in shown if name in metrics]
+        shown = CAPTIONS if is_verbose() else ["psnr"]
+        parts += [CAPTIONS[name][1].format(metrics[name]) for name in shown if name in metrics]
         line = " | ".join(parts)
         # Without wrapping, so that a narrow terminal still holds it on one row.
         print(f"\x1b[?7l{line}\x1b[K\x1b[?7h\r" if in_terminal else f"step {step} | {line}\n", end="", flush=True)
-
-
-class MetricsPanel(ViewerElement):
-    """Plain text: the viewer takes any change of an input field for a move, and would never render in full."""
-
-    def __init__(self) -> None:
-        super().__init__("Mining")
-        self._text: Any = None
-        self._shown: dict[str, float] | None = None
-
-    def install(self, viser_server: Any) -> None:
-        self._text = viser_server.gui.add_markdown("")
-
-    def show(self, metrics: dict[str, float]) -> None:
-        if self._text is not None and metrics and metrics is not self._shown:
-            self._shown = metrics
-            self._text.content = "  \n".join(
-                f"{caption}: {form[form.index('{') :].format(metrics[name])}"
-                for name, (caption, form) in _CAPTIONS.items()
-            )

@@ -62,7 +62,6 @@ class HardmineTrainer(BaseTrainer):
         assert pipeline.learner is not None
         if step >= budget.steps:
             take_steps(pipeline.learner, budget, self._eager_step, most=self._steps_until_due(step))
-            pipeline.mining.show(self._outcome[2])
             # The stock loggers take the time left from this.
             writer.GLOBAL_BUFFER["max_iter"] = round(budget.steps / budget.progress)
         self._done_steps = budget.steps

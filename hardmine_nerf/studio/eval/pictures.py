@@ -1,6 +1,7 @@
 """The colour pictures of a model's outputs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor
 from hardmine_nerf.studio.eval.bands import map_bands
 
 _RANKED_PIXELS = 100_000
+_FENCE = 2
+_USUAL_COLOURS = colormaps.ColormapOptions()
 
 
 def eval_pictures(
@@ -26,16 +29,23 @@ def eval_pictures(
         elif "depth" not in name:
             yield name, paint(partial(colormaps.apply_float_colormap, colormap="inferno"), values)
         elif name != "expected_depth":
-            yield name, _depth_picture(values, accumulation, dtype)
+            yield name, depth_picture(values, accumulation, dtype)
 
 
-def _depth_picture(depth: Tensor, accumulation: Tensor, dtype: torch.dtype) -> Tensor:
-    """On a log scale between percentiles, so that a few far pixels don't flatten the rest."""
+def depth_picture(
+    depth: Tensor,
+    accumulation: Tensor,
+    dtype: torch.dtype = torch.float32,
+    options: colormaps.ColormapOptions = _USUAL_COLOURS,
+) -> Tensor:
+    """On a log scale between percentiles, and within Tukey's upper fence, so that a sky doesn't flatten the rest."""
     some = slice(None, None, depth.numel() // _RANKED_PIXELS + 1)
     logs, solid = depth.flatten()[some].float().clamp(min=1e-6).log(), accumulation.flatten()[some] > 0.5
-    near, far = (logs[solid] if solid.any() else logs).quantile(torch.tensor([0.01, 0.99])).tolist()
+    shares = torch.tensor([0.01, 0.25, 0.75, 0.99])
+    near, lower, upper, far = (logs[solid] if solid.any() else logs).quantile(shares).tolist()
+    far, options = min(far, upper + _FENCE * (upper - lower)), replace(options, normalize=False)
     return map_bands(
-        lambda band, opacities: colormaps.apply_depth_colormap(band.clamp(min=1e-6).log(), opacities, near, far),
+        lambda band, alphas: colormaps.apply_depth_colormap(band.clamp(min=1e-6).log(), alphas, near, far, options),
         depth,
         accumulation,
         dtype=dtype,

@@ -88,6 +88,9 @@ class FederatedTrainer(BaseTrainer):
     def steps_left(self) -> int:
         return ENDLESS if self.pipeline.rounds_left() > 0 else 0
 
+    def position(self) -> str:
+        return f"Round: {self._done_steps} of {self.pipeline.rounds}"
+
     def keeps_viewer_open(self) -> bool:
         return super().keeps_viewer_open() and self.config.max_seconds is None
 
@@ -106,8 +109,6 @@ class FederatedTrainer(BaseTrainer):
             for client, (error, up, down) in pipeline.coordinator.deliveries.items():
                 say(f"  Client {client}: {mse_to_psnr(error):.1f} dB, {up / 1e6:.2f} MB up, {down / 1e6:.2f} MB down")
             self.save_checkpoint(step)  # The stock loop would skip the first round's.
-        if self.viewer_state is not None:
-            self.viewer_state._trigger_rerender()  # It would wait for dozens of iterations.
         writer.GLOBAL_BUFFER["max_iter"] = pipeline.rounds
         self.stop_training = self.stop_training or pipeline.rounds_left() <= 0
         return torch.zeros(()), {}, metrics

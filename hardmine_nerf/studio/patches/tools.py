@@ -14,6 +14,9 @@ from hardmine_nerf.files import require_writable
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.datamanager import HardmineDataManager
 from hardmine_nerf.studio.errors import say
+from hardmine_nerf.studio.patches.depth_colours import colour_depths_by_quantiles
+from hardmine_nerf.studio.patches.point_clouds import bound_point_clouds
+from hardmine_nerf.studio.patches.viewer_class import use_own_viewer
 
 _OWN_EXPORTS = {"ExportGaussianSplat": ("splatfacto", "scene.ply"), "ExportMarchingCubesMesh": ("SDF", "scene.glb")}
 _VIEWS_NEEDED = {"RenderInterpolated": 2, "SpiralRender": 1}
@@ -27,6 +30,7 @@ def prepare_tool(flags: Any) -> None:
         command = f"hardmine-nerf export {shlex.quote(str(flags.load_config))} --output {output}"
         raise InputError(f"This export of Nerfstudio's only takes {models} runs. Use `{command}`")
     if kind == "RunViewer":
+        use_own_viewer(flags)
         # Its default is to listen on every address, and its flags can't tell that from the same value typed.
         typed = any("websocket-host" in word.replace("_", "-") for word in sys.argv)
         if flags.viewer.websocket_host == "0.0.0.0" and not typed:
@@ -41,10 +45,12 @@ def prepare_tool(flags: Any) -> None:
             _require_file(flags.output_path)
         else:
             require_writable(flags.output_path.with_suffix("") if form == "images" else flags.output_path)
+        colour_depths_by_quantiles(flags)
         # ns-render looks for an ffmpeg on the path, even to write images. It gets the one that our commands use.
         install_checks.check_ffmpeg_installed = lambda: mediapy.set_ffmpeg(imageio_ffmpeg.get_ffmpeg_exe())
     elif hasattr(flags, "output_dir"):
         require_writable(flags.output_dir)
+        bound_point_clouds(flags)
 
 
 def needs_no_photos(flags: Any) -> bool:

@@ -1,0 +1,81 @@
+"""Where the crop box starts, and whether a box holds anything. Both ask the model along a few thousand rays."""
+
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Float
+from nerfstudio.cameras.rays import RayBundle
+from nerfstudio.data.scene_box import OrientedBox
+from torch import Tensor
+from torch.nn.functional import normalize
+from viser.transforms import SO3
+
+from hardmine_nerf.geometry.staging import Stage, level_axes
+
+Points = Float[Tensor, "points 3"]
+Triple = tuple[float, ...]
+
+_RAYS, _FEWEST_POINTS = 4096, 50
+_MIDDLE, _BACKGROUND = 0.6, 1.5
+"""Without an orbit, the subject is in this part of the photos, and within this many times their usual distance."""
+_OUTLIERS, _MARGIN, _THINNEST = 0.01, 0.1, 0.2
+
+
+class Box(NamedTuple):
+    centre: Triple
+    rotation: Triple
+    """Roll, pitch and yaw."""
+    scale: Triple
+
+
+def roll_pitch_yaw(rotation: SO3) -> Triple:
+    angles = rotation.as_rpy_radians()
+    return float(angles.roll), float(angles.pitch), float(angles.yaw)
+
+
+def subject_box(model: Any, stage: Stage) -> Box:
+    """Level, and square to the opening view. It is the stage's own box while the field has no surface."""
+    right, up, back = level_axes(stage.up, stage.opening_camera()[:, 2])
+    axes = torch.stack([right, -back, up], 1)
+    if stage.subject is None:
+        points, distances = _surface_points(model, *_rays_in_photos(stage, _MIDDLE))
+        points = points[distances <= _BACKGROUND * distances.nanmedian()]
+    else:
+        points, _ = _surface_points(model, *_rays_in_photos(stage, 1))
+        points = points[(points - stage.centre).abs().amax(1) < stage.radius]
+    centre, scale = stage.centre, torch.full((3,), 2 * stage.radius)
+    if len(points) >= _FEWEST_POINTS:
+        low, high = (points @ axes).quantile(points.new_tensor([_OUTLIERS, 1 - _OUTLIERS]), 0)
+        centre, scale = axes @ (low + high) / 2, (high - low) * (1 + 2 * _MARGIN)
+        scale = scale.clamp(min=_THINNEST * float(scale.max()))
+    parts = centre, roll_pitch_yaw(SO3.from_matrix(axes.numpy())), scale
+    return Box(*(tuple(round(float(value), 4) for value in part) for part in parts))
+
+
+def holds_surface(model: Any, stage: Stage, box: OrientedBox) -> bool:
+    """Rays are also aimed at the box, as those spread over the photos would miss a small one."""
+    origins, directions = _rays_in_photos(stage, 1)
+    rotation, centre, scale = box.R.double(), box.T.double(), box.S.double()
+    targets = centre + (_uniform(3) * scale / 2) @ rotation.T
+    points, _ = _surface_points(model, origins.repeat(2, 1), torch.cat([directions, targets - origins]))
+    return bool((((points - centre) @ rotation).abs() < scale / 2).all(1).any())
+
+
+def _uniform(columns: int) -> Tensor:
+    """From -1 to 1. The global generator is training's."""
+    return 2 * torch.rand(_RAYS, columns, generator=torch.Generator().manual_seed(0), dtype=torch.float64) - 1
+
+
+def _rays_in_photos(stage: Stage, part: float) -> tuple[Points, Points]:
+    poses = stage.poses[torch.arange(_RAYS) * len(stage.poses) // _RAYS]
+    offsets = (poses[:, :, :2] @ (part * stage.tan_half_fov * _uniform(2))[..., None])[..., 0]
+    return poses[:, :, 3], offsets - poses[:, :, 2]
+
+
+def _surface_points(model: Any, origins: Points, directions: Points) -> tuple[Points, Float[Tensor, " points"]]:
+    """Where the rays terminate, if they do, and at what distance."""
+    directions, zeros = normalize(directions, dim=1), torch.zeros(1, len(origins), 1)
+    rays = RayBundle(origins[None].float(), directions[None].float(), zeros, camera_indices=zeros.long())
+    outputs = model.get_outputs_for_camera_ray_bundle(rays)
+    solid, distances = outputs["accumulation"].flatten() > 0.5, outputs["depth"].flatten().double()
+    return (origins + distances[:, None] * directions)[solid], distances[solid]
