@@ -31,6 +31,7 @@ class HardmineViewer(Viewer):
     """Training's thread calls `update_scene` between steps, and waits there for pictures and while it is paused."""
 
     control_panel: Controls
+    _state: str
 
     def __init__(
         self, config: Any, log_filename: Path, datapath: Path, pipeline: Any, trainer: Any = None, **named: Any
