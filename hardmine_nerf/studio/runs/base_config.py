@@ -17,6 +17,7 @@ from hardmine_nerf.settings import InputError, require, require_positive, requir
 from hardmine_nerf.studio.data.parsing import suited_parser
 from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.patches.callers import config_being_read, runs_as_command
+from hardmine_nerf.studio.patches.delays import cut_stock_delays
 from hardmine_nerf.studio.patches.foreign_paths import read_paths_of_other_systems
 from hardmine_nerf.studio.progress import ProgressLine
 from hardmine_nerf.studio.runs.resuming import resumed_parser
@@ -24,6 +25,7 @@ from hardmine_nerf.studio.runs.run_folder import moved_along
 from hardmine_nerf.studio.runs.stored_run import StoredRun
 
 read_paths_of_other_systems()
+cut_stock_delays()
 
 
 def line_logging(steps_per_log: int = 50) -> LoggingConfig:
