@@ -72,13 +72,19 @@ def _in_eight_bits(image: Image.Image) -> Image.Image:
         image = Image.fromarray(np.rint(np.clip(np.asarray(image), 0, 1) * 255).astype(np.uint8))
     elif image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them.
         image = Image.fromarray(np.rint(np.clip(np.asarray(image), 0, 65535) / 257).astype(np.uint8))
-    return image.convert("RGB" if image.mode == "RGB" and "transparency" not in image.info else "RGBA")
+    return _in_mode(image, "RGB" if image.mode == "RGB" and "transparency" not in image.info else "RGBA")
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    """Decoded, and without the copy that Pillow makes of an image that has the mode already."""
+    image.load()
+    return image if image.mode == mode else image.convert(mode)
 
 
 def read_image(path: Path, stated: Size, size: Size, draft: bool = False) -> UInt8[np.ndarray, "height width 4"]:
     """Pillow's bilinear filter widens as it shrinks, so nothing aliases. `draft` leaves it only the last halving."""
     image = _decode(path, stated, (2 * size[0], 2 * size[1]) if draft else None)
-    return np.array((image if image.size == size else image.resize(size, Image.Resampling.BILINEAR)).convert("RGBA"))
+    return np.array(_in_mode(image if image.size == size else image.resize(size, Image.Resampling.BILINEAR), "RGBA"))
 
 
 def grey_thumbnail(path: Path, side: int) -> Float[np.ndarray, "side side"]:

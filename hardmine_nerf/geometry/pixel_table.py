@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -42,13 +43,14 @@ def build_pixel_table(poses: Float[Tensor, "views 3 4"], lenses: list[Lens], pho
     capacity = sum(count_patches(lens.width, lens.height) for lens in lenses)
     pixels = aligned_empty((capacity, PATCH * PATCH, 4), np.uint8)
     usable, corners = np.empty((capacity, PATCH * PATCH // 8), np.uint8), np.empty((capacity, 3), np.int32)
+    unmasked = lru_cache(1)(lambda width, height: _usable_patches(np.ones((height, width), bool)))
     used = 0
     for view, (lens, photo) in enumerate(zip(lenses, photos, strict=True)):
-        mask = _cut(np.ones((lens.height, lens.width), bool) if photo.usable is None else photo.usable)
-        kept = np.flatnonzero(mask.any(1))
+        kept, bits = unmasked(lens.width, lens.height) if photo.usable is None else _usable_patches(photo.usable)
         part, across = slice(used, used + len(kept)), -(-lens.width // PATCH)
-        pixels[part].view(np.uint32)[..., 0] = _cut(np.ascontiguousarray(photo.rgba).view(np.uint32)[..., 0])[kept]
-        usable[part] = np.packbits(mask[kept], axis=1, bitorder="little")
+        words = _cut(np.ascontiguousarray(photo.rgba).view(np.uint32)[..., 0])
+        pixels[part].view(np.uint32)[..., 0] = words if len(kept) == len(words) else words[kept]
+        usable[part] = bits
         corners[part] = np.stack([np.full_like(kept, view), kept % across * PATCH, kept // across * PATCH], 1)
         used += len(kept)
 
@@ -66,9 +68,17 @@ def build_pixel_table(poses: Float[Tensor, "views 3 4"], lenses: list[Lens], pho
     return PixelTable(*patches, poses.float().contiguous(), by_view, torch.cat(lattices).float())  # type: ignore[call-arg]
 
 
+def _usable_patches(usable: Bool[np.ndarray, "height width"]) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the patches that have a usable pixel, and a bit for each of their pixels."""
+    mask = _cut(usable)
+    kept = np.flatnonzero(mask.any(1))
+    return kept, np.packbits(mask[kept], axis=1, bitorder="little")
+
+
 def _cut(image: np.ndarray) -> np.ndarray:
     """[height, width] to [patches, pixels], padded with zeros."""
-    padded = np.pad(image, [(0, -size % PATCH) for size in image.shape])
+    margins = [(0, -size % PATCH) for size in image.shape]
+    padded = np.pad(image, margins) if np.any(margins) else image
     return padded.reshape(-1, PATCH, padded.shape[1] // PATCH, PATCH).swapaxes(1, 2).reshape(-1, PATCH * PATCH)
 
 

@@ -1,6 +1,7 @@
 """Triangulates sparse points from posed photos, for a capture that brings none."""
 
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ _MOST_BITS = 64
 """By which two descriptors of one point differ, of 256."""
 _MISS_PIXELS, _LEAST_PARALLAX_PIXELS, _AGREEMENT = 2.0, 8.0, 0.06
 _LEAST_POINTS = 50
+_THREADS = 3
+"""OpenCV releases the GIL, and has two thirds of the work."""
 
 
 class _Features(NamedTuple):
@@ -32,19 +35,25 @@ class _Features(NamedTuple):
 
 def find_points(table: PixelTable) -> list[SeenPoints] | None:
     """A corner becomes a point if its matches in two other views give it one depth. None if few do."""
-    features, views = cache(lambda view: _features(table, view)), len(table.poses)
-    found = []
-    for view in torch.linspace(0, views - 1, min(views, _MOST_REFERENCES)).round().long().tolist():
-        own, neighbours = features(view), _neighbours(table.poses, view).tolist()
-        if len(neighbours) < 2:
-            return None
-        depths = torch.stack([_depths(own, features(other)) for other in neighbours], 1)
-        votes = ((depths[:, :, None] / depths[:, None]).log().abs() < _AGREEMENT).sum(2)
-        most = votes.amax(1, keepdim=True)
-        depth = depths.where(votes == most, torch.nan).nanmean(1, keepdim=True)
-        found.append((own.origins + depth * own.directions)[most[:, 0] >= 2])
+    views = len(table.poses)
+    references = torch.linspace(0, views - 1, min(views, _MOST_REFERENCES)).round().long().tolist()
+    groups = [[view, *_neighbours(table.poses, view).tolist()] for view in references]
+    if len(groups[0]) < 3:
+        return None
+    used = sorted({view for group in groups for view in group})
+    with ThreadPoolExecutor(_THREADS) as pool:
+        features = dict(zip(used, pool.map(partial(_features, table), used), strict=True))
+        found = list(pool.map(lambda group: _agreed_points(*(features[view] for view in group)), groups))
     cloud = PointCloud(torch.cat(found))
     return [SeenPoints(cloud)] * views if len(cloud.positions) >= _LEAST_POINTS else None
+
+
+def _agreed_points(own: _Features, *others: _Features) -> Float[Tensor, "points 3"]:
+    depths = torch.stack([_depths(own, other) for other in others], 1)
+    votes = ((depths[:, :, None] / depths[:, None]).log().abs() < _AGREEMENT).sum(2)
+    most = votes.amax(1, keepdim=True)
+    depth = depths.where(votes == most, torch.nan).nanmean(1, keepdim=True)
+    return (own.origins + depth * own.directions)[most[:, 0] >= 2]
 
 
 def _neighbours(poses: Float[Tensor, "views 3 4"], view: int) -> Int[Tensor, " neighbours"]:

@@ -10,7 +10,7 @@ from hardmine_nerf.geometry.depth_maps import PatchDepths
 from hardmine_nerf.geometry.space import SceneSpace, describe_space, fit_to_poses, locate_scene
 from hardmine_nerf.migration.checkpoints import migrate_pipeline
 from hardmine_nerf.mining.settings import MiningSettings
-from hardmine_nerf.ops.backends import choose_backend
+from hardmine_nerf.ops.backends import choose_backend, limited_torch_threads
 from hardmine_nerf.ops.interface import Backend, PixelTable
 from hardmine_nerf.progress import backend_news
 from hardmine_nerf.radiance.settings import SceneSettings, field_layout
@@ -63,7 +63,8 @@ class HardminePipeline(BasePipeline):
         space, depths = SceneSpace((0, 0, 0), 1, False), None
         if table is not None:
             dataset = manager.train_dataset
-            space, depths = locate_scene(table, dataset.points(), config.model.space, dataset.depth_maps())
+            with limited_torch_threads(backend.name):
+                space, depths = locate_scene(table, dataset.points(), config.model.space, dataset.depth_maps())
         self.model.build(space, manager.train_dataset.background(), backend, seed)
         self.model.show_corrections(manager.train_dataset, manager.eval_dataset, self.trained_photos)
         if table is not None:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -83,8 +84,13 @@ class CaptureDataset(InputDataset):
     def photos(self) -> Iterator[Photo]:
         """Decoded a few at a time, so that memory holds no more than those."""
         with ThreadPoolExecutor(_DECODERS) as pool:
-            for start in range(0, len(self), _DECODERS):
-                yield from pool.map(self.photo, range(len(self))[start : start + _DECODERS])
+            ahead: deque[Future[Photo]] = deque()
+            for index in range(len(self)):
+                ahead.append(pool.submit(self.photo, index))
+                if len(ahead) == _DECODERS:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
 
     def get_numpy_image(self, image_idx: int) -> np.ndarray:
         return self.photo(image_idx).rgba
