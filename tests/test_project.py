@@ -13,7 +13,18 @@ from results_page import MANUAL, filled_page, publish, read_records
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    *("settings", "interrupts", "files", "progress", "ops", "migration", "checkpoints", "geometry", "radiance"),
+    *(
+        "settings",
+        "interrupts",
+        "teardown",
+        "files",
+        "progress",
+        "ops",
+        "migration",
+        "checkpoints",
+        "geometry",
+        "radiance",
+    ),
     "captures",
     *("mining", "training", "splats", "ensemble", "brdf", "posing", "export", "federated", "scanning"),
     *("studio", "demo", "cli"),

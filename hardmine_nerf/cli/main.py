@@ -16,6 +16,7 @@ from hardmine_nerf.cli.scan import scan
 from hardmine_nerf.interrupts import exit_on_interrupt, raise_if_interrupted
 from hardmine_nerf.progress import VERBOSE
 from hardmine_nerf.settings import InputError
+from hardmine_nerf.teardown import freeze_imports
 
 COMMANDS = {
     "scan": Command(scan, ("toy.mp4", "photos --minutes 10 --subject"), ("--minutes", "--subject", "--output-dir")),
@@ -33,6 +34,7 @@ COMMANDS = {
 
 def main() -> None:
     exit_on_interrupt()
+    freeze_imports()
     shared = argparse.ArgumentParser(PROGRAM, add_help=False, allow_abbrev=False)
     shared.add_argument("-h", "--help", action="store_true")
     shared.add_argument("--verbose", action="store_true")

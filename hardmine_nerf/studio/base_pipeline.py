@@ -33,6 +33,7 @@ from hardmine_nerf.studio.patches import tools
 from hardmine_nerf.studio.patches.callers import runs_as_command
 from hardmine_nerf.studio.patches.upright_paths import stand_paths_upright
 from hardmine_nerf.studio.runs.stored_run import StoredRun
+from hardmine_nerf.teardown import freeze_imports
 
 
 @dataclass
@@ -51,6 +52,7 @@ class BasePipelineConfig(VanillaPipelineConfig):
     def _reopen(self, run: StoredRun, **kwargs: Any) -> Any:
         if runs_as_command():
             exit_on_interrupt()
+            freeze_imports()
         tools.prepare_tool(run.tool)
         saved, manager = run.check_checkpoint(), self.datamanager
         self.model.plain_outputs = tools.asks_only_for(run.tool, "rgb", "rgba", "accumulation", "depth")

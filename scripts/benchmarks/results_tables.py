@@ -74,6 +74,14 @@ def _scaling(records: list[Record]) -> Rows:
     return rows
 
 
+def _startup(records: list[Record]) -> Rows:
+    rows: Rows = [["Scene", "From the command to the first step", "From the last step to the exit"]]
+    for each in records:
+        seconds = (f"{each['this'][interval]:.1f} s" for interval in ("start", "exit"))
+        rows.append([f"{each['scene']} {each['flags']}".strip(), *seconds])
+    return rows
+
+
 def _nerfacto(records: list[Record]) -> Rows:
     rows: Rows = [
         ["Scene", "Rule", "Samples kept at the end", "Step time against nerfacto", "Colour loss", "nerfacto's"]
@@ -201,6 +209,7 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "depth": _depth,
     "limits": _limits,
     "scaling": _scaling,
+    "startup": _startup,
     "nerfacto": _nerfacto,
     "federation": _federation,
     "frames": _frames,

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import pillow_heif
-
 from hardmine_nerf.captures.likeness import HASH_BYTES, photo_hash
 from hardmine_nerf.captures.record import some
 from hardmine_nerf.federated.alignment.agreement import ask_all
@@ -12,12 +10,13 @@ from hardmine_nerf.federated.sources import OwnFolder
 from hardmine_nerf.federated.transport.base import Transport
 from hardmine_nerf.federated.wire.traffic import Traffic
 from hardmine_nerf.geometry.poses import Similarity
-from hardmine_nerf.posing.sources.listing import list_photos
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.errors import say
 
 
 def list_anchors(folder: Path) -> list[Path]:
+    from hardmine_nerf.posing.sources.listing import list_photos  # Here, or every ns- command would load its decoders.
+
     if not folder.is_dir():
         raise InputError(
             f"--pipeline.anchors {folder} is not a folder. It holds the photos that every client has posed"
@@ -34,6 +33,8 @@ def find_placements(
     transport: Transport, anchors: list[Path], data: Path | None, deadline: float, traffic: list[Traffic]
 ) -> list[Similarity]:
     """The common frame is that of `data` if it has the anchors, so that its views can be scored, or else client 0's."""
+    import pillow_heif
+
     pillow_heif.register_heif_opener()
     hashes, names = [photo_hash(path) for path in anchors], [path.name for path in anchors]
     answers = ask_all(transport, deadline, "anchors", hashes)

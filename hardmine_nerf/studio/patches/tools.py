@@ -6,8 +6,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import imageio_ffmpeg
-import mediapy
 from nerfstudio.utils import install_checks
 
 from hardmine_nerf.files import require_writable
@@ -46,6 +44,9 @@ def prepare_tool(flags: Any) -> None:
         else:
             require_writable(flags.output_path.with_suffix("") if form == "images" else flags.output_path)
         colour_depths_by_quantiles(flags)
+        import imageio_ffmpeg
+        import mediapy  # Here, as it brings IPython and pyplot.
+
         # ns-render looks for an ffmpeg on the path, even to write images. It gets the one that our commands use.
         install_checks.check_ffmpeg_installed = lambda: mediapy.set_ffmpeg(imageio_ffmpeg.get_ffmpeg_exe())
     elif hasattr(flags, "output_dir"):

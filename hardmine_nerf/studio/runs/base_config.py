@@ -23,6 +23,7 @@ from hardmine_nerf.studio.progress import ProgressLine
 from hardmine_nerf.studio.runs.resuming import resumed_parser
 from hardmine_nerf.studio.runs.run_folder import moved_along
 from hardmine_nerf.studio.runs.stored_run import StoredRun
+from hardmine_nerf.teardown import freeze_imports
 
 read_paths_of_other_systems()
 cut_stock_delays()
@@ -104,6 +105,7 @@ class BaseRunConfig(TrainerConfig):
         """ns-train calls this first, so here the capture is looked at."""
         if runs_as_command():
             exit_on_interrupt()
+            freeze_imports()
         super().set_timestamp()
         resumes_itself = self.pipeline.__dict__.pop("stored_run", None) is not None
         self.output_dir = self.output_dir.absolute()  # As is the capture, so that the other tools work from any folder.
