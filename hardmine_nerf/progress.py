@@ -15,6 +15,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
+from hardmine_nerf.caveats import PREFIX, Caveat, tell
+
 VERBOSE = "HARDMINE_VERBOSE"
 _FIRST_SECONDS, _FIRST_SHARE = 3.0, 0.03
 """Less than this says too little about the pace."""
@@ -42,7 +44,7 @@ def backend_news(line: str) -> None:
     if line.startswith("Backend:"):
         detail(line)
     else:
-        print(line, flush=True)
+        tell(Caveat(line, "none") if line.startswith(PREFIX) else line)
 
 
 def duration(seconds: float) -> str:

@@ -17,6 +17,7 @@ LAYERS = [
         "settings",
         "interrupts",
         "teardown",
+        "caveats",
         "files",
         "progress",
         "ops",

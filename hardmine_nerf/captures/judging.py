@@ -19,6 +19,7 @@ from hardmine_nerf.captures.record import (
     too_few_views,
     with_flags,
 )
+from hardmine_nerf.caveats import Caveat
 from hardmine_nerf.geometry.poses import strays
 from hardmine_nerf.settings import InputError
 
@@ -83,9 +84,10 @@ def vetted_points(capture: Capture, frames: list[Frame], opens_photos: bool = Tr
 def missing_photos(capture: Capture) -> Iterator[str]:
     """Instant-NGP's users drop a frame by deleting its photo, so there it is no fault."""
     if capture.layout != "Instant-NGP" and (missing := [frame for frame in capture.frames if not frame.images]):
-        yield (
+        yield Caveat(
             f"{capture.source} has poses for photos that do not exist, which are left out: {some(_names(missing))}. "
-            "If you did not delete them, put them back"
+            "If you did not delete them, put them back",
+            "none",
         )
 
 
@@ -118,10 +120,11 @@ def _unposed_photos(capture: Capture) -> Iterator[str]:
         if file.suffix.lower() in endings and (file.parent, folded(file.stem)) not in known and file not in masks
     ]
     if unposed:
-        yield (
+        yield Caveat(
             f"{len(unposed)} of the photos in {unposed[0].parent} have no pose in {capture.source}, and are left out: "
             f"{some([file.name for file in unposed])}. If they show a part that the others don't, find the poses again "
-            "with `hardmine-nerf capture`, or shoot that part with more overlap"
+            "with `hardmine-nerf capture`, or shoot that part with more overlap",
+            "none",
         )
 
 
@@ -173,7 +176,8 @@ def _folded_lenses(capture: Capture, frames: list[Frame]) -> Iterator[str]:
 def _little_parallax(capture: Capture, frames: list[Frame], points: SparsePoints | None) -> Iterator[str]:
     degrees = parallax_degrees(frames, points)
     if degrees is not None and degrees < _LEAST_PARALLAX:
-        yield (
+        yield Caveat(
             f"There is too little parallax in {capture.source}: seen from the scene, its cameras span {degrees:.1f} "
-            f"degrees ({some(_names(frames), 3)}). Depth will be a guess. Shoot again, and walk instead of turning"
+            f"degrees ({some(_names(frames), 3)}). Depth will be a guess. Shoot again, and walk instead of turning",
+            "no depth",
         )

@@ -8,6 +8,7 @@ import numpy as np
 
 from hardmine_nerf.captures.cameras import TERMS
 from hardmine_nerf.captures.record import some
+from hardmine_nerf.caveats import Caveat
 
 _FOCAL_KEYS = ("fl_x", "fl_y", "camera_angle_x", "camera_angle_y", "x_fov", "y_fov")
 _CAMERA_KEYS = {*_FOCAL_KEYS, "w", "h", "cx", "cy", "distortion_params"}.union(*TERMS.values())
@@ -26,7 +27,8 @@ def are_few(lost: int, frames: int) -> bool:
 def left_out_warning(where: Path, names: list[str]) -> list[str]:
     if not names:
         return []
-    return [f"{where}: the pose or camera of {some(names)} is not a number, so that is left out. Find its pose again"]
+    text = f"{where}: the pose or camera of {some(names)} is not a number, so that is left out. Find its pose again"
+    return [Caveat(text, "none")]
 
 
 def _is_lost(frame: dict[str, Any], top: dict[str, Any]) -> bool:

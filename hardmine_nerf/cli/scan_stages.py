@@ -116,7 +116,8 @@ def _take_stages(folder: ScanFolder, request: Request, minutes: float, report: R
             folder.note(schedule=None, trained=None, timestamp=None)  # A field belongs to its poses.
             with report.stage("poses", "Found where the photos were taken"):
                 flags = {"overwrite": request.overwrite, **request.posing._asdict()}
-                Job(request.sources, folder.capture, convert=partial(_convert, wait_until_warm), **flags).run()
+                job = Job(request.sources, folder.capture, convert=partial(_convert, wait_until_warm), **flags)
+                job._replace(note_offered=lambda count: folder.note(offered=count)).run()
         wait_until_warm()
     from hardmine_nerf.cli.scan_results import make_results
     from hardmine_nerf.studio.runs.training import train_run

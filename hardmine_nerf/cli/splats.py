@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from hardmine_nerf.captures.shots import read_shots
+from hardmine_nerf.caveats import warn
 from hardmine_nerf.cli.trained_runs import TrainedRun
 from hardmine_nerf.files import require_writable
 from hardmine_nerf.geometry.subject import Subject
@@ -108,7 +109,7 @@ def _can_keep(folder: Path, max_splats: int) -> bool:
     try:
         require_writable(folder, _BYTES_PER_SPLAT * max_splats)
     except InputError as error:
-        print(f"Warning: {error}, so the next export will refine the splats again.")
+        warn(f"{error}, so the next export will refine the splats again")
         return False
     return True
 

@@ -10,6 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from hardmine_nerf.caveats import warning_line
 from hardmine_nerf.geometry.cameras import camera_spacing, circles_a_subject, find_focus, stray_cameras
 from hardmine_nerf.geometry.depth_maps import PatchDepths, patch_rays
 from hardmine_nerf.geometry.measured_depths import DepthMap, find_depths
@@ -61,15 +62,14 @@ def locate_scene(
     return fit_space(table, kind, depths=depths), depths
 
 
-def describe_space(space: SceneSpace, depths: PatchDepths | None) -> str:
+def describe_space(space: SceneSpace, depths: PatchDepths | None) -> list[str]:
     if not space.contracted:
-        return "The scene is a bounded object."
+        return ["The scene is a bounded object."]
     if depths is None:
-        return "The scene is unbounded. Too few points could be triangulated, so the poses alone place it."
+        return ["The scene is unbounded. Too few points could be triangulated, so the poses alone place it."]
     source = "triangulated from the photos" if depths.triangulated else "of the capture"
     placed_by = f"{depths.measured_views} depth maps" if depths.measured_views else f"{depths.points:,} points {source}"
-    warnings = "".join(f"\nWarning: {each}." for each in depths.warnings)
-    return f"The scene is unbounded, and placed by {placed_by}.{warnings}"
+    return [f"The scene is unbounded, and placed by {placed_by}.", *map(warning_line, depths.warnings)]
 
 
 def fit_space(

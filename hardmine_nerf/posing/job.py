@@ -4,11 +4,12 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from hardmine_nerf.captures.colmap.files import read_model
+from hardmine_nerf.caveats import tell
 from hardmine_nerf.files import write_files
 from hardmine_nerf.posing.layout import DEPTHS
 from hardmine_nerf.posing.mapping import find_model
@@ -33,6 +34,8 @@ class Job(NamedTuple):
     convert: Converter | None = None
     """For an app's export. Without one, its poses are found again."""
     lens: Lens = "auto"
+    note_offered: Callable[[int], None] | None = None
+    """Is told for how many images poses were looked for, once some are found."""
 
     def run(self) -> None:
         try:
@@ -87,6 +90,8 @@ class Job(NamedTuple):
             (work / RESUME_STATE).unlink()  # A second try would only end the same way, so the work is not kept.
             raise InputError(reason)
         assert model is not None
-        print(*remarks(findings, shots, len(placed), write_capture(work, model, shots), self.lens), sep="\n")
+        if self.note_offered:
+            self.note_offered(len(shots))
+        tell(*remarks(findings, shots, len(placed), write_capture(work, model, shots), self.lens))
         for name in {shot.name for shot in shots} - placed:
             (work / IMAGES / name).unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Puts the findings into words: the cause that the evidence shows, and the remedy for that cause."""
 
 from hardmine_nerf.captures.record import some
+from hardmine_nerf.caveats import Caveat, Harm, warning_line
 from hardmine_nerf.posing.request import Absence, Fault, Findings, Lens
 from hardmine_nerf.posing.shot import Shot, kind_of
 
@@ -69,9 +70,10 @@ def remarks(findings: Findings, shots: list[Shot], placed: int, points: int, len
         if origins := [shot.origin for shot in shots if findings.absent.get(shot.name) == absence]:
             lines.append(f"Left out: {', '.join(origins)} ({reason}).")
     if placed < _POOR_SHARE * len(shots):
-        lines.append(f"Warning: the scene will have gaps. {_main_cause(findings, shots, lens)}.")
+        lines.append(warning_line(Caveat(f"the scene will have gaps. {_main_cause(findings, shots, lens)}", "gaps")))
     if findings.fault:
-        lines.append(f"Warning: {_fault(findings.fault, shots, lens)}.")
+        harm: Harm = "some" if findings.fault in ("misfit", "contradiction") else "no depth"
+        lines.append(warning_line(Caveat(_fault(findings.fault, shots, lens), harm)))
     return lines
 
 

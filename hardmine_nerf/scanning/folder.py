@@ -164,7 +164,7 @@ def _claimed(path: Path, origin: Origin | None, overwrite: bool) -> ScanFolder:
     where = {"given_capture": str(origin.capture)} if origin.capture else {"own_capture": own}
     folder = ScanFolder(path, Record.model_validate({**origin._asdict(), **where}), overwrite)
     folder.require_replaceable()
-    for log in folder.work.glob("*.log"):  # The verdict reads them.
+    for log in folder.work.glob("*.log"):  # The poses' would be added to.
         log.unlink()
     folder.note()
     return folder

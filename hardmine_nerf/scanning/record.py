@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from hardmine_nerf.files import write_files
 from hardmine_nerf.posing.layout import SCAN
 from hardmine_nerf.scanning.schedule import Schedule
-from hardmine_nerf.scanning.verdict import Evidence
+from hardmine_nerf.scanning.verdict import Evidence, StageWarning
 from hardmine_nerf.settings import InputError
 
 _FILE = f"{SCAN}/record.json"
@@ -36,6 +36,10 @@ class Record(BaseModel):
     """Of each result. While one is being replaced, the new one's comes first and the old one's follows."""
     made_with: str | None = None
     """The schedule and the options that the results are finished for."""
+    offered: int | None = None
+    """The photos whose poses were looked for."""
+    warnings: dict[str, list[StageWarning]] = {}
+    """By their stage."""
     evidence: Evidence | None = None
 
     @staticmethod

@@ -1,7 +1,6 @@
 """What a scan says: a line for each stage, its files and its verdict. The stages' own output goes to logs."""
 
 import math
-import re
 import sys
 import textwrap
 import time
@@ -9,9 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
+from hardmine_nerf.caveats import PREFIX, Caveat, listening
 from hardmine_nerf.progress import diverted, duration, is_verbose
 from hardmine_nerf.scanning.folder import ScanFolder
-from hardmine_nerf.scanning.verdict import Grade, headline, remarks
+from hardmine_nerf.scanning.verdict import Grade, StageWarning, headline, remarks
 
 _COLUMNS, _REMARK_ROWS = 79, 6
 """The other lines are nine at most."""
@@ -31,21 +31,26 @@ class Report:
 
     @contextmanager
     def stage(self, name: str, done: str) -> Iterator[None]:
-        """Only the poses' log is added to, as their stage doesn't say again what it said before an interruption."""
-        began, mode = time.monotonic(), "a" if name == "poses" else "w"
-        with (self._folder.work / f"{name}.log").open(mode, 1, "utf8", "replace") as log:
+        """Only the poses' log and warnings are added to, as that stage doesn't say them again after an interruption."""
+        began, mode, folder = time.monotonic(), "a" if name == "poses" else "w", self._folder
+        if mode == "w":
+            folder.note(warnings={**folder.record.warnings, name: []})
+
+        def note(line: Caveat) -> None:
+            noted, new = folder.record.warnings, StageWarning(line.removeprefix(PREFIX), line.harm)
+            folder.note(warnings={**noted, name: [*noted.get(name, []), new]})
+
+        with (folder.work / f"{name}.log").open(mode, 1, "utf8", "replace") as log:
             stream: Any = _Both(log, sys.stdout) if is_verbose() else log
-            with diverted(stream):
+            with diverted(stream), listening(note):
                 yield
         print(f"{done} ({duration(time.monotonic() - began)}).", flush=True)
 
     def findings(self) -> dict[str, Any]:
-        """The part of the evidence that the stages have printed."""
-        logs = (self._folder.work / f"{name}.log" for name in ("poses", "field", "splats"))
-        said = "\n".join(log.read_text("utf8", "replace") for log in logs if log.exists())
-        offered = re.findall(r"^\d+ of the (\d+) \w+ could be placed", said, re.MULTILINE)
-        warnings = dict.fromkeys(re.findall(r"^Warning: (.+)", said, re.MULTILINE))
-        return {"offered": int(offered[-1]) if offered else None, "warnings": tuple(warnings)}
+        """The part of the evidence that the stages have noted."""
+        record = self._folder.record
+        warnings = dict.fromkeys(each for own in record.warnings.values() for each in own)
+        return {"offered": record.offered, "warnings": tuple(warnings)}
 
     def end(self) -> None:
         folder = self._folder

@@ -5,18 +5,25 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
+from hardmine_nerf.caveats import Harm
+
 _FEW_PHOTOS, _MOST_PLACED, _HALF_PLACED = 20, 0.9, 0.6
 _SOFT, _BLURRED = 0.56, 0.68
 """Thirteen usable captures have 0.25 to 0.46, and 0.63 to 0.8 after a Gaussian blur of three pixels."""
 _CLOSE_PSNR, _ROUGH_PSNR = 25.0, 21.0
 _WHOLE_DEGREES = 270
-_NO_DEPTH, _HARMLESS = "parallax|turntable|no depth", "(is|are) left out|slower backend|on the CPU"
-"""Of the stages' warnings, these make a scan poor, and these leave it good."""
-_GAPS = "the scene will have gaps"
 
 
 class Grade(IntEnum):
     POOR, FAIR, GOOD = range(3)
+
+
+_GRADES: dict[Harm, Grade] = {"none": Grade.GOOD, "some": Grade.FAIR, "gaps": Grade.FAIR, "no depth": Grade.POOR}
+
+
+class StageWarning(NamedTuple):
+    text: str
+    harm: Harm = "some"
 
 
 class Evidence(NamedTuple):
@@ -26,7 +33,7 @@ class Evidence(NamedTuple):
     psnr: float | None = None
     offered: int | None = None
     """The photos whose poses were looked for."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[StageWarning, ...] = ()
     hurried: bool = False
     """It had so little time that a poor match says nothing of the photos."""
 
@@ -63,7 +70,7 @@ def remarks(evidence: Evidence, in_full: bool = False) -> list[Remark]:
 def _of_photos(evidence: Evidence) -> Iterator[Remark]:
     photos, offered, blur, degrees = evidence.photos, evidence.offered, evidence.blur, evidence.orbit_degrees
     if offered and photos < _MOST_PLACED * offered:
-        remedies = [" ".join(_sentences(each)[2:]) for each in evidence.warnings if each.startswith(_GAPS)]
+        remedies = [" ".join(_sentences(text)[2:]) for text, harm in evidence.warnings if harm == "gaps"]
         remedy = next(filter(None, remedies), "Move slowly, so that each view overlaps the last by two thirds.")
         yield Remark(
             Grade.FAIR if photos >= _HALF_PLACED * offered else Grade.POOR,
@@ -81,12 +88,11 @@ def _of_photos(evidence: Evidence) -> Iterator[Remark]:
         yield Remark(Grade.GOOD, f"{arc}, so the scene holds from that side only. To see all round, film all round.")
 
 
-def _of_warnings(warnings: tuple[str, ...], in_full: bool) -> Iterator[Remark]:
-    for warning in (each for each in warnings if in_full or not each.startswith(_GAPS)):
-        grade = Grade.POOR if re.search(_NO_DEPTH, warning) else Grade.GOOD if re.search(_HARMLESS, warning) else None
-        first, *rest = _sentences(warning)
+def _of_warnings(warnings: tuple[StageWarning, ...], in_full: bool) -> Iterator[Remark]:
+    for warning in (each for each in warnings if in_full or each.harm != "gaps"):
+        first, *rest = _sentences(warning.text)
         text = " ".join([first, *(each for each in rest if in_full or "ns-train" not in each)])
-        yield Remark(Grade.FAIR if grade is None else grade, text[:1].upper() + text[1:])
+        yield Remark(_GRADES[warning.harm], text[:1].upper() + text[1:])
 
 
 def _sentences(text: str) -> list[str]:

@@ -13,6 +13,7 @@ from nerfstudio.engine.trainer import Trainer
 from nerfstudio.utils import writer
 
 from hardmine_nerf import checkpoints
+from hardmine_nerf.caveats import warn
 from hardmine_nerf.files import require_writable, unwritable
 from hardmine_nerf.interrupts import Interrupted
 from hardmine_nerf.ops.gpu_needs import unused_gpu
@@ -41,7 +42,7 @@ class BaseTrainer(Trainer):
         if asked == "cuda" and not torch.cuda.is_available():
             config.machine.device_type = "cpu"
             if cause := unused_gpu():
-                say(f"Warning: training on the CPU, because {cause}.")
+                warn(f"training on the CPU, because {cause}", "none")
         with expendable_output(), stock_details():
             super().__init__(config, local_rank, world_size)
         config.machine.device_type = asked  # For config.yml, so that the run opens on a GPU where there is one.
@@ -127,7 +128,7 @@ class BaseTrainer(Trainer):
             if self.training_state == "completed":
                 with explained():
                     raise InputError(f"Training is over, but {problem}") from error
-            say(f"Warning: {problem}. Training goes on, and will try again.")
+            warn(f"{problem}. Training goes on, and will try again")
 
     def train_iteration(self, step: int) -> Any:
         self._done_steps += 1

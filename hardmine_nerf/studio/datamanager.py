@@ -19,6 +19,7 @@ from hardmine_nerf.captures.depth_files import DepthFile
 from hardmine_nerf.captures.judging import missing_photos
 from hardmine_nerf.captures.record import MIN_VIEWS, too_few_views, with_flags
 from hardmine_nerf.captures.views import MaskMeaning, require_masks
+from hardmine_nerf.caveats import tell, warning_line
 from hardmine_nerf.geometry.pixel_table import build_pixel_table, table_bytes
 from hardmine_nerf.geometry.points import SeenPoints
 from hardmine_nerf.geometry.poses import Similarity
@@ -31,7 +32,6 @@ from hardmine_nerf.studio.data.geometry import OwnGeometry, StockGeometry
 from hardmine_nerf.studio.data.parsing import AnyParserConfig, parsing
 from hardmine_nerf.studio.data.stored_cameras import StoredCameras
 from hardmine_nerf.studio.dataparser import CaptureDataParser, CaptureDataParserConfig
-from hardmine_nerf.studio.errors import say
 
 _SPARE_BYTES = 1 << 30
 """For the field, its optimizer, and a checkpoint on its way to disk."""
@@ -91,11 +91,9 @@ class HardmineDataManager(VanillaDataManager):
 
     def _speak(self) -> None:
         if self.test_mode == "val":
-            for line in self.report():
-                say(line)
+            tell(*self.report())
         elif self.test_mode == "test" and isinstance(self.dataparser, CaptureDataParser):
-            for warning in missing_photos(self.dataparser.capture):  # They would change the scores.
-                say(f"Warning: {warning}.")
+            tell(*map(warning_line, missing_photos(self.dataparser.capture)))  # They would change the scores.
 
     def report(self) -> list[str]:
         """What was chosen, and what is wrong with the capture."""

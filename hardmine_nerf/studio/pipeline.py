@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from hardmine_nerf import checkpoints
+from hardmine_nerf.caveats import tell
 from hardmine_nerf.geometry.depth_maps import PatchDepths
 from hardmine_nerf.geometry.space import SceneSpace, describe_space, fit_to_poses, locate_scene
 from hardmine_nerf.migration.checkpoints import migrate_pipeline
@@ -72,7 +73,7 @@ class HardminePipeline(BasePipeline):
             # It depends on the poses alone, so a resumed run can tell by it whether they are the same.
             cameras = fit_to_poses(table, config.model.space, with_strays=True)
             self.register_buffer("camera_box", torch.tensor([*cameras.centre, cameras.radius, cameras.contracted]))
-            say(describe_space(space, depths))
+            tell(*describe_space(space, depths))
 
     def make_learner(self, table: PixelTable, depths: PatchDepths | None, seed: int) -> Learner:
         return Learner(self.model.parts, table, self.config.mining, seed, depths, self.config.losses)

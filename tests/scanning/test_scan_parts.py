@@ -11,6 +11,7 @@ import torch
 from hardmine_nerf.captures.judging import judge
 from hardmine_nerf.captures.reader import read_capture
 from hardmine_nerf.captures.record import SparsePoints
+from hardmine_nerf.caveats import tell, warning_line
 from hardmine_nerf.geometry.staging import Stage, looking_at
 from hardmine_nerf.posing.request import Findings
 from hardmine_nerf.posing.shot import Shot
@@ -20,7 +21,7 @@ from hardmine_nerf.scanning.record import Record
 from hardmine_nerf.scanning.report import Report
 from hardmine_nerf.scanning.schedule import Schedule
 from hardmine_nerf.scanning.sources import Origin, read_origin
-from hardmine_nerf.scanning.verdict import Evidence, headline, remarks
+from hardmine_nerf.scanning.verdict import Evidence, StageWarning, headline, remarks
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.runs.run_folder import moved_along
 
@@ -151,7 +152,8 @@ def test_a_moved_scan_keeps_its_own_capture(tmp_path):
         ({"blur": 0.75}, "poor", "more light"),
         ({"psnr": 17}, "poor", "moved"),
         ({"psnr": 17, "hurried": True}, "poor", "little time"),
-        ({"warnings": ("a.mp4 is damaged. End the ns-train command with --flag.",)}, "fair", "is damaged."),
+        ({"warnings": (StageWarning("a.mp4 is damaged. End the ns-train command with --flag."),)}, "fair", "damaged."),
+        ({"warnings": (StageWarning("turntable.jpg is left out.", "none"),)}, "good", "left out"),
     ],
 )
 def test_the_verdict_follows_the_evidence(changes, grade, advice):
@@ -161,11 +163,13 @@ def test_the_verdict_follows_the_evidence(changes, grade, advice):
     assert (len(texts) == 1 and advice in texts[0]) if advice else not texts
 
 
-def test_a_camera_that_hardly_moved_is_poor_however_well_it_matches(open_scene):
+def test_a_camera_that_hardly_moved_is_poor_however_well_it_matches(open_scene, tmp_path):
     capture = read_capture(open_scene)
     far = SparsePoints(open_scene, np.random.default_rng(0).normal(size=(50, 3)) + 1e4)
-    warnings = tuple(judge(capture, {"train": capture.frames}, far))
-    assert headline(Evidence(60, 0.4, None, 35, None, warnings)).startswith("Verdict: poor")
+    for points, grade in ((far, "poor"), (None, "good")):  # A stage that is taken again starts without warnings.
+        with opened(tmp_path, TOY, False) as folder, Report(folder).stage("field", "Done"):
+            tell(*map(warning_line, judge(capture, {"train": capture.frames}, points)))
+        assert headline(Evidence(60, 0.4, None, 35, **Report(folder).findings())).startswith(f"Verdict: {grade}")
 
 
 @pytest.mark.parametrize(
@@ -176,8 +180,10 @@ def test_the_verdict_passes_on_what_finding_the_poses_has_shown(fault, placed, g
     shots = [Shot(f"{number}.jpg", f"IMG {number}.JPG") for number in range(60)]
     findings = Findings(absent={shot.name: "featureless" for shot in shots[placed:]}, fault=fault, lenses=[], zoom=1)
     with opened(tmp_path, TOY, False) as folder, Report(folder).stage("poses", "Done"):
-        print(*posing_remarks(findings, shots, placed, 1000, "auto"), sep="\n")
-    evidence = Evidence(placed, 0.4, None, 30, **Report(folder).findings())
+        tell(*posing_remarks(findings, shots, placed, 1000, "auto"))
+        folder.note(offered=len(shots))
+    with opened(tmp_path, TOY, False) as folder, Report(folder).stage("poses", "Done, after an interruption"):
+        evidence = Evidence(placed, 0.4, None, 30, **Report(folder).findings())
     assert headline(evidence).startswith(f"Verdict: {grade}") and evidence.offered == 60
     assert [advice in remark.text for remark in remarks(evidence)] == [True]
 
@@ -191,7 +197,7 @@ def test_the_orbit_is_measured():
 
 def test_the_worst_scan_still_ends_in_eleven_rows(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    evidence = Evidence(30, 0.6, 90, 23, 45, tuple(f"{number} {'word ' * 80}" for number in range(9)))
+    evidence = Evidence(30, 0.6, 90, 23, 45, tuple(StageWarning(f"{number} {'word ' * 80}") for number in range(9)))
     with opened(Path("toy-scan"), TOY, False) as folder:
         finish(folder)
         folder.note(evidence=evidence, schedule=Schedule.first(4, 60, 30, 2))

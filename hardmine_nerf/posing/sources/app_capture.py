@@ -15,6 +15,7 @@ from hardmine_nerf.captures.cameras import TERMS, Camera
 from hardmine_nerf.captures.images import Size, is_rescale, stored_size
 from hardmine_nerf.captures.record import Capture, Frame, poses_of
 from hardmine_nerf.captures.transforms.reader import read_transforms
+from hardmine_nerf.caveats import warn
 from hardmine_nerf.files import write_files
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.posing.layout import POINTS, TRANSFORMS
@@ -57,7 +58,7 @@ def convert_capture(listing: Listing, work: Path, convert: Converter, count: int
             frames = _posed(capture, copies, export, left_out)
         except InputError as error:
             where = folder.within(export.poses).label
-            print(f"Warning: {export.app}'s poses in {where} are not used. {error}. They are found again.")
+            warn(f"{export.app}'s poses in {where} are not used. {error}. They are found again")
             for copy in copies.values():
                 copy.unlink()
             return False
@@ -114,7 +115,7 @@ def _posed(
     by_copy, frames = {Path(frame.name): frame for frame in capture.frames}, {}
     for photo, copy in copies.items():
         if copy in map(Path, capture.not_numbers):
-            print(f"Warning: {photo.label} is left out, as its pose or camera is not a number.")
+            warn(f"{photo.label} is left out, as its pose or camera is not a number", "none")
         elif (frame := by_copy.get(copy)) is None:
             left_out[_no_pose(export)].append(photo)
         elif not is_rescale(size := stored_size(copy), frame.camera.size):

@@ -10,6 +10,7 @@ from hardmine_nerf.captures.app_exports import AppExport
 from hardmine_nerf.captures.depth_files import read_depth
 from hardmine_nerf.captures.images import stored_size
 from hardmine_nerf.captures.record import some
+from hardmine_nerf.caveats import warn
 from hardmine_nerf.files import replacing
 from hardmine_nerf.posing.layout import DEPTHS
 from hardmine_nerf.settings import InputError
@@ -32,7 +33,7 @@ def save_depths(export: AppExport, copies: dict[Path, Path], work: Path) -> dict
         with replacing(work / saved[photo]) as partial:
             Image.fromarray(millimetres).save(partial)
     if missing:
-        print(f"Warning: the depth maps of {some(missing)} are missing or can't be read. The photos are used without.")
+        warn(f"the depth maps of {some(missing)} are missing or can't be read. The photos are used without")
     return saved
 
 

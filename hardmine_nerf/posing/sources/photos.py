@@ -11,6 +11,7 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageOps
 
 from hardmine_nerf.captures.images import Size
+from hardmine_nerf.caveats import warn
 from hardmine_nerf.files import replacing
 from hardmine_nerf.posing.shot import Shot
 from hardmine_nerf.posing.sources.colour import to_srgb
@@ -41,7 +42,7 @@ def save_photos(photos: Sequence[Source], folder: Path, copying: Copying) -> dic
             image, shot, exif = _read(photo, copying, gain)
         except UNREADABLE as error:
             cause = str(error).replace(str(photo.path), photo.path.name)
-            return f"Warning: {photo.label} is left out, as it can't be read as an image ({cause})."
+            return f"{photo.label} is left out, as it can't be read as an image ({cause})"
         return shot._replace(name=_write(image, exif, folder / f"photo_{number}"))
 
     pool = ThreadPoolExecutor(_DECODERS)
@@ -50,7 +51,7 @@ def save_photos(photos: Sequence[Source], folder: Path, copying: Copying) -> dic
     finally:
         pool.shutdown(cancel_futures=True)
     for warning in (each for each in results if isinstance(each, str)):
-        print(warning)
+        warn(warning, "none")
     return {photo: shot for photo, shot in zip(photos, results, strict=True) if isinstance(shot, Shot)}
 
 

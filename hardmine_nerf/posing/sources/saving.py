@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from hardmine_nerf.captures.record import some
+from hardmine_nerf.caveats import warn
 from hardmine_nerf.posing.shot import Shot
 from hardmine_nerf.posing.sources.ffmpeg import Video, probe
 from hardmine_nerf.posing.sources.listing import MAX_PHOTOS, Listing
@@ -31,7 +32,7 @@ def save_shots(listing: Listing, folder: Path, frames: int | None, longest_side:
     if failures and not clips and not listing.photos:
         raise failures[0]
     for failure in failures:
-        print(f"Warning: {failure}. It is left out.")
+        warn(f"{failure}. It is left out", "none")
     moving = {source: clip.seconds for source, clip in clips.items() if clip.scores.moves}
     if clips and not moving and len(clips) + len(listing.photos) < FEWEST_SHOTS:
         raise InputError(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hardmine_nerf.caveats import warn
 from hardmine_nerf.posing.shot import Shot
 from hardmine_nerf.posing.sources.colour import to_srgb_filters
 from hardmine_nerf.posing.sources.ffmpeg import (
@@ -77,7 +78,7 @@ def read_clip(video: Video, wanted: int) -> Clip:
     clip = _read(video, [] if video.seconds else ["-t", str(MAX_SECONDS + 1)])
     if complaint := damage(clip.scores.log):
         count = len(clip.scores.frames)
-        print(f"Warning: {video.label} is damaged ({complaint}). The {count} frames that can be read are used.")
+        warn(f"{video.label} is damaged ({complaint}). The {count} frames that can be read are used")
     return clip
 
 

@@ -14,6 +14,7 @@ from hardmine_nerf.captures.paths import as_posix
 from hardmine_nerf.captures.reader import Folders, read_capture
 from hardmine_nerf.captures.record import PARSER, Capture, Frame, SparsePoints, poses_of
 from hardmine_nerf.captures.views import seen_points
+from hardmine_nerf.caveats import warning_line
 from hardmine_nerf.geometry.points import SeenPoints
 from hardmine_nerf.geometry.poses import Similarity, fit_similarity
 from hardmine_nerf.settings import InputError
@@ -40,7 +41,7 @@ class OwnGeometry:
         return self._parser.placement
 
     def report(self) -> list[str]:
-        return [self._parser.choices(), *(f"Warning: {each}." for each in self._parser.warnings())]
+        return [self._parser.choices(), *map(warning_line, self._parser.warnings())]
 
 
 class StockGeometry:
@@ -72,10 +73,11 @@ class StockGeometry:
 
     def report(self) -> list[str]:
         if isinstance(self._read, InputError):
-            return [f"Warning: the capture is not checked, and its points are not used. {str(self._read).rstrip('.')}."]
+            cause = str(self._read).rstrip(".")
+            return [warning_line(f"the capture is not checked, and its points are not used. {cause}")]
         capture, points, _ = self._read
         frames = list(filter(None, _matched(capture, self._train)))
-        lines = [f"Warning: {each}." for each in judge(capture, {"train": frames}, points)]
+        lines: list[str] = [warning_line(each) for each in judge(capture, {"train": frames}, points)]
         if any(PARSER in line for line in lines):
             lines.append(f"{PARSER} would replace this run's parser, so it needs a new run.")
         return lines

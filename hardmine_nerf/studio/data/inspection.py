@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hardmine_nerf.captures.record import with_flags
+from hardmine_nerf.caveats import Caveat
 from hardmine_nerf.geometry.space import describe_space, locate_scene
 from hardmine_nerf.scanning.evidence import blur
 from hardmine_nerf.scanning.verdict import Evidence, Grade, remarks
@@ -24,7 +25,7 @@ def describe_capture(capture: Path, **parser_flags: Any) -> list[str]:
     lines = [
         f"The views are {', '.join(sizes[:4])}"
         f"{' and other sizes' if len(sizes) > 4 else ''}; {table.pixels.numel() / 1e6:.0f} MB in memory.",
-        describe_space(space, depths),
+        *describe_space(space, depths),
     ]
     if manager.train_dataparser_outputs.mask_filenames:
         lines.append("Masked pixels are ignored. For the object alone, add --pipeline.datamanager.masks empty.")
@@ -33,7 +34,7 @@ def describe_capture(capture: Path, **parser_flags: Any) -> list[str]:
     stage, photos = training_cameras_of(manager).stage(space, None), manager.train_dataset.views()
     found = remarks(Evidence(views + eval_views, blur(photos), stage.orbit_degrees()))
     lines += [remark.text for remark in found]
-    if any(line.startswith("Warning") for line in manager.report()) or any(each.grade < Grade.GOOD for each in found):
+    if any(isinstance(line, Caveat) for line in manager.report()) or any(each.grade < Grade.GOOD for each in found):
         return [*lines, "The capture can be trained, but see above for what may spoil the result."]
     command = "" if any(parser_flags.values()) else f" For a scene: hardmine-nerf scan {shlex.quote(str(capture))}"
     return [*lines, f"The capture is fine.{command}"]

@@ -9,8 +9,8 @@ from typing import Any
 
 from nerfstudio.utils import writer
 
+from hardmine_nerf.caveats import warn
 from hardmine_nerf.files import unwritable
-from hardmine_nerf.studio.errors import say
 
 
 class _Expendable:
@@ -43,7 +43,7 @@ def make_event_writers_expendable(folder: Path) -> None:
     def give_up(log: Any, error: OSError) -> None:
         if log in writer.EVENT_WRITERS:
             writer.EVENT_WRITERS.remove(log)
-            say(f"Warning: the log in {unwritable(folder, error)}. Training goes on without it.")
+            warn(f"the log in {unwritable(folder, error)}. Training goes on without it")
 
     writer.EVENT_WRITERS[:] = [
         each if isinstance(each, writer.LocalWriter) else _Expendable(each, give_up) for each in writer.EVENT_WRITERS
