@@ -81,7 +81,7 @@ def load(path: Path, mmap: bool = False) -> dict[str, Any]:
             f"The checkpoint {path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade hardmine-nerf"
         )
-    return migrate(state)
+    return migrate(state, path)
 
 
 def mismatch(cause: str) -> InputError:

@@ -6,11 +6,10 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-import numpy as np
 import torch
 
 from hardmine_nerf.cli.meshes import mesh_of_file, mesh_of_run
-from hardmine_nerf.cli.splats import refined_splats
+from hardmine_nerf.cli.splats import open_photos, refined_splats
 from hardmine_nerf.cli.trained_runs import open_trained_run
 from hardmine_nerf.export.compression.packing import file_around, pack, require_finite
 from hardmine_nerf.export.compression.quantised_training import ENSEMBLE_BYTES
@@ -51,19 +50,19 @@ def open_source(path: Path, options: SceneOptions) -> Source:
 
 class RunSource:
     def __init__(self, config: Path, options: SceneOptions) -> None:
-        self._config, self._run, self.options = config, open_trained_run(config), options
+        self._config, self.run, self.options = config, open_trained_run(config), options
         if options.up is not None:
-            self._run = self._run._replace(training_cameras=self._run.training_cameras._replace(up=options.up))
+            self.run = self.run._replace(training_cameras=self.run.training_cameras._replace(up=options.up))
         if colour := options.background_colour():
-            cameras = self._run.training_cameras._replace(background=torch.tensor(colour))
-            self._run = self._run._replace(training_cameras=cameras)
-        self.method: str | None = self._run.method
-        require_finite(self._run.scene)
-        self._name = _printable(self._run.name if options.name is None else options.name)
-        space = self._run.scene.space
-        self._to_scene = Similarity(centre=np.array(space.centre), scale=1 / space.radius)
+            cameras = self.run.training_cameras._replace(background=torch.tensor(colour))
+            self.run = self.run._replace(training_cameras=cameras)
+        self.method: str | None = self.run.method
+        require_finite(self.run.scene)
+        self._name = _printable(self.run.name if options.name is None else options.name)
+        self._to_scene = self.run.scene.space.from_world()
+        self.photos = cache(lambda: open_photos(self.run, config))
         self._splats: dict[tuple, Splats] = {}
-        self._mesh = cache(lambda flags: mesh_of_run(self._run, config, self._field, self.subject(), flags))
+        self._mesh = cache(lambda flags: mesh_of_run(self.run, config, self._field, self.subject(), flags))
 
     def field(self) -> FieldRenderer:
         return self._field
@@ -74,12 +73,12 @@ class RunSource:
     @cached_property
     def _stage(self) -> Stage:
         """In the field's world."""
-        return stage_of(self._run.scene, self._run.training_cameras)
+        return stage_of(self.run.scene, self.run.training_cameras)
 
     @cached_property
     def _subject(self) -> Subject | None:
         """In the field's world."""
-        scene, cameras = self._run.scene, self._run.training_cameras
+        scene, cameras = self.run.scene, self.run.training_cameras
         if not self.options.subject:
             return None
         with Bar("Finding the subject") as bar, limited_torch_threads(scene.backend.name):
@@ -97,17 +96,17 @@ class RunSource:
 
     @cached_property
     def _to_metres(self) -> Similarity | None:
-        metres, cameras = self.options.height_metres, self._run.training_cameras
+        metres, cameras = self.options.height_metres, self.run.training_cameras
         poses = torch.from_numpy(self._to_scene.poses(cameras.poses.cpu().double().numpy()))
         return to_metres(self._field, cameras._replace(poses=poses), self.subject(), metres) if metres else None
 
     @cached_property
     def _field(self) -> FieldRenderer:
-        scene = self._run.scene
-        return FieldRenderer(file_around(scene, self._run.training_cameras, self._stage).named(self._name), scene)
+        scene = self.run.scene
+        return FieldRenderer(file_around(scene, self.run.training_cameras, self._stage).named(self._name), scene)
 
     def scene_file(self, megabytes: float | None) -> SceneFile:
-        run = self._run
+        run = self.run
         usual = ENSEMBLE_BYTES if run.method == "ensemble-nerf" else _USUAL_BYTES
         most_bytes = round(megabytes * 1e6) if megabytes else usual
         return pack(run.scene, run.training_cameras, most_bytes, run.grading, self._stage).named(self._name)
@@ -117,7 +116,7 @@ class RunSource:
 
     def splats(self, settings: SplatSettings) -> SplatScene:
         splats, stage = self._refined(settings)
-        scene = upright_scene(splats, stage, self._name, tuple(self._run.training_cameras.background.tolist()))
+        scene = upright_scene(splats, stage, self._name, tuple(self.run.training_cameras.background.tolist()))
         return scene._replace(is_alone=self.options.subject)
 
     def upright_splats(self, settings: SplatSettings) -> PlacedSplats:
@@ -126,12 +125,12 @@ class RunSource:
         return in_capture(*self._refined(settings), self._to_scene.then(self._to_metres).inverse())
 
     def splats_in_capture(self, settings: SplatSettings) -> PlacedSplats:
-        return in_capture(*self._refined(settings), self._run.training_cameras.placement)
+        return in_capture(*self._refined(settings), self.run.training_cameras.placement)
 
     def _refined(self, settings: SplatSettings) -> tuple[Splats, Stage]:
-        run, key = self._run, astuple(settings)
+        run, key = self.run, astuple(settings)
         if key not in self._splats:
-            self._splats[key] = refined_splats(run, self._config, settings, self._subject)
+            self._splats[key] = refined_splats(run, self._config, self.photos, settings, self._subject)
         return self._splats[key], self._shown_stage
 
 

@@ -1,8 +1,6 @@
 """A scan's last stage: the splats, the files to share, and the evidence for the verdict."""
 
-from hardmine_nerf.cli.export_sources import open_source
-from hardmine_nerf.cli.splats import open_photos
-from hardmine_nerf.cli.trained_runs import open_trained_run
+from hardmine_nerf.cli.export_sources import RunSource
 from hardmine_nerf.export.formats.interface import SceneOptions
 from hardmine_nerf.export.outputs import write_outputs
 from hardmine_nerf.export.splat_scene import moved_splats
@@ -19,16 +17,15 @@ _HURRIED_SECONDS, _HURRIED_SECONDS_A_PHOTO = 50, 0.5
 
 def make_results(folder: ScanFolder, schedule: Schedule, options: SceneOptions) -> Evidence:
     config, settings = folder.run / "config.yml", SplatSettings(schedule.splat_seconds, None, schedule.max_splats)
-    source = open_source(config, options)
+    source = RunSource(config, options)
     scene = source.splats(settings)
     with Bar("Writing the files") as bar:
         with folder.replacing_results() as drafts:
             write_outputs(source, drafts, [settings], written=lambda path: bar.show(0.5 + drafts.index(path) / 8))
         bar.show(0.8, "checking the result")
-        run = open_trained_run(config)
+        run, photos = source.run, source.photos()[0]
         splats = moved_splats(source.splats_in_capture(settings).splats, run.training_cameras.placement)
         splats = splats._replace(means=splats.means.float())
-        photos = open_photos(run, config)[0]
         count, seconds = len(run.training_cameras.poses), schedule.field_seconds + schedule.all_splat_seconds
         return Evidence(
             photos=count,

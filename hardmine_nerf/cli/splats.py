@@ -1,5 +1,6 @@
 """A run's splats for the exports: the kept ones, or newly refined, with a progress line and their scores."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -27,9 +28,18 @@ from hardmine_nerf.training.budget import Budget
 
 _BYTES_PER_SPLAT = 4 * 38
 
+RunPhotos = tuple[Photos | None, Photos | None]
+"""Those to learn from, and the eval views."""
 
-def refined_splats(run: TrainedRun, config: Path, settings: SplatSettings, subject: Subject | None = None) -> Splats:
-    """In the field's world."""
+
+def refined_splats(
+    run: TrainedRun,
+    config: Path,
+    photos_of_run: Callable[[], RunPhotos],
+    settings: SplatSettings,
+    subject: Subject | None = None,
+) -> Splats:
+    """In the field's world. The photos are only asked for if there is refining to do."""
     folder, field = config.resolve().parent, store.field_digest(run.scene)
     plan = Plan.of(settings, store.find(folder, field, settings.max_splats, subject is not None), field)
     if plan.kept and plan.budget.progress >= 1:
@@ -39,7 +49,7 @@ def refined_splats(run: TrainedRun, config: Path, settings: SplatSettings, subje
         )
         return plan.kept.splats
     can_keep = _can_keep(folder, plan.max_splats)
-    photos, held_back = open_photos(run, config)
+    photos, held_back = photos_of_run()
     with Bar("Sharpening the scene", logged=True) as bar:
         bar.show(None, "reading the photos")
         refined = refine(
@@ -65,8 +75,8 @@ def refined_splats(run: TrainedRun, config: Path, settings: SplatSettings, subje
     return refined.splats
 
 
-def open_photos(run: TrainedRun, config: Path, use: str = "The splats learn") -> tuple[Photos | None, Photos | None]:
-    """Those to learn from, and the eval views. It says why, if it has none to learn from."""
+def open_photos(run: TrainedRun, config: Path, use: str = "The splats learn") -> RunPhotos:
+    """It says why, if it has none to learn from."""
     from hardmine_nerf.studio.runs.opening import open_views
 
     def without(reason: str, held_back: Photos | None = None) -> tuple[None, Photos | None]:

@@ -35,7 +35,7 @@ def open_trained_run(config: Path) -> TrainedRun:
     folder = config.parent / "nerfstudio_models"
     steps = checkpoints.saved_steps(folder)
     state = checkpoints.load(checkpoints.path_of(folder, steps[-1])) if steps else {}
-    if "filming" not in state:
+    if not (state and state["filming"]):  # Only Nerfstudio can then tell where its cameras stood.
         from hardmine_nerf.studio.runs.opening import open_run
 
         checkpoint, training_cameras = open_run(config)
@@ -54,7 +54,6 @@ def open_trained_run(config: Path) -> TrainedRun:
         scene = renderable(
             scene, values_of(scene.field), model["_model.allowed"], reached["progress"], reached["steps"]
         )
-    name = state.get("experiment") or config.resolve().parent.parent.parent.name
     grades = model.get(f"{_QUANTISER}grades", ())
     grading = Grading(grades, model[f"{_QUANTISER}steps"]) if len(grades) else None
     cameras, corrections = TrainingCameras.from_record(state["filming"])._replace(up=stored_up(config, settings)), None
@@ -62,7 +61,7 @@ def open_trained_run(config: Path) -> TrainedRun:
         # For motions this small, SE3 gives the same poses.
         corrections = ViewCorrections(len(_part(model, _CORRECTIONS)["poses.rotations.values"]), "SO3xR3", True)
         corrections.load_state_dict(_part(model, _CORRECTIONS))
-    return TrainedRun(state["method"], name, scene, cameras, grading, corrections)
+    return TrainedRun(state["method"], state["experiment"], scene, cameras, grading, corrections)
 
 
 def _part(model: dict[str, Any], prefix: str) -> dict[str, Any]:

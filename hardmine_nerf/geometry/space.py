@@ -6,6 +6,7 @@ The photos, their poses and their depths decide, because Nerfstudio's parsers sc
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -16,6 +17,7 @@ from hardmine_nerf.geometry.depth_maps import PatchDepths, patch_rays
 from hardmine_nerf.geometry.measured_depths import DepthMap, find_depths
 from hardmine_nerf.geometry.pixel_table import border_alphas, image_plane_lattice
 from hardmine_nerf.geometry.points import SeenPoints
+from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.ops.interface import PixelTable
 
 SpaceKind = Literal["auto", "bounded", "unbounded"]
@@ -46,6 +48,10 @@ class SceneSpace(NamedTuple):
 
     def to_scene(self, points: Float[Tensor, "... 3"]) -> Float[Tensor, "... 3"]:
         return (points - points.new_tensor(self.centre)) / self.radius
+
+    def from_world(self) -> Similarity:
+        """`to_scene`, for poses, stages and subjects."""
+        return Similarity(centre=np.array(self.centre), scale=1 / self.radius)
 
     def table_to_scene(self, table: PixelTable) -> PixelTable:
         poses = torch.cat([table.poses[..., :3], self.to_scene(table.poses[..., 3])[..., None]], 2)

@@ -4,6 +4,7 @@ Each step goes by the keys that it finds, and leaves today's form alone: Nerfstu
 without the format's number.
 """
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,11 +20,11 @@ _FORMAT_1_PRESET = {"geometry_prior": False, "interpolates_exposure": False, "la
 _PACKED_CORRECTIONS = ("poses.translations", "poses.rotations", "exposures.log_gains")
 
 
-def migrate(state: State) -> State:
-    """Takes a run's checkpoint or a federated client's, and doesn't change it."""
+def migrate(state: State, path: Path) -> State:
+    """Takes a run's checkpoint or a federated client's, read from `path`, and doesn't change it."""
     state = {**state, "format_version": FORMAT_VERSION}
     if "pipeline" in state:
-        state["pipeline"] = migrate_pipeline(state["pipeline"])
+        state = {**_format_1_records(path), **state, "pipeline": migrate_pipeline(state["pipeline"])}
     if state.get("filming"):
         state["filming"] = {"stated_up": None, **state["filming"]}
     if "federation" in state:
@@ -34,6 +35,13 @@ def migrate(state: State) -> State:
         _migrate_corrections(trainee["corrections"], "")
         _migrate_learner(trainee["learner"], "")
     return state
+
+
+def _format_1_records(path: Path) -> State:
+    """It had none. Its parser was nerfstudio-data, or the stock one that suited, unless the command names another."""
+    run = path.resolve().parent.parent
+    parser = {"name": "nerfstudio-data", "flags": {}, "paths": {}}
+    return {"dataparser": parser, "experiment": run.parent.parent.name, "capture": None, "filming": None}
 
 
 def migrate_pipeline(state: State) -> State:

@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 
-from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.subject import Subject
 from hardmine_nerf.geometry.subject.depth_views import Caster
 from hardmine_nerf.ops.formulas import MAX_LOG_DENSITY
@@ -29,7 +28,7 @@ class IsolatedScene(Scene):
     def __init__(self, whole: Scene, subject: Subject) -> None:
         super().__init__(SceneSettings.fixed_to(whole.preset), whole.space, whole.backend, 0)
         self.field, self.active_levels, self.step_size = whole.field, whole.active_levels, whole.step_size
-        self._subject = subject.moved(Similarity(centre=np.array(whole.space.centre), scale=1 / whole.space.radius))
+        self._subject = subject.moved(whole.space.from_world())
         densities = whole.grid.densities
         centres = torch.from_numpy(self._subject.points_of(self._subject.reach)).to(densities)
         near, half = torch.zeros_like(densities, dtype=torch.bool), self._subject.cell_size / 2

@@ -1,4 +1,4 @@
-"""Compiles the kernels in other processes, and imports modules in a thread, while the poses are being found."""
+"""While the poses are being found, a thread imports modules and loads the kernels, or other processes compile them."""
 
 import importlib
 import os
@@ -7,11 +7,12 @@ import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numba
+import torch
 
 from hardmine_nerf import ops
 from hardmine_nerf.ops.cpu.runtime.jit import cache_folder
@@ -31,12 +32,14 @@ def warming_up(modules: Sequence[str]) -> Iterator[Callable[[], None]]:
         stack.callback(importer.shutdown, cancel_futures=True)
         stack.callback(sys.setswitchinterval, usual := sys.getswitchinterval())
         sys.setswitchinterval(_SWITCH_SECONDS)
-        imports = [importer.submit(importlib.import_module, name) for name in modules]
+        tasks: list[Future] = [importer.submit(importlib.import_module, name) for name in modules]
+        if not children and not torch.cuda.is_available():  # Compiling in the thread would hold up a Ctrl-C.
+            tasks += [importer.submit(_run_kernels, kind) for kind in _KINDS]
 
         def finish() -> None:
             with Bar("Getting ready") as bar:
                 bar.show(None, "only the first scan takes this long" if children else "")
-                wait(imports)
+                wait(tasks)
                 sys.setswitchinterval(usual)
                 for child in children:
                     child.wait()
@@ -63,17 +66,21 @@ def _compiling(kind: str) -> Iterator[subprocess.Popen]:
             child.kill()
 
 
-def compile_kernels(kind: str) -> None:
-    """In a child, which ends when its input does: that is, with its parent."""
+def _run_kernels(kind: str) -> None:
     from hardmine_nerf.ops.backends import choose_backend
     from hardmine_nerf.ops.splats.rasteriser import Rasteriser
     from hardmine_nerf.splats import refining
 
-    threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
     if kind == "cpu":
-        choose_backend("auto")
+        choose_backend("auto", say=lambda _: None)
     else:
         refining.compile_kernels(Rasteriser())
+
+
+def compile_kernels(kind: str) -> None:
+    """In a child, which ends when its input does: that is, with its parent."""
+    threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+    _run_kernels(kind)
     with suppress(OSError):
         _mark(kind).parent.mkdir(parents=True, exist_ok=True)
         _mark(kind).touch()

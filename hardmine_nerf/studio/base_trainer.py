@@ -93,10 +93,8 @@ class BaseTrainer(Trainer):
     def _load_checkpoint(self) -> None:
         if (path := self.config.load_checkpoint) is None:
             return
-        state = checkpoints.load(path)
-        if state.get("method") != self.config.method_name:
-            raise InputError(f"The checkpoint {path} is of {state.get('method')}, not {self.config.method_name}")
-        if state.get("capture") is not None:
+        state = self.config.read_checkpoint(path)
+        if state["capture"] is not None:
             self.pipeline.require_same_capture(state["capture"])
         self.pipeline.load_pipeline(state["pipeline"], state["step"])
         self.load_training_state(state)

@@ -48,7 +48,10 @@ def main(
     output_dir: Where the results page and its records go. docs updates the manual's.
     """
     run = open_trained_run(config)
-    splats, cameras = refined_splats(run, config, SplatSettings()), run.training_cameras
+    splats, cameras = (
+        refined_splats(run, config, lambda: open_photos(run, config), SplatSettings()),
+        run.training_cameras,
+    )
     scene = upright_scene(splats, stage_of(run.scene, cameras), run.name, tuple(cameras.background.tolist()))
     with tempfile.TemporaryDirectory() as scratch:
         page = Path(scratch, "splats.html")

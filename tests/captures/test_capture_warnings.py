@@ -22,6 +22,7 @@ from layouts import (
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from PIL import Image
 
+from hardmine_nerf.migration.checkpoints import migrate
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
 from hardmine_nerf.studio.runs.resuming import parser_record, resumed_parser
@@ -205,9 +206,10 @@ def test_doctor_and_training_print_the_same_and_a_run_resumes_with_its_own_parse
 def test_which_parser_a_resume_takes(tmp_path):
     default, stock = CaptureDataParserConfig(), NerfstudioDataParserConfig(orientation_method="pca")
     own = CaptureDataParserConfig(exclude=("a",), masks_path=tmp_path)
-    assert resumed_parser(default, None) == NerfstudioDataParserConfig()
-    assert resumed_parser(CaptureDataParserConfig(orientation_method="pca"), None) == stock
+    unrecorded = migrate({"pipeline": {}}, tmp_path / "step-000000001.ckpt")["dataparser"]
+    assert resumed_parser(default, unrecorded) == NerfstudioDataParserConfig()
+    assert resumed_parser(CaptureDataParserConfig(orientation_method="pca"), unrecorded) == stock
     assert [resumed_parser(default, parser_record(each)) for each in (stock, own)] == [stock, own]
-    for given, record in ((stock, parser_record(default)), (own, None)):
+    for given, record in ((stock, parser_record(default)), (own, unrecorded)):
         with pytest.raises(InputError, match="it was trained with"):
             resumed_parser(given, record)

@@ -6,7 +6,6 @@ import torch
 from hardmine_nerf.export.compression.importance import row_importance
 from hardmine_nerf.export.compression.quantising import Grading, QuantisedTable, quantise
 from hardmine_nerf.export.scene_file import MAX_ROWS, MAX_VIEWS, Header, SceneFile
-from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.staging import Stage
 from hardmine_nerf.geometry.training_cameras import TrainingCameras, pinhole_rays
 from hardmine_nerf.ops.backends import limited_torch_threads
@@ -58,7 +57,7 @@ def file_around(scene: Scene, training_cameras: TrainingCameras, stage: Stage) -
     grades = torch.zeros(scene.field.layout.table_rows, dtype=torch.uint8)
     table = QuantisedTable(grades, torch.ones(scene.field.layout.num_levels, 3), torch.zeros(0, 4, dtype=torch.int8))
     space = scene.space
-    stage = stage.moved(Similarity(centre=np.array(space.centre), scale=1 / space.radius))
+    stage = stage.moved(space.from_world())
     with limited_torch_threads(scene.backend.name):
         header = _header(scene, training_cameras, stage)
     occupied = scene.grid.densities.cpu() >= scene.grid.threshold

@@ -10,7 +10,7 @@ from hardmine_nerf.studio.data.dataset import CaptureDataset
 
 class TrainedPhotos(NamedTuple):
     fingerprint: Fingerprint | None = None
-    """A checkpoint of release 0.1.0 has none."""
+    """Without one, only the run's own capture can be matched."""
     own_capture: bool = True
     """Whether the datasets come from the run's own folder."""
 

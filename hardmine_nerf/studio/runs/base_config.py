@@ -115,12 +115,18 @@ class BaseRunConfig(TrainerConfig):
             self._find_checkpoint()
             if not resumes_itself:
                 if self.load_checkpoint is not None:
-                    manager, saved = self.pipeline.datamanager, checkpoints.load(self.load_checkpoint)
-                    manager.dataparser = resumed_parser(manager.dataparser, saved.get("dataparser"))
+                    manager, saved = self.pipeline.datamanager, self.read_checkpoint(self.load_checkpoint)
+                    manager.dataparser = resumed_parser(manager.dataparser, saved["dataparser"])
                 self.find_capture()
             # Only for a new run: a stored one may have that flag to no effect.
             if self.load_checkpoint is None and self.pipeline.datamanager.masks == "empty":
                 self.pipeline.datamanager.setup(test_mode="inference").check_masks()
+
+    def read_checkpoint(self, path: Path) -> dict[str, Any]:
+        state = checkpoints.load(path)
+        if state.get("method") != self.method_name:
+            raise InputError(f"The checkpoint {path} is of {state.get('method')}, not {self.method_name}")
+        return state
 
     def given_capture(self) -> Path | None:
         manager = self.pipeline.datamanager

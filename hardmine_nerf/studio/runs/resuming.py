@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from nerfstudio.data.dataparsers.base_dataparser import DataParserConfig
-from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 
 from hardmine_nerf import checkpoints
 from hardmine_nerf.captures.record import PARSER
@@ -24,9 +23,8 @@ def parser_record(config: DataParserConfig) -> dict[str, Any]:
     }
 
 
-def resumed_parser(given: DataParserConfig, record: dict[str, Any] | None) -> DataParserConfig:
-    """A checkpoint without a record is from when the default was nerfstudio-data, or the stock parser that suited."""
-    name = record["name"] if record else "nerfstudio-data"
+def resumed_parser(given: DataParserConfig, record: dict[str, Any]) -> DataParserConfig:
+    name = record["name"]
     if not isinstance(given, CaptureDataParserConfig):
         if name == PARSER:
             raise checkpoints.mismatch(f"it was trained with {PARSER}, the default parser")
@@ -34,10 +32,10 @@ def resumed_parser(given: DataParserConfig, record: dict[str, Any] | None) -> Da
     flags = _changed_flags(given, CaptureDataParserConfig())
     if name not in PARSERS or (flags and name == PARSER):
         return given
-    default = PARSERS[name] if record else NerfstudioDataParserConfig()
+    default = PARSERS[name]
     if flags.keys() - vars(default).keys():
         raise checkpoints.mismatch(f"it was trained with one of Nerfstudio's parsers, not with {PARSER}")
-    saved = {**record["flags"], **{key: Path(path) for key, path in record["paths"].items()}} if record else {}
+    saved = {**record["flags"], **{key: Path(path) for key, path in record["paths"].items()}}
     return dataclasses.replace(default, data=given.data, **{**saved, **flags})
 
 

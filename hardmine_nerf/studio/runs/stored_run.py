@@ -27,4 +27,4 @@ class StoredRun(NamedTuple):
             )
         config.load_step = checkpoints.find_step(folder, config.load_step)
         state = checkpoints.load(checkpoints.path_of(folder, config.load_step), mmap=True)
-        return deepcopy({key: state.get(key) for key in ("filming", "capture")})
+        return deepcopy({key: state[key] for key in ("filming", "capture")})
