@@ -18,7 +18,7 @@ from hardmine_nerf.brdf.neural import NeuralBrdf, texels_at
 from hardmine_nerf.brdf.samples import Material
 
 _SIDE = 256
-_LIGHTS = (((-0.5, 0.6, 0.6), 2.0), ((0.8, 0.1, 0.4), 0.8), ((0.3, -0.7, -0.5), 1.5))
+LIGHTS = (((-0.5, 0.6, 0.6), 2.0), ((0.8, 0.1, 0.4), 0.8), ((0.3, -0.7, -0.5), 1.5))
 """Key, fill and rim: their directions, with the viewer at +z, and their strengths."""
 
 
@@ -26,6 +26,8 @@ class Comparison(NamedTuple):
     flip: float
     """Mean HDR FLIP over the sphere."""
     picture: Image.Image
+    exposure: float
+    """The picture's gain on linear light, which brings the material to middle grey."""
 
 
 def lit_sphere(reflectance: Callable[[Vectors, Vectors, Tensor], Tensor]) -> tuple[Float[Tensor, "y x 3"], Tensor]:
@@ -41,7 +43,7 @@ def lit_sphere(reflectance: Callable[[Vectors, Vectors, Tensor], Tensor]) -> tup
         torch.stack([torch.atan2(x, normals[:, 2]), -y.asin()], 1) / math.pi + 0.5,
         torch.zeros(_SIDE, _SIDE, 3),
     )
-    for direction, strength in _LIGHTS:
+    for direction, strength in LIGHTS:
         light = torch.nn.functional.normalize(torch.tensor(direction), dim=0)
         picture[inside] += strength * reflectance(frames[..., 2], frames @ light, uv)
     return picture, inside
@@ -64,7 +66,8 @@ def compare(material: Material, brdf: NeuralBrdf) -> Comparison:
     exposure = 0.25 / float(truth[inside].mean(1).add(floor).log().mean().exp().clamp(min=0.01))
     shown = [((each * exposure / (1 + each * exposure)) ** (1 / 2.2)).numpy() for each in (truth, fitted)]
     pixels = np.concatenate([*shown, colormaps["magma"](errors)[..., :3]], 1)
-    return Comparison(float(errors[inside.numpy()].mean()), Image.fromarray(np.rint(255 * pixels).astype(np.uint8)))
+    picture = Image.fromarray(np.rint(255 * pixels).astype(np.uint8))
+    return Comparison(float(errors[inside.numpy()].mean()), picture, exposure)
 
 
 def plot_losses(history: list[Reading], winner: int, file: BinaryIO) -> None:

@@ -59,7 +59,7 @@ def fit_into(folder: Path, name: str, material: Material, settings: FitSettings,
             signal.signal(signal.SIGINT, handler)
 
     brdf = bake(layout, members.values[members.leader], material, settings.directions)
-    (flip, picture), engine = compare(material, brdf), engine_files(brdf)
+    (flip, picture, exposure), engine = compare(material, brdf), engine_files(brdf)
     sphere, plot = io.BytesIO(), io.BytesIO()
     picture.save(sphere, "png")
     plot_losses(history, int(members.numbers[members.leader]), plot)
@@ -72,7 +72,7 @@ def fit_into(folder: Path, name: str, material: Material, settings: FitSettings,
         "brdf.glsl": write_glsl(brdf).encode(),
         "material.glsl": engine.shader.encode(),
         **{f"latents{index}.png": texture for index, texture in enumerate(engine.textures)},
-        "material.html": material_page(name, engine),
+        "material.html": material_page(name, engine, exposure),
         "sphere.png": sphere.getvalue(),
         "losses.png": plot.getvalue(),
         "metrics.json": json.dumps({**metrics, "backend": kernels.name, "settings": used}, indent=1).encode(),
