@@ -3,6 +3,7 @@
 Nerfstudio also pins splines 0.3.0, which can't join exactly two rotations under NumPy 2.2 or later.
 """
 
+import threading
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -22,14 +23,21 @@ def _rotation_spline(rotations: list[Any], *, endconditions: Any = "natural", **
 
 class _CameraPath(render_panel.CameraPath):
     show_spline: bool
+    _lock = threading.RLock()
+    """Each click has a thread, and the first keyframe, which waits for an import, could end up second."""
+
+    def add_camera(self, *arguments: Any, **named: Any) -> None:
+        with self._lock:
+            super().add_camera(*arguments, **named)
 
     def update_spline(self) -> None:
         """The stock one fits no spline while it is hidden, so the video would follow an earlier path."""
-        shown, self.show_spline = self.show_spline, True
-        super().update_spline()
-        self.show_spline = shown
-        if not shown:
+        with self._lock:
+            shown, self.show_spline = self.show_spline, True
             super().update_spline()
+            self.show_spline = shown
+            if not shown:
+                super().update_spline()
 
 
 class StockRenderPanel:
@@ -50,7 +58,8 @@ class StockRenderPanel:
 
     @property
     def keyframes(self) -> int:
-        return len(self._path._keyframes)
+        with self._path._lock:
+            return len(self._path._keyframes)
 
     @property
     def frames(self) -> int:
@@ -58,4 +67,5 @@ class StockRenderPanel:
 
     def write_path(self) -> None:
         """Without showing the stock command, which quotes no path."""
+        self._path.update_spline()
         self._write(mock.MagicMock())

@@ -15,11 +15,12 @@ class Pacing:
         self.rays_per_second: float = _FIRST_RAYS_PER_SECOND
         self.step: int | None = None
         """That of the model in the last picture."""
-        self._seconds, self._is_full = 0.0, False
+        self._seconds, self._is_full, self._is_refresh = 0.0, False, False
         self._start = self._cost = 0.0
 
     def seconds_allowed(self, now: float, moved: bool, step: int, share: float | None) -> float | None:
         """For a picture that starts now, if one is due. `share` is that of the time, while training runs."""
+        self._is_refresh = False
         if moved or self.step is None:
             return MOVING_SECONDS
         if self._seconds == MOVING_SECONDS:
@@ -27,8 +28,9 @@ class Pacing:
         if share is None:
             return STILL_SECONDS if step != self.step else None if self._is_full else math.inf
         waited = now - self._start
-        if step == self.step or waited < REFRESH_SECONDS or share * waited < self._cost:
+        if step == self.step or waited < REFRESH_SECONDS or share * waited <= self._cost:
             return None
+        self._is_refresh = True
         # A picture that overran lengthens the wait, and must not be given that wait to overrun again.
         return share * max(waited - self._cost / share, REFRESH_SECONDS)
 
@@ -39,5 +41,6 @@ class Pacing:
         return max(round(height), 1), max(round(height * aspect), 1)
 
     def drew(self, start: float, end: float, seconds: float, step: int, is_full: bool) -> None:
-        self._start, self._cost, self._seconds = start, end - start, seconds
+        """Pictures that the user asked for don't put off the next."""
+        self._start, self._cost, self._seconds = start, (end - start) * self._is_refresh, seconds
         self.step, self._is_full = step, is_full
