@@ -16,6 +16,8 @@ Points = Float[Tensor, "points 3"]
 Triple = tuple[float, ...]
 
 _RAYS, _FEWEST_POINTS = 4096, 50
+_LEAST_CIRCLED = 0.1
+"""The share of the surfaces that is in an orbit's centre. Cameras in a room may circle mere air."""
 _MIDDLE, _BACKGROUND = 0.6, 1.5
 """Without an orbit, the subject is in this part of the photos, and within this many times their usual distance."""
 _OUTLIERS, _MARGIN, _THINNEST = 0.01, 0.1, 0.2
@@ -37,15 +39,16 @@ def subject_box(model: Any, stage: Stage) -> Box:
     """Level, and square to the opening view. It is the stage's own box while the field has no surface."""
     right, up, back = level_axes(stage.up, stage.opening_camera()[:, 2])
     axes = torch.stack([right, -back, up], 1)
-    if stage.subject is None:
-        points, distances = _surface_points(model, *_rays_in_photos(stage, _MIDDLE))
-        points = points[distances <= _BACKGROUND * distances.nanmedian()]
+    points, _ = _surface_points(model, *_rays_in_photos(stage, 1))
+    circled, outliers = (points - stage.centre).abs().amax(1) < stage.radius, 0.0
+    if stage.subject is not None and circled.double().mean() > _LEAST_CIRCLED:
+        points = points[circled]
     else:
-        points, _ = _surface_points(model, *_rays_in_photos(stage, 1))
-        points = points[(points - stage.centre).abs().amax(1) < stage.radius]
+        points, distances = _surface_points(model, *_rays_in_photos(stage, _MIDDLE))
+        points, outliers = points[distances <= _BACKGROUND * distances.nanmedian()], _OUTLIERS
     centre, scale = stage.centre, torch.full((3,), 2 * stage.radius)
     if len(points) >= _FEWEST_POINTS:
-        low, high = (points @ axes).quantile(points.new_tensor([_OUTLIERS, 1 - _OUTLIERS]), 0)
+        low, high = (points @ axes).quantile(points.new_tensor([outliers, 1 - outliers]), 0)
         centre, scale = axes @ (low + high) / 2, (high - low) * (1 + 2 * _MARGIN)
         scale = scale.clamp(min=_THINNEST * float(scale.max()))
     parts = centre, roll_pitch_yaw(SO3.from_matrix(axes.numpy())), scale

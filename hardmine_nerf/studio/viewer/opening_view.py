@@ -23,9 +23,10 @@ def place_camera(client: ClientHandle, stage: Stage, fov: float) -> None:
         client.camera.fov = fov
 
 
-def opening_fov(cameras: Cameras, stage: Stage) -> float:
-    """The vertical angle of a usual photo, once it is turned upright."""
+def opening_fov(cameras: Cameras, stage: Stage, aspect: float) -> float:
+    """The vertical angle of a usual photo, once it is turned upright. A narrow canvas gets more."""
     cameras = cameras.to("cpu")
     on_side = upright_turns(cameras.camera_to_worlds.double(), stage.up)[:, None] % 2 == 1
     span = float(torch.where(on_side, cameras.width / cameras.fx, cameras.height / cameras.fy).median())
+    span = max(span, 2 * stage.tan_half_fov / (aspect or 1))
     return min(max(2 * math.atan(span / 2), _NARROWEST), _WIDEST)

@@ -85,7 +85,7 @@ class HardmineViewer(Viewer):
         self._opened.wait()
         with self.borrowed_model():
             stage = self._stage()
-            fov = self._render_tab.fov(opening_fov(self._photos.cameras, stage))
+            fov = self._render_tab.fov(opening_fov(self._photos.cameras, stage, client.camera.aspect))
 
         @client.camera.on_update
         def _(camera: Any) -> None:
