@@ -16,6 +16,8 @@ Points = Float[Tensor, "points 3"]
 Triple = tuple[float, ...]
 
 _RAYS, _FEWEST_POINTS = 4096, 50
+_REACH = 1.2
+"""In radii of the stage's box, which a close-up's subject overhangs."""
 _LEAST_CIRCLED = 0.1
 """The share of the surfaces that is in an orbit's centre. Cameras in a room may circle mere air."""
 _MIDDLE, _BACKGROUND = 0.6, 1.5
@@ -40,7 +42,7 @@ def subject_box(model: Any, stage: Stage) -> Box:
     right, up, back = level_axes(stage.up, stage.opening_camera()[:, 2])
     axes = torch.stack([right, -back, up], 1)
     points, _ = _surface_points(model, *_rays_in_photos(stage, 1))
-    circled, outliers = (points - stage.centre).abs().amax(1) < stage.radius, 0.0
+    circled, outliers = (points - stage.centre).abs().amax(1) < _REACH * stage.radius, 0.0
     if stage.subject is not None and circled.double().mean() > _LEAST_CIRCLED:
         points = points[circled]
     else:
