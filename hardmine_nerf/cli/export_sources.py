@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 _USUAL_BYTES = 3_000_000
 _LONGER_SIDE = 4 / 3
-"""A .nerf file knows only the field of view across its photos' shorter side."""
+"""A .nerf file of release 0.2.0 knows only the field of view across its photos' shorter side."""
 
 
 def open_source(path: Path, options: SceneOptions) -> Source:
@@ -144,7 +144,8 @@ class FileSource:
         self._file = file if options.name is None else file.named(_printable(options.name))
         if colour := options.background_colour():
             self._file = self._file._replace(header=self._file.header.model_copy(update={"background": colour}))
-        tan_half_fovs = torch.full((len(file.poses), 2), _LONGER_SIDE * file.header.slope)
+        if (tan_half_fovs := file.tan_half_fovs) is None:
+            tan_half_fovs = torch.full((len(file.poses), 2), _LONGER_SIDE * file.header.slope)
         background = torch.tensor(file.header.background)
         self._cameras = TrainingCameras(file.poses, tan_half_fovs, background, file.header.to_scene)
         if options.up is not None:

@@ -44,6 +44,8 @@ def open_trained_run(config: Path) -> TrainedRun:
     own = _part(model, _SCENE)
     if not own:
         raise InputError(f"{config} is a run of {state['method']}, which has no hash grid. Use ns-render or ns-export")
+    if "distillation" in state and not model["_model._extra_state"]["uploaded_cameras"]:
+        raise InputError(f"{config} stopped before the coordinator's field began to train. Resume it with --load-dir")
     preset = Preset(**own["_extra_state"]["recipe"])
     backend = choose_backend("auto", backend_news, like=field_layout(preset))
     scene = Scene(SceneSettings.fixed_to(preset), SceneSpace(**own["_extra_state"]["space"]), backend, 0)

@@ -14,7 +14,7 @@ from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.geometry.staging import Stage, looking_at
 from hardmine_nerf.geometry.training_cameras import pinhole_rays
 from hardmine_nerf.ops.backends import choose_backend, limited_torch_threads
-from hardmine_nerf.ops.interface import FieldParams, Keep, Marching, Rendering, Samples
+from hardmine_nerf.ops.interface import Backend, FieldParams, Keep, Marching, Rendering, Samples
 from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.ops.memory import table_zeros
 from hardmine_nerf.radiance.renderer import scene_rays
@@ -32,11 +32,11 @@ class Frame(NamedTuple):
 
 
 class FieldRenderer:
-    def __init__(self, file: SceneFile, trained: Scene | None = None) -> None:
+    def __init__(self, file: SceneFile, trained: Scene | None = None, backend: Backend | None = None) -> None:
         """The `trained` scene that the file was made of lends its exact values."""
         self._file, self.header, header, layout = file, file.header, file.header, file.header.layout
         if trained is None:
-            self._backend = backend = choose_backend("auto", _warn, like=layout, trains=False)
+            self._backend = backend = backend or choose_backend("auto", _warn, like=layout, trains=False)
             table = file.table.values(layout, table_zeros(layout.table_rows, FEATURES)).to(backend.device)
             self._field = FieldParams(layout, table, file.mlp_params.to(backend.device), layout.num_levels)
         else:
@@ -62,7 +62,7 @@ class FieldRenderer:
             for top in range(0, height, rows):
                 band = pinhole_rays(pose, torch.from_numpy(intrinsics), width, range(height)[top : top + rows])
                 origins, directions = (part.to(backend.device) for part in band)
-                colours, opacities, distances, _ = self._traced(origins, directions, quantile)
+                colours, opacities, distances, _ = self.trace(origins, directions, quantile)
                 colours = (colours + (1 - opacities[:, None]) * colours.new_tensor(header.background)).clamp(0, 1)
                 bands.append((colours.cpu(), (distances / directions.norm(dim=1)).cpu(), opacities.cpu()))
         return Frame(*(torch.cat(parts).unflatten(0, (height, width)).numpy() for parts in zip(*bands, strict=True)))
@@ -71,10 +71,10 @@ class FieldRenderer:
         """Each ray's colour, and the distance to its first surface or infinity."""
         rays = torch.from_numpy(directions).float().to(self._backend.device)
         with limited_torch_threads(self._backend.name):
-            colours, opacities, distances, _ = self._traced(rays.new_tensor(origin).expand_as(rays), rays)
+            colours, opacities, distances, _ = self.trace(rays.new_tensor(origin).expand_as(rays), rays)
         return torch.column_stack([colours, distances.where(opacities > 0.5, torch.inf)]).cpu().numpy()
 
-    def _traced(self, origins: Tensor, directions: Tensor, quantile: float | None = None) -> Rendering:
+    def trace(self, origins: Tensor, directions: Tensor, quantile: float | None = None) -> Rendering:
         unit, backend = SceneSpace((0, 0, 0), 1, self.header.contracted), self._backend
         rays = scene_rays(unit, self.header.near, origins, directions, None, None)
         samples = backend.trace(self._field, self._occupancy, self._marching, rays, Keep.NOTHING)

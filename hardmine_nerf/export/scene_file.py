@@ -1,9 +1,10 @@
 """The `.nerf` file. docs/formats.md describes it, and page/marched/scene.js reads it too."""
 
+import io
 import struct
 import zlib
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, BinaryIO, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -24,6 +25,7 @@ MAX_BYTES, MAX_ROWS, MAX_VIEWS = 256_000_000, 1 << 26, 512
 MAGIC, _START = b"HMNF", struct.Struct("<4sI")
 _MAP_RADII, _MAP_UNITS = 100, 1e5
 """A scene is on a map if it lies farther from its capture's origin than either."""
+_TAN_HALF_FOVS, _PHOTOS = (2**-13, 2**7), "photos."
 _UNTURNED = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
 
 Number = Annotated[float, Field(ge=-1e12, le=1e12)]
@@ -112,6 +114,10 @@ class SceneFile(NamedTuple):
     mlp_params: Float[Tensor, " params"]
     occupied: Bool[Tensor, "z y x"]
     poses: Float[Tensor, "views 3 4"]
+    tan_half_fovs: Float[Tensor, "views 2"] | None = None
+    """Half of each photo's width and height, over its focal length. A file of release 0.2.0 lacks them."""
+    photos: dict[str, np.ndarray] | None = None
+    """What a federated client adds about its photos. Their reader checks them."""
 
     def named(self, name: str) -> "SceneFile":
         return self._replace(header=self.header.model_copy(update={"name": name}))
@@ -135,6 +141,9 @@ class SceneFile(NamedTuple):
             "occupied": _packed(self.occupied.byte().numpy().ravel(), 1).reshape(*self.occupied.shape[:2], -1),
             "poses": self.poses.float().numpy(),
         }
+        if self.tan_half_fovs is not None:
+            arrays["tan_half_fovs"] = self.tan_half_fovs.clamp(*_TAN_HALF_FOVS).half().numpy()
+        arrays |= {_PHOTOS + name: each for name, each in (self.photos or {}).items()}
         deflate = zlib.compressobj(9, strategy=zlib.Z_RLE)
         body = safetensors.numpy.save({name: np.ascontiguousarray(each) for name, each in arrays.items()})
         return _START.pack(MAGIC, FORMAT_VERSION) + deflate.compress(body) + deflate.flush()
@@ -152,30 +161,35 @@ def _unpacked(packed: np.ndarray, bits: int) -> np.ndarray:
 def read_scene_file(path: Path) -> SceneFile:
     try:
         with path.open("rb") as file:
-            start, body = file.read(_START.size), b""
-            if len(start) < _START.size or not start.startswith(MAGIC):
-                raise InputError(f"{path} is not a scene that `hardmine-nerf export` wrote")
-            if (version := _START.unpack(start)[1]) > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade it"
-                )
-            inflate = zlib.decompressobj()
-            if path.stat().st_size <= MAX_BYTES:
-                body = inflate.decompress(file.read(MAX_BYTES), MAX_BYTES + 1)
-        if max(path.stat().st_size, len(body)) > MAX_BYTES:
-            raise InputError(f"{path} holds more than {MAX_BYTES // 10**6} MB, which is the limit for a scene")
+            return read_scene(file, str(path))
+    except OSError as error:
+        raise InputError(f"{path} can't be read ({error.strerror})") from error
+
+
+def read_scene(file: BinaryIO, name: str) -> SceneFile:
+    """`name` is for the errors."""
+    try:
+        start, body = file.read(_START.size), b""
+        if len(start) < _START.size or not start.startswith(MAGIC):
+            raise InputError(f"{name} is not a scene that `hardmine-nerf export` wrote")
+        if (version := _START.unpack(start)[1]) > FORMAT_VERSION:
+            raise InputError(f"{name} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade it")
+        inflate, size = zlib.decompressobj(), file.seek(0, io.SEEK_END)
+        if size <= MAX_BYTES:
+            file.seek(_START.size)
+            body = inflate.decompress(file.read(), MAX_BYTES + 1)
+        if max(size, len(body)) > MAX_BYTES:
+            raise InputError(f"{name} holds more than {MAX_BYTES // 10**6} MB, which is the limit for a scene")
         if not inflate.eof:
             raise ValueError("it ends early")
         return _parse(safetensors.numpy.load(body))
     except InputError:
         raise
-    except OSError as error:
-        raise InputError(f"{path} can't be read ({error.strerror})") from error
     except ValidationError as error:
         first = error.errors()[0]
-        raise InputError(f"{path} is damaged (its header's {first['loc']}: {first['msg']})") from error
+        raise InputError(f"{name} is damaged (its header's {first['loc']}: {first['msg']})") from error
     except (ValueError, KeyError, TypeError, zlib.error, safetensors.SafetensorError) as error:
-        raise InputError(f"{path} is truncated or damaged ({error})") from error
+        raise InputError(f"{name} is truncated or damaged ({error})") from error
 
 
 def _parse(arrays: dict[str, np.ndarray]) -> SceneFile:
@@ -205,10 +219,15 @@ def _parse(arrays: dict[str, np.ndarray]) -> SceneFile:
     multiples = ((folded >> 1).view(np.int8) ^ -(folded & 1).view(np.int8)).reshape(-1, FEATURES)
     table = grades, take("steps", np.float32, layout.num_levels, GRADES - 1), multiples
     occupied = _unpacked(take("occupied", np.uint8, side, side, side // 8), 1).reshape((side,) * 3)
+    tan_half_fovs = None
+    if "tan_half_fovs" in arrays:
+        tan_half_fovs = torch.tensor(take("tan_half_fovs", np.float16, views, 2)).float().clamp(*_TAN_HALF_FOVS)
     return SceneFile(
         header,
         QuantisedTable(*map(torch.tensor, table)),
         torch.tensor(take("mlp_params", np.float16, layout.num_mlp_params)).float(),
         torch.tensor(occupied) > 0,
         torch.tensor(take("poses", np.float32, views, 3, 4)),
+        tan_half_fovs,
+        {name.removeprefix(_PHOTOS): each for name, each in arrays.items() if name.startswith(_PHOTOS)},
     )

@@ -11,6 +11,7 @@ from hardmine_nerf.settings import require, require_positive, require_ranges, re
 Partition = Literal["interleave", "sectors", "folders"]
 FLAG = "pipeline."
 DEFAULT_CLIENTS = 4
+DISTIL = "distil"
 
 
 @dataclass
@@ -21,7 +22,8 @@ class FederationSettings:
     """interleave deals the views out around the scene, sectors gives each client one side, folders goes by the
     images' parent folder."""
     client_folders: tuple[str, ...] = ()
-    """In place of a partition: each client's own capture, as FOLDER or, on a Ray cluster, NODE_IP:FOLDER."""
+    """In place of a partition: each client's own capture, as FOLDER or, on a Ray cluster, NODE_IP:FOLDER. With distil,
+    a .nerf file may stand for one."""
     rounds: int = 20
     """Times that the clients' updates are averaged."""
     local_steps: int = 250
@@ -29,7 +31,8 @@ class FederationSettings:
     client_share: float = 1.0
     """The part of the clients that is drawn for each round."""
     aggregation: str = "average"
-    """The rule that merges the clients' updates. average is FedAvg, weighted by image count."""
+    """The rule that merges the clients' updates. average is FedAvg, weighted by image count. With distil, each
+    client trains alone and uploads one scene file, which reveals its cameras' poses."""
     transport: Literal["local", "ray"] = "local"
     """local runs the clients in turn in this process; ray runs each as a Ray actor."""
     ray_address: str | None = None
@@ -50,7 +53,8 @@ class FederationSettings:
         whole = (1, math.inf)
         require_ranges(self, FLAG, clients=whole, rounds=whole, local_steps=whole, deadline=(0.001, math.inf))
         require_share(self, FLAG, "client_share")
-        require(self, FLAG, "aggregation", self.aggregation in AGGREGATORS, " or ".join(AGGREGATORS))
+        rules = (*AGGREGATORS, DISTIL)
+        require(self, FLAG, "aggregation", self.aggregation in rules, " or ".join(rules))
         own = len(self.client_folders)
         require(self, FLAG, "clients", not own or self.clients in (None, own), f"{own}, as there are {own} folders")
         require(self, FLAG, "anchors", self.anchors is None or own > 0, "left out without --pipeline.client-folders")

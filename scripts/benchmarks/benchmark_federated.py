@@ -15,17 +15,23 @@ import tyro
 from results_page import OUTPUTS, publish
 from trainer_runs import for_benchmark, held_back_dataset, in_own_process, parse_command, score_views
 
-Variant = Literal["centralised", "equal-work", "sectors", "sectors-4x", "32-clients", "dense"]
+Variant = Literal[
+    "centralised", "equal-work", "sectors", "sectors-4x", "32-clients", "dense", "distil", "distil-16", "distil-16-4x"
+]
 PaperVariant = Literal["centralised", "low-rank", "dense", "low-rank-sectors", "dense-sectors"]
 
 _ROUNDS = 20
 _SECTORS = "--pipeline.partition sectors"
+_DISTIL = f"{_SECTORS} --pipeline.aggregation distil"
 _VARIANTS = {
     "equal-work": (1 / 4, ""),
     "sectors": (1 / 4, _SECTORS),
     "sectors-4x": (1, _SECTORS),
     "32-clients": (1 / 8, "--pipeline.clients 32"),
     "dense": (1 / 4, f"--pipeline.codec dense --pipeline.rounds {_ROUNDS}"),
+    "distil": (1 / 4, _DISTIL),
+    "distil-16": (1 / 16, f"{_DISTIL} --pipeline.clients 16"),
+    "distil-16-4x": (1 / 4, f"{_DISTIL} --pipeline.clients 16"),
 }
 """A client's share of the centralised steps, and the flags."""
 _PAPER_NETWORK = "--pipeline.model.hidden-dim 128 --pipeline.model.coarse-samples 64 --pipeline.model.fine-samples 128"
@@ -45,7 +51,8 @@ def grid(
     Args:
         scene: A capture.
         variants: All have 4 interleaved clients that take a quarter of the steps each, but for what their name says.
-            A client takes all of the steps in sectors-4x, and an eighth in 32-clients.
+            A client takes all of the steps in sectors-4x, and an eighth in 32-clients. Those that distil are in
+            sectors, and a client takes a sixteenth of the steps in distil-16.
         steps: Of centralised training.
         traffic_mb: A limit on each client's bytes.
         stride: Score every so-manieth row and column. Only whole views have an SSIM.
@@ -127,7 +134,8 @@ def train_and_score(
         trainer.train_iteration = scored_step
         trainer.train()
     scores = _score_whole_views(pipeline, dataset) if stride == 1 else {"psnr": score_views(pipeline, dataset, stride)}
-    figures = {**scores, "earlier": earlier, "time": pipeline.budget.seconds}
+    figures = {**scores, "earlier": earlier}
+    figures |= _distillation_work(pipeline) if hasattr(pipeline, "student") else {"time": pipeline.budget.seconds}
     if sheet:
         save_contact_sheet(pipeline.model, dataset, sheet)
     if hasattr(pipeline, "coordinator"):
@@ -136,6 +144,15 @@ def train_and_score(
         figures |= {"most": max(each.up + each.down for each in traffic), "files": fmean(pipeline.agreement.file_bytes)}
         figures["rounds"] = pipeline.coordinator.round
     return figures
+
+
+def _distillation_work(pipeline: Any) -> dict[str, Any]:
+    gathering, student = pipeline.gathering, pipeline.student
+    figures = {way: fmean(getattr(each, way) for each in gathering.traffic) for way in ("up", "down")}
+    figures |= {"most": max(each.up + each.down for each in gathering.traffic), "files": fmean(pipeline.file_bytes)}
+    work = {"pixels": student.rendered_pixels, "rendering": student.rendering_seconds}
+    work |= {"steps": student.budget.steps, "training": student.budget.seconds}
+    return {**figures, "time": gathering.seconds, "coordinator": work}
 
 
 def _score_whole_views(pipeline: Any, dataset: Any) -> dict[str, float]:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -17,6 +17,8 @@ from benchmark_federated import train_and_score
 from results_page import OUTPUTS, publish
 from scipy.spatial.transform import Rotation
 from trainer_runs import in_own_process
+
+Variant = Literal["centralised", "average", "average-apart", "distil", "distil-apart"]
 
 _ANCHORS = 5
 
@@ -72,13 +74,22 @@ def _moved(own: list[Any], views: list[Any], degrees: float, scale: float) -> li
     ]
 
 
-def halves(scene: tyro.conf.Positional[Path], steps: int = 1500, stride: int = 4, output_dir: Path = OUTPUTS) -> None:
+def halves(
+    scene: tyro.conf.Positional[Path],
+    variants: tuple[Variant, ...] = ("centralised", "distil-apart"),
+    steps: int = 6000,
+    stride: int = 1,
+    pictures: Path | None = None,
+    output_dir: Path = OUTPUTS,
+) -> None:
     """Two clients with every other photo and five anchors: in the capture's frame, and each posed by itself.
 
     Args:
         scene: A folder with a transforms.json. Every eighth photo is held back.
-        steps: Of each client.
-        stride: Score every so-manieth row and column.
+        variants: centralised trains on both halves. In those that end in apart, each half is posed by itself.
+        steps: Of centralised training. Each client takes half as many.
+        stride: Score every so-manieth row and column. Only whole views have an SSIM.
+        pictures: A folder for each run's eval views, depths, and views from off the cameras' path.
         output_dir: Where the results page and its records go. docs updates the manual's.
     """
     meta = json.loads((scene / "transforms.json").read_text())
@@ -105,13 +116,21 @@ def halves(scene: tyro.conf.Positional[Path], steps: int = 1500, stride: int = 4
             own = sorted({*photos[half::2], *anchors})
             write_capture(f"given{half}", train_filenames=own)
             command: list[Any] = ["capture", copy_photos(f"photos{half}", own), "--output-dir", root / f"own{half}"]
-            subprocess.run([Path(sys.executable).with_name("hardmine-nerf"), *command], check=True)
+            if any(variant.endswith("apart") for variant in variants):
+                subprocess.run([Path(sys.executable).with_name("hardmine-nerf"), *command], check=True)
         anchored = ["--pipeline.anchors", copy_photos("anchors", anchors)]
-        for variant, folder, flags in (("halves, posed apart", "own", anchored), ("halves, one frame", "given", [])):
-            words = ["federated-nerf", "--pipeline.local-steps", steps // 20, *flags, "--pipeline.client-folders"]
-            words += [root / f"{folder}{half}" for half in range(2)]
-            figures = in_own_process(variant, partial(train_and_score, root / "data", list(map(str, words)), stride))
-            publish(output_dir, "federation", {"scene": scene.name, "steps": steps, "variant": variant}, figures)
+        for variant in variants:
+            words: list[Any] = ["hardmine-ngp", "--max-num-iterations", steps]
+            if variant != "centralised":
+                rule, _, apart = variant.partition("-")
+                words = ["federated-nerf", "--pipeline.aggregation", rule, "--pipeline.local-steps", steps // 40]
+                words += [*(anchored if apart else []), "--pipeline.client-folders"]
+                words += [root / f"{'own' if apart else 'given'}{half}" for half in range(2)]
+            name = f"{scene.name} in halves"
+            sheet = pictures and pictures / f"{name}-{variant}.png"
+            run = partial(train_and_score, root / "data", list(map(str, words)), stride, sheet)
+            key = {"scene": name, "steps": steps, "variant": variant}
+            publish(output_dir, "federation", key, in_own_process(variant, run))
 
 
 if __name__ == "__main__":

@@ -103,13 +103,22 @@ def _megabytes(record: Record, *names: str) -> list[str]:
 
 def _federation(records: list[Record]) -> Rows:
     rows: Rows = [["Scene", "Variant", "PSNR (dB)", "SSIM", "MB up", "MB down", "MB if dense", "MB of photos"]]
+    rows[0] += ["Coordinator's work"] * any("coordinator" in each for each in records)
     central = {(each["scene"], each["steps"]): each["psnr"] for each in records if each["variant"] == "centralised"}
     for (scene, steps, variant), (each,) in grouped(records, "scene", "steps", "variant").items():
         gap = each["psnr"] - central.get((scene, steps), each["psnr"])
         score = f"{each['psnr']:.2f}" + (f" ({gap:+.2f})" if gap else "")
         ssim = f"{each['ssim']:.3f}" if "ssim" in each else ""
-        rows.append([scene, variant, score, ssim, *_megabytes(each, "up", "down", "dense", "files")])
+        row = [scene, variant, score, ssim, *_megabytes(each, "up", "down", "dense", "files"), _coordinators_work(each)]
+        rows.append(row[: len(rows[0])])
     return rows
+
+
+def _coordinators_work(record: Record) -> str:
+    if not (work := record.get("coordinator")):
+        return ""
+    times = (work["rendering"] + work["training"]) / record["time"]
+    return f"{work['pixels'] / 1e6:.0f} M pixels and {work['steps']:,} steps: {times:.1f} times all clients' seconds"
 
 
 def _low_rank(records: list[Record]) -> Rows:

@@ -133,9 +133,7 @@ def watching(command, width=800, height=800):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS)
         # The canvas has a quarter of the pixels.
-        page = browser.new_page(
-            viewport={"width": width, "height": height}, device_scale_factor=0.5
-        )
+        page = browser.new_page(viewport={"width": width, "height": height}, device_scale_factor=0.5)
         page.add_init_script(_FEW_FRAMES + _KEEP_PICTURES + _NOTE_REFUSALS)
         page.set_default_timeout(1000 * _PATIENCE)
         viewer = LiveViewer(command, page)

@@ -6,6 +6,7 @@ import torch
 from hardmine_nerf.export.compression.importance import row_importance
 from hardmine_nerf.export.compression.quantising import Grading, QuantisedTable, quantise
 from hardmine_nerf.export.scene_file import MAX_ROWS, MAX_VIEWS, Header, SceneFile
+from hardmine_nerf.geometry.cameras import stray_cameras
 from hardmine_nerf.geometry.staging import Stage
 from hardmine_nerf.geometry.training_cameras import TrainingCameras, pinhole_rays
 from hardmine_nerf.ops.backends import limited_torch_threads
@@ -61,8 +62,11 @@ def file_around(scene: Scene, training_cameras: TrainingCameras, stage: Stage) -
     with limited_torch_threads(scene.backend.name):
         header = _header(scene, training_cameras, stage)
     occupied = scene.grid.densities.cpu() >= scene.grid.threshold
-    cameras = stage.poses[:: -(-len(stage.poses) // MAX_VIEWS)].float()
-    return SceneFile(header, table, scene.field.weights.detach().cpu().half().float(), occupied, cameras)
+    kept = (~stray_cameras(training_cameras.poses.cpu())).nonzero()[:, 0]
+    kept = kept[:: -(-len(kept) // MAX_VIEWS)]
+    poses = torch.from_numpy(space.from_world().poses(training_cameras.poses.cpu().double().numpy())).float()
+    cameras = poses[kept], training_cameras.tan_half_fovs.cpu()[kept]
+    return SceneFile(header, table, scene.field.weights.detach().cpu().half().float(), occupied, *cameras)
 
 
 def _header(scene: Scene, training_cameras: TrainingCameras, stage: Stage) -> Header:

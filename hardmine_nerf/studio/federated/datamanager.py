@@ -13,11 +13,13 @@ from nerfstudio.data.scene_box import SceneBox
 from hardmine_nerf.geometry.points import SeenPoints
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.geometry.space import SceneSpace
+from hardmine_nerf.geometry.training_cameras import TrainingCameras
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.data.dataset import CaptureDataset, UnopenedDataset
+from hardmine_nerf.studio.data.stored_cameras import StoredCamerasConfig
 from hardmine_nerf.studio.datamanager import HardmineDataManager, HardmineDataManagerConfig
 
-_STAND_INS, _SIDE = 24, 256
+_STAND_INS, _SIDE, _SHOWN_SCALE = 24, 256, 4
 
 
 def _stand_in_outputs(count: int) -> DataparserOutputs:
@@ -56,6 +58,7 @@ class CoordinatorDataManager(HardmineDataManager):
 
     config: CoordinatorDataManagerConfig
     train_dataparser_outputs: DataparserOutputs
+    _shown: TrainingCameras | None = None
 
     @staticmethod
     def opens_photos(config: CoordinatorDataManagerConfig) -> bool:
@@ -71,11 +74,13 @@ class CoordinatorDataManager(HardmineDataManager):
             super().check_masks()
 
     def placement(self) -> Similarity:
+        if self._shown is not None:
+            return self._shown.placement
         return super().placement() if self.config.knows_poses else Similarity()
 
     def stated_up(self) -> str | None:
         """The stand-in cameras are level about z."""
-        return super().stated_up() if self.config.knows_poses else "z"
+        return super().stated_up() if self.config.knows_poses else None if self._shown else "z"
 
     def _points(self, outputs: DataparserOutputs) -> list[SeenPoints] | None:
         return super()._points(outputs) if self.config.knows_poses else None
@@ -91,8 +96,23 @@ class CoordinatorDataManager(HardmineDataManager):
 
     def eval_photos(self) -> list[Path]:
         """Those that training scores, and those that ns-eval will."""
+        return sorted(self.eval_poses())
+
+    def eval_poses(self) -> dict[Path, torch.Tensor]:
         splits = (self.dataparser.get_dataparser_outputs(split=split) for split in ("val", "test"))
-        return sorted({path for outputs in splits for path in outputs.image_filenames})
+        return {
+            path: pose
+            for outputs in splits
+            for path, pose in zip(outputs.image_filenames, outputs.cameras.camera_to_worlds, strict=True)
+        }
+
+    def show(self, cameras: TrainingCameras) -> None:
+        """Those that clients have revealed become the training cameras. They have no photos."""
+        outputs = StoredCamerasConfig(training_cameras=cameras.record()).setup().get_dataparser_outputs()
+        outputs.cameras.rescale_output_resolution(_SHOWN_SCALE)
+        self._shown, self.train_dataset = cameras, UnopenedDataset(outputs, 1.0, "ignore", open_files=False)
+        if not self.config.knows_poses:
+            self.train_dataparser_outputs = outputs
 
     def no_eval_images(self) -> InputError:
         if self.config.knows_poses:

@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 
+from hardmine_nerf import checkpoints
 from hardmine_nerf.federated.alignment.agreement import Agreement, agree
 from hardmine_nerf.federated.coordinator import Coordinator, as_bytes, as_tensor
 from hardmine_nerf.federated.plan import Plan, ResumeState
 from hardmine_nerf.federated.schedule import progress_at, rounds_to_extend
+from hardmine_nerf.federated.settings import DISTIL
 from hardmine_nerf.federated.wire.traffic import Traffic
 from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.migration.checkpoints import migrate_pipeline
@@ -117,6 +119,8 @@ class BaseFederatedPipeline(TeamPipeline):
         }
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
+        if "uploaded_cameras" in loaded_state.get("_model._extra_state", ()):
+            raise checkpoints.mismatch(f"it had --pipeline.aggregation {DISTIL}")
         self.load_whole(migrate_pipeline(loaded_state))
         self.datamanager.look_at(self.model.space)
 

@@ -144,6 +144,7 @@ class LowRankPipelineConfig(BaseFederatedPipelineConfig):
         whole = (1, math.inf)
         require_ranges(self, FLAG, initial_images=whole, initial_steps=whole, rays=whole, rank=whole)
         require_share(self, FLAG, "kept_share")
+        require(self, FLAG, "aggregation", not self.distils, "average, as only federated-nerf distils")
 
 
 class LowRankPipeline(BaseFederatedPipeline):

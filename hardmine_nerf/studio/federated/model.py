@@ -89,14 +89,11 @@ class FederatedModelConfig(HardmineModelConfig):
     """The field. A setting left out takes the value tuned for the kind of scene."""
 
     _target: type = field(default_factory=lambda: FederatedModel)
-    log2_hashmap_size: int | None = LOG2_TABLE_SIZE
-    """A level has at most 2 to this power rows."""
-    learn_exposure: bool | None = False
-    """Each client learns its images' exposure and white balance. They stay with it, so eval views get none."""
 
     def preset(self, space: SceneSpace | None, on_gpu: bool) -> Preset:
         """Clients that have taken different numbers of steps must still train the same levels."""
-        return super().preset(space, on_gpu)._replace(late_levels=0)
+        table = self.log2_hashmap_size or LOG2_TABLE_SIZE
+        return super().preset(space, on_gpu)._replace(late_levels=0, log2_hashmap_size=table)
 
 
 class FederatedModel(GlobalModel):

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import torch
+from torch import Tensor
+
 from hardmine_nerf.captures.likeness import HASH_BYTES, photo_hash
 from hardmine_nerf.captures.record import some
 from hardmine_nerf.federated.alignment.agreement import ask_all
@@ -12,6 +15,8 @@ from hardmine_nerf.federated.wire.traffic import Traffic
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.errors import say
+
+_SAME_POSE = 2e-4
 
 
 def list_anchors(folder: Path) -> list[Path]:
@@ -58,6 +63,16 @@ def place_clients(transport: Transport, placements: list[Similarity], deadline: 
 def view_name(path: Path) -> str:
     """It stays the same when the capture moves."""
     return f"{path.parent.name}/{path.name}"
+
+
+def views_at(poses: Tensor, radius: float, eval_poses: dict[Path, Tensor]) -> list[str]:
+    """The eval views that have one of those poses. A scene file tells no more of its photos."""
+    units = torch.tensor([1, 1, 1, radius])
+    return [
+        view_name(path)
+        for path, pose in eval_poses.items()
+        if ((poses - pose) / units).abs().amax((1, 2)).min() < _SAME_POSE
+    ]
 
 
 def find_trained_views(transport: Transport, photos: list[Path], deadline: float, traffic: list[Traffic]) -> list[str]:

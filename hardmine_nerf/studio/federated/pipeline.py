@@ -8,12 +8,12 @@ import torch
 
 from hardmine_nerf.federated.alignment import frame_check
 from hardmine_nerf.federated.grid import GridPlan
-from hardmine_nerf.federated.settings import FLAG, CodecSettings, FederationSettings
+from hardmine_nerf.federated.settings import DISTIL, FLAG, CodecSettings
 from hardmine_nerf.federated.wire.traffic import least_traffic
 from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import BackendName
-from hardmine_nerf.settings import require
+from hardmine_nerf.settings import require, require_ranges
 from hardmine_nerf.studio.federated.federation import BaseFederatedPipeline
 from hardmine_nerf.studio.federated.model import FederatedModel, FederatedModelConfig
 from hardmine_nerf.studio.federated.team import BaseFederatedPipelineConfig
@@ -29,10 +29,18 @@ class FederatedPipelineConfig(CodecSettings, BaseFederatedPipelineConfig):
     model: FederatedModelConfig = field(default_factory=FederatedModelConfig)
     mining: MiningSettings = field(default_factory=MiningSettings)
     losses: LossSettings = LossSettings()  # noqa: RUF009  It is frozen, and a config.yml that lacks it finds it here.
+    distil_steps: int | None = None
+    """With --pipeline.aggregation distil, the coordinator's steps. Left out: as many as all clients took, up to
+    hardmine-ngp's default."""
 
     def __post_init__(self) -> None:
-        FederationSettings.__post_init__(self)
+        BaseFederatedPipelineConfig.__post_init__(self)
         CodecSettings.__post_init__(self)
+        require_ranges(self, FLAG, distil_steps=(1, math.inf))
+        distil = f"--pipeline.aggregation {DISTIL}"
+        require(self, FLAG, "distil_steps", self.distils or self.distil_steps is None, f"left out without {distil}")
+        require(self, FLAG, "client_share", not self.distils or self.client_share == 1, f"left out with {distil}")
+        require(self, FLAG, "codec", not self.distils or self.codec == "sparse", f"left out with {distil}")
 
 
 class FederatedPipeline(BaseFederatedPipeline):

@@ -15,19 +15,22 @@ from nerfstudio.data.dataparsers.instant_ngp_dataparser import InstantNGPDataPar
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from nerfstudio.utils import writer
 
-from hardmine_nerf.federated.client_states import folder_on_cluster
 from hardmine_nerf.federated.transport.base import LocalTransport
 from hardmine_nerf.ops.queued import QueuedBackend
 from hardmine_nerf.radiance.metrics import mse_to_psnr
 from hardmine_nerf.settings import InputError
-from hardmine_nerf.studio.base_trainer import ENDLESS, BaseTrainer
+from hardmine_nerf.studio.base_trainer import ENDLESS
 from hardmine_nerf.studio.dataparser import CaptureDataParserConfig
 from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.federated.datamanager import NoCaptureConfig
+from hardmine_nerf.studio.federated.distillation.model import DistilledModel
+from hardmine_nerf.studio.federated.distillation.pipeline import DistillingPipeline
+from hardmine_nerf.studio.federated.distillation.trainer import DistillingTrainer
 from hardmine_nerf.studio.federated.federation import BaseFederatedPipeline
 from hardmine_nerf.studio.federated.lowrank import LowRankPipelineConfig
 from hardmine_nerf.studio.federated.pipeline import FederatedPipelineConfig
 from hardmine_nerf.studio.federated.team import BaseFederatedPipelineConfig, node_and_folder
+from hardmine_nerf.studio.federated.team_trainer import TeamTrainer
 from hardmine_nerf.studio.runs.base_config import TimedRunConfig, line_logging
 
 _AS_WRITTEN = {"orientation_method": "none", "center_method": "none", "auto_scale_poses": False}
@@ -40,9 +43,10 @@ _FRAME_KEEPING = {
 """What makes each parser leave the poses as they are written."""
 
 
-class FederatedTrainer(BaseTrainer):
+class FederatedTrainer(TeamTrainer):
     config: "BaseFederatedRunConfig"
     pipeline: BaseFederatedPipeline
+    state_key = "federation"
 
     @cached_property
     def runs_folder(self) -> Path:
@@ -52,53 +56,18 @@ class FederatedTrainer(BaseTrainer):
         pipeline = self.pipeline
         if pipeline.rounds_left() > 0:
             pipeline.coordinator.save_clients(self._client_states())
-        return {"federation": pipeline.federation_state()}
-
-    def load_training_state(self, state: dict[str, Any]) -> None:
-        assert self.config.load_checkpoint is not None
-        beside = self.config.load_checkpoint.absolute().parent.parent / "clients"
-        moves_along = self.pipeline.config.ray_address is None and beside.is_dir()
-        self.pipeline.connect(state["federation"], self._cpu_only(), beside if moves_along else None)
-
-    def _cpu_only(self) -> bool:
-        """As asked: a coordinator without a GPU can have clients with one."""
-        return self.config.machine.device_type == "cpu"
+        return {self.state_key: pipeline.federation_state()}
 
     def setup_optimizers(self) -> Any:
-        """Connects here, before the viewer starts, which needs to know where the scene is."""
         self.pipeline.budget.max_seconds = self.config.max_seconds
         self.pipeline.runs_folder = self.runs_folder
-        try:
-            super()._load_checkpoint()
-            if self.pipeline.transport is None:
-                self.pipeline.connect(None, self._cpu_only())
-        except BaseException:
-            self.pipeline.disconnect()
-            raise
         return super().setup_optimizers()
-
-    def _load_checkpoint(self) -> None:
-        """Already done."""
-
-    def save_checkpoint(self, step: int) -> None:
-        every = self.config.steps_per_save
-        if self.training_state == "completed" or (every and self._done_steps % every == 0):
-            super().save_checkpoint(step)
 
     def steps_left(self) -> int:
         return ENDLESS if self.pipeline.rounds_left() > 0 else 0
 
     def position(self) -> str:
         return f"Round: {self._done_steps} of {self.pipeline.rounds}"
-
-    def keeps_viewer_open(self) -> bool:
-        return super().keeps_viewer_open() and self.config.max_seconds is None
-
-    def train(self) -> None:
-        try:
-            super().train()
-        finally:
-            self.pipeline.disconnect()
 
     def take_step(self, step: int) -> Any:
         pipeline = self.pipeline
@@ -128,12 +97,6 @@ class FederatedTrainer(BaseTrainer):
         if self.pipeline.transport is not None and self.pipeline.rounds_left() <= 0:
             self.pipeline.coordinator.discard_client_states(self._client_states())
         self.pipeline.disconnect()
-
-    def _client_states(self) -> Path:
-        """On each client's own machine."""
-        if self.pipeline.config.ray_address is None:
-            return self.base_dir / "clients"
-        return folder_on_cluster(self.base_dir, self.pipeline.run_id)
 
     @contextmanager
     def _viewer_let_in(self) -> Iterator[None]:
@@ -179,6 +142,8 @@ class BaseFederatedRunConfig(TimedRunConfig):
     def find_capture(self) -> None:
         pipeline, manager = self.pipeline, self.pipeline.datamanager
         manager.knows_poses, manager.opens_photos = not pipeline.client_folders, pipeline.transport == "local"
+        if (data := self.given_capture()) and Path(data).suffix.lower() == ".nerf":
+            raise InputError(f"--data names a capture with photos. Give {data} as one of --pipeline.client-folders")
         if manager.knows_poses:
             super().find_capture()
             return
@@ -213,6 +178,12 @@ class FederatedTrainerConfig(BaseFederatedRunConfig):
     """Clients train one hash-grid field without pooling their photos."""
 
     pipeline: FederatedPipelineConfig = field(default_factory=FederatedPipelineConfig)
+
+    def find_capture(self) -> None:
+        super().find_capture()
+        if self.pipeline.distils:
+            self._target, self.pipeline._target = DistillingTrainer, DistillingPipeline
+            self.pipeline.model._target = DistilledModel
 
 
 @dataclass

@@ -15,7 +15,7 @@ from hardmine_nerf.captures.views import View
 from hardmine_nerf.federated import partition
 from hardmine_nerf.federated.alignment import frame_check
 from hardmine_nerf.federated.client import Client
-from hardmine_nerf.federated.settings import FederationSettings
+from hardmine_nerf.federated.settings import DISTIL, FederationSettings
 from hardmine_nerf.federated.sources import OwnFolder, Source
 from hardmine_nerf.federated.transport.base import Fault, LocalTransport, Transport
 from hardmine_nerf.federated.transport.ray_transport import RayTransport
@@ -24,6 +24,7 @@ from hardmine_nerf.geometry.pixel_table import table_bytes
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.ops.backends import BackendName, choose_backend
 from hardmine_nerf.radiance.fingerprint import Fingerprint
+from hardmine_nerf.settings import InputError
 from hardmine_nerf.studio.base_pipeline import BasePipeline, BasePipelineConfig
 from hardmine_nerf.studio.datamanager import run_seed
 from hardmine_nerf.studio.errors import say
@@ -38,6 +39,24 @@ from hardmine_nerf.studio.federated.datamanager import (
 @dataclass
 class BaseFederatedPipelineConfig(FederationSettings, BasePipelineConfig):
     datamanager: CoordinatorDataManagerConfig = field(default_factory=CoordinatorDataManagerConfig)
+
+    @property
+    def distils(self) -> bool:
+        return self.aggregation == DISTIL
+
+    def __post_init__(self) -> None:
+        FederationSettings.__post_init__(self)
+        for file in (each for each in self.client_folders if Path(each).suffix.lower() == ".nerf"):
+            if not self.distils:
+                raise InputError(
+                    f"--pipeline.client-folders {file} is a scene file, which only federated-nerf with "
+                    f"--pipeline.aggregation {DISTIL} can take. Averaging needs each client's photos"
+                )
+            if self.anchors is not None:
+                raise InputError(
+                    f"--pipeline.anchors can't place {file}, as a scene file doesn't tell its photos. "
+                    "Give that client's folder, or pose all the photos together"
+                )
 
 
 class TeamPipeline(BasePipeline):
@@ -61,6 +80,10 @@ class TeamPipeline(BasePipeline):
 
     @property
     def client_backend(self) -> BackendName:
+        raise NotImplementedError
+
+    def connect(self, state: dict[str, Any] | None, cpu_only: bool = False, client_states: Path | None = None) -> None:
+        """Starts the clients, for a new run or a saved one."""
         raise NotImplementedError
 
     def shared_out_views(self) -> list[View]:
@@ -96,8 +119,8 @@ class TeamPipeline(BasePipeline):
         has_data = config.client_folders and not isinstance(manager.dataparser, NoCaptureConfig)
         if config.anchors:
             anchors, data = own_captures.list_anchors(config.anchors), Path(manager.data) if has_data else None
-            self._placements = own_captures.find_placements(transport, anchors, data, config.deadline, traffic)
-            own_captures.place_clients(transport, self._placements, config.deadline)
+            placements = own_captures.find_placements(transport, anchors, data, config.deadline, traffic)
+            self.place_clients(transport, placements)
         if config.compares_frames and transport.size > 1:
             for client in frame_check.check_frames(transport, config.model.space, config.deadline, traffic):
                 say(f"Client {client}'s views have too little in common with the others' to confirm its frame.")
@@ -108,8 +131,12 @@ class TeamPipeline(BasePipeline):
     def meet_clients_again(self, transport: Transport) -> None:
         """After `load_team_state`."""
         if self._placements:
-            own_captures.place_clients(transport, self._placements, self.config.deadline)
+            self.place_clients(transport, self._placements)
         self._fingerprint_clients(transport)
+
+    def place_clients(self, transport: Transport, placements: list[Similarity]) -> None:
+        self._placements = placements
+        own_captures.place_clients(transport, placements, self.config.deadline)
 
     def team_state(self) -> dict[str, Any]:
         frames = [(each.rotation.tolist(), each.centre.tolist(), each.scale) for each in self._placements]

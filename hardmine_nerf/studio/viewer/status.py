@@ -16,6 +16,8 @@ def saved_status(config: Any) -> tuple[str, str]:
     if federation := state.get("federation"):
         position, limit = f"Round: {done} of {federation['rounds']}", federation["max_seconds"]
         is_finished = done >= federation["rounds"] or (limit is not None and federation["seconds"] >= limit)
+    elif distillation := state.get("distillation"):
+        position, is_finished = "{}: {:.0%}".format(*distillation["position"]), distillation["finished"]
     elif budget := state.get("budget"):
         is_finished = Budget(**budget).progress == 1
     else:

@@ -1,0 +1,1 @@
+"""federated-nerf with --pipeline.aggregation distil."""
