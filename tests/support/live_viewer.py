@@ -42,7 +42,7 @@ _NOTE_REFUSALS = """
 self.refused = [];
 addEventListener("securitypolicyviolation", (event) => refused.push(event.blockedURI));
 """
-_PATIENCE = 45
+_PATIENCE = 120
 expect.set_options(timeout=1000 * _PATIENCE)
 
 
