@@ -19,6 +19,16 @@ from playwright.sync_api import expect
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on the path")
 STEPS, SIDE, CROP_COLOUR = 250, 128, (38, 42, 55)
+SMALL_NERFACTO = [
+    "--pipeline.datamanager.train-num-rays-per-batch=64",
+    "--pipeline.model.num-nerf-samples-per-ray=8",
+    *("--pipeline.model.num-proposal-samples-per-ray", 16, 8),
+]
+SMALL_LOWRANK = [
+    *("--pipeline.initial-images", 4, "--pipeline.initial-steps", 20, "--pipeline.local-steps", 2),
+    *("--pipeline.model.hidden-dim", 16, "--pipeline.model.coarse-samples", 8, "--pipeline.model.fine-samples", 8),
+]
+SHORT_DISTIL = ["--pipeline.aggregation=distil", "--pipeline.clients=2", "--pipeline.distil-steps=30", *SMALL]
 
 
 def shows_object_on_white(picture):
@@ -226,13 +236,10 @@ def test_a_coordinator_without_photos_shows_its_round_the_global_model_and_a_cli
     ("method", "flags", "position"),
     [
         ("ensemble-nerf", ["--max-num-iterations", 20, *SMALL], "Step: 20"),
-        (
-            "hardmine-nerfacto",
-            ["--max-num-iterations", 3, "--pipeline.datamanager.train-num-rays-per-batch", 64],
-            "Step: 3",
-        ),
+        ("hardmine-nerfacto", ["--max-num-iterations", 3, *SMALL_NERFACTO], "Step: 3"),
         ("federated-nerf", ["--pipeline.rounds", 2, "--pipeline.local-steps", 5, *SMALL], "Round: 2 of 2"),
-        ("federated-nerf-lowrank", ["--pipeline.rounds", 2, "--pipeline.local-steps", 2], "Round: 2 of 2"),
+        ("federated-nerf", ["--pipeline.rounds", 1, "--pipeline.local-steps", 60, *SHORT_DISTIL], "views: 100%"),
+        ("federated-nerf-lowrank", ["--pipeline.rounds", 2, *SMALL_LOWRANK], "Round: 2 of 2"),
     ],
 )
 def test_every_method_has_the_same_viewer_in_both_commands(cpu, object_scene, tmp_path, method, flags, position):

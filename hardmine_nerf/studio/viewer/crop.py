@@ -15,7 +15,7 @@ from hardmine_nerf.geometry.staging import Stage, level_axes
 Points = Float[Tensor, "points 3"]
 Triple = tuple[float, ...]
 
-_RAYS, _FEWEST_POINTS = 4096, 50
+_RAYS, _PASSES, _FEWEST_POINTS = 4096, 16, 50
 _REACH = 1.2
 """In radii of the stage's box, which a close-up's subject overhangs."""
 _LEAST_CIRCLED = 0.1
@@ -62,8 +62,13 @@ def holds_surface(model: Any, stage: Stage, box: OrientedBox) -> bool:
     origins, directions = _rays_in_photos(stage, 1)
     rotation, centre, scale = box.R.double(), box.T.double(), box.S.double()
     targets = centre + (_uniform(3) * scale / 2) @ rotation.T
-    points, _ = _surface_points(model, origins.repeat(2, 1), torch.cat([directions, targets - origins]))
-    return bool((((points - centre) @ rotation).abs() < scale / 2).all(1).any())
+    for first in range(_PASSES):  # The first usually settles it, which spares a slow model seconds.
+        some = slice(first, None, _PASSES)
+        aims = torch.cat([directions[some], (targets - origins)[some]])
+        points, _ = _surface_points(model, origins[some].repeat(2, 1), aims)
+        if (((points - centre) @ rotation).abs() < scale / 2).all(1).any():
+            return True
+    return False
 
 
 def _uniform(columns: int) -> Tensor:

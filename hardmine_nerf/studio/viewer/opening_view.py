@@ -12,11 +12,14 @@ from hardmine_nerf.geometry.gravity import upright_turns
 from hardmine_nerf.geometry.staging import Stage
 
 _NARROWEST, _WIDEST = math.radians(40), math.radians(75)
+_PAST_THUMBNAIL = 0.4
+"""In viser's units. That camera's own photo would cover the view once the cameras are shown."""
 
 
 def place_camera(client: ClientHandle, stage: Stage, fov: float) -> None:
     distance = (find_focus(stage.poses)[0] - stage.opening_camera()[:, 3]).norm()
     position, target = (each.numpy() * VISER_NERFSTUDIO_SCALE_RATIO for each in stage.opening_view(float(distance)))
+    position += (target - position) * min(_PAST_THUMBNAIL / math.dist(position, target), 0.1)
     with client.atomic():
         client.camera.position, client.camera.look_at = position, target
         client.camera.up_direction = stage.up.numpy()

@@ -64,7 +64,7 @@ class HardmineViewer(Viewer):
 
     def init_scene(self, train_dataset: Any, train_state: str, eval_dataset: Any = None) -> None:
         """The checkpoint is loaded by now. The photos' thumbnails wait until someone asks to see them."""
-        self._photos = train_dataset
+        self._photos, self._staged = train_dataset, None
         self._opened.set()
 
     def set_camera_visibility(self, visible: bool) -> None:
