@@ -35,7 +35,7 @@ def page_bytes(file: SceneFile) -> bytes:
         header.name,
         navigation.poster(_POSTER_SIDE, _POSTER_SPAN),
         header.background,
-        scripts=("common/filmed.js", "marched/scene.js", "marched/renderer.js", "marched/main.js"),
+        scripts=("common/filmed.js", *(f"marched/{name}.js" for name in ("scene", "shader", "renderer", "main"))),
         settings=settings,
         parts={
             "shader": page_source("common/cutaway.glsl", "marched/march.glsl"),

@@ -95,7 +95,7 @@ def test_its_shader_suits_mali_drivers_and_empty_tiles_leave_the_drafts_budget_a
 
 
 @pytest.mark.slow
-def test_an_unbounded_scene_with_networks_too_large_for_uniforms(opened, cpu, open_scene, tmp_path):
+def test_an_unbounded_scene_with_networks_too_large_for_constants(opened, cpu, open_scene, tmp_path):
     file = page_of(
         train_moved_scene(open_scene, tmp_path, "--pipeline.model.hidden-dim=80", "--pipeline.model.num-levels=5")
     )

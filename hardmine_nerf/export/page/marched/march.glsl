@@ -1,13 +1,11 @@
 // Marches one ray through the field, as hardmine_nerf/ops/reference does.
-// renderer.js puts the scene's sizes, its networks and cutaway.glsl in front of this.
+// In front of this stand the scene's sizes and networks, from shader.js, and cutaway.glsl.
 
 uniform highp sampler2DArray table;
-uniform highp usampler3D occupied;
+uniform highp usampler3D clearances; // In cells, along the axes. An occupied cell has 0.
 uniform vec3 origin;
 uniform mat3 axes; // From a pixel's place on the screen to its direction.
 uniform float stepSize;
-uniform float scales[LEVELS];
-uniform uvec3 sizes[LEVELS];
 out vec4 pixel;
 
 const float LAST_SPACING = 1.999;
@@ -25,36 +23,48 @@ vec3 place(vec3 pivot, vec3 axis, float spacing) {
   return clamp(0.5 + point * (0.5 - 0.25 * shrink) * shrink, 0.0, LAST_POSITION);
 }
 
-bool isOccupied(vec3 position) {
-  ivec3 cell = ivec3(position * GRID_SIDE);
-  return (texelFetch(occupied, ivec3(cell.x >> 3, cell.yz), 0).r >> (cell.x & 7) & 1u) == 1u;
-}
-
-// A level is its side (0 if it is hashed), its rows and its first row.
-vec4 encode(vec3 position, float scale, uvec3 level) {
-  vec3 scaled = position * scale + 0.5;
-  vec3 within = fract(scaled);
-  vec4 features = vec4(0.0);
-  for (uint corner = 0u; corner < 8u; corner++) {
-    uvec3 offset = uvec3(corner, corner >> 1, corner >> 2) & 1u;
-    uvec3 at = uvec3(scaled) + offset;
-    uint row = level.z + (level.x > 0u
-      ? (at.x + level.x * (at.y + level.x * at.z)) % level.y
-      : (at.x ^ at.y * 2654435761u ^ at.z * 805459861u) & (level.y - 1u));
-    vec3 shares = mix(1.0 - within, within, vec3(offset));
-    features += shares.x * shares.y * shares.z * texelFetch(table, ivec3(row & 1023u, row >> 10 & 255u, row >> 18), 0);
+// The next step, from `number` on, that lies in an occupied cell. `stride` is the steps that it takes to cross a cell.
+int nextOccupied(vec3 pivot, vec3 axis, float first, float stride, int number, int steps) {
+  while (number < steps) {
+    uint clearance = texelFetch(clearances, ivec3(place(pivot, axis, first + float(number) * stepSize) * GRID_SIDE), 0).r;
+    if (clearance == 0u) break;
+    // The point may be all but over its cell's edge, along each of the three axes.
+    number += 1 + int(max(float(clearance) - 3.0, 0.0) * stride);
   }
-  return features;
+  return number;
 }
 
-void harmonics(vec3 d, inout highp vec4 inputs[8]) {
+vec4 corner(uvec3 at, uint side, uint rows, uint firstRow) {
+  uint index = at.x + side * (at.y + side * at.z);
+  uint hash = at.x ^ at.y * 2654435761u ^ at.z * 805459861u;
+  uint row = firstRow + (side > 0u ? index % rows : hash & (rows - 1u));
+  return texelFetch(table, ivec3(row & 1023u, row >> 10 & 255u, row >> 18), 0);
+}
+
+vec4 edge(uvec3 at, float within, uint side, uint rows, uint firstRow) {
+  return mix(corner(at, side, rows, firstRow), corner(at + uvec3(1, 0, 0), side, rows, firstRow), within);
+}
+
+vec4 face(uvec3 at, vec2 within, uint side, uint rows, uint firstRow) {
+  vec4 lower = edge(at, within.x, side, rows, firstRow);
+  return mix(lower, edge(at + uvec3(0, 1, 0), within.x, side, rows, firstRow), within.y);
+}
+
+// A hashed level has a side of 0.
+vec4 encode(vec3 position, float scale, uint side, uint rows, uint firstRow) {
+  vec3 scaled = position * scale + 0.5, within = fract(scaled);
+  vec4 lower = face(uvec3(scaled), within.xy, side, rows, firstRow);
+  return mix(lower, face(uvec3(scaled) + uvec3(0, 0, 1), within.xy, side, rows, firstRow), within.z);
+}
+
+void harmonics(vec3 d, out highp vec4 inputs[4]) {
   float x = d.x, y = d.y, z = d.z, xx = x * x, yy = y * y, zz = z * z;
-  inputs[4] = vec4(0.28209479, -0.48860251 * y, 0.48860251 * z, -0.48860251 * x);
-  inputs[5] = vec4(1.09254843 * x * y, -1.09254843 * y * z, 0.31539157 * (3.0 * zz - 1.0), -1.09254843 * x * z);
-  inputs[6] = vec4(
+  inputs[0] = vec4(0.28209479, -0.48860251 * y, 0.48860251 * z, -0.48860251 * x);
+  inputs[1] = vec4(1.09254843 * x * y, -1.09254843 * y * z, 0.31539157 * (3.0 * zz - 1.0), -1.09254843 * x * z);
+  inputs[2] = vec4(
     0.54627422 * (xx - yy), -0.59004359 * y * (3.0 * xx - yy), 2.89061144 * x * y * z, -0.4570458 * y * (5.0 * zz - 1.0)
   );
-  inputs[7] = vec4(
+  inputs[3] = vec4(
     0.37317633 * z * (5.0 * zz - 3.0), -0.4570458 * x * (5.0 * zz - 1.0),
     1.44530572 * z * (xx - yy), -0.59004359 * x * (xx - 3.0 * yy)
   );
@@ -77,29 +87,27 @@ void main() {
   first += 0.5 * stepSize;
   int steps = last > first ? int(min(last - first, 4.0) / stepSize) + 1 : 0;
 
-  highp vec4 colourInputs[8];
-  harmonics(direction, colourInputs);
+  // Contraction bends a ray, and changes its pace, so there every step is tested.
+  float stride = CONTRACTED ? 0.0 : 2.0 / (GRID_SIDE * stepSize * dot(abs(direction), vec3(1.0)));
+
+  highp vec4 basis[4], biases[HIDDEN_ROWS], geometry[4];
+  harmonics(direction, basis);
+  viewLayer(basis, biases);
   vec3 light = vec3(0.0);
   float transmittance = 1.0;
   for (int number = 0; number < steps && transmittance >= MIN_TRANSMITTANCE; number++) {
     // A loop of its own, so that neighbouring pixels then run the networks together.
-    while (number < steps && !isOccupied(place(pivot, axis, first + float(number) * stepSize))) number++;
-    if (number == steps) break;
+    number = nextOccupied(pivot, axis, first, stride, number, steps);
+    if (number >= steps) break;
     float spacing = first + float(number) * stepSize;
-    vec3 position = place(pivot, axis, spacing);
-    highp vec4 features[INPUT_ROWS], geometry[4], logits[4];
-    for (int level = 0; level < INPUT_ROWS; level++) features[level] = vec4(0.0);
-    for (int level = 0; level < LEVELS; level++) features[level] = encode(position, scales[level], sizes[level]);
-    densityNetwork(features, geometry);
+    densityNetwork(place(pivot, axis, spacing), geometry);
     float density = exp(min(geometry[0].x, 15.0));
     if (density < MIN_DENSITY) continue;
     float delta = CONTRACTED
       ? 4.0 * distance(place(pivot, axis, spacing - 0.5 * stepSize), place(pivot, axis, spacing + 0.5 * stepSize))
       : stepSize;
     float passed = exp(-density * delta);
-    for (int row = 0; row < 4; row++) colourInputs[row] = geometry[row];
-    colourNetwork(colourInputs, logits);
-    light += transmittance * (1.0 - passed) / (1.0 + exp(-logits[0].rgb));
+    light += transmittance * (1.0 - passed) / (1.0 + exp(-colourNetwork(geometry, biases)));
     transmittance *= passed;
   }
   pixel = vec4(light + transmittance * BACKGROUND, 1.0);

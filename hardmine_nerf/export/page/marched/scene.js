@@ -36,28 +36,60 @@ function readTable(array, levels) {
   return table;
 }
 
-// Each [out, in] matrix becomes 4 x 4 blocks, row of blocks after row, each in GLSL's column order.
-function readMatrices(array, shapes) {
-  const params = array("mlp_params", Uint16Array);
-  let first = 0;
-  return shapes.map(([outputs, inputs]) => {
-    const blocks = new Float32Array(outputs * inputs);
-    for (let row = 0; row < outputs; row++) {
-      for (let column = 0; column < inputs; column++) {
-        blocks[(row >> 2) * 4 * inputs + 4 * column + (row & 3)] = halfToFloat(params[first++]);
-      }
+// Its first rows, and some of its columns, as 4 x 4 blocks: row of blocks after row, each in GLSL's column order.
+function blocksOf({ params, width }, outputs, firstColumn, inputs) {
+  const blocks = new Float32Array(outputs * inputs);
+  for (let row = 0; row < outputs; row++) {
+    for (let column = 0; column < inputs; column++) {
+      blocks[(row >> 2) * 4 * inputs + 4 * column + (row & 3)] = halfToFloat(params[row * width + firstColumn + column]);
     }
-    return { outputs, inputs, blocks };
-  });
+  }
+  return { outputs, inputs, blocks };
+}
+
+// Without what only pads them. The first colour layer comes in two halves, as that of the direction is the same all
+// along a ray.
+function readMatrices(array, shapes, levels) {
+  const params = array("mlp_params", Uint16Array);
+  let end = 0;
+  const [first, geometry, colour, ...hidden] = shapes.map(([height, width]) => (
+    { params: params.subarray(end, (end += height * width)), width }
+  ));
+  const [last, width] = [hidden.pop(), geometry.width];
+  return [
+    blocksOf(first, width, 0, 4 * levels.length),
+    blocksOf(geometry, 16, 0, width),
+    blocksOf(colour, width, 16, 16),
+    blocksOf(colour, width, 0, 16),
+    ...hidden.map((matrix) => blocksOf(matrix, width, 0, width)),
+    blocksOf(last, 4, 0, width),
+  ];
+}
+
+// Each cell's city-block distance to the nearest occupied one, up to 255.
+function clearancesOf(occupied, side) {
+  const cells = new Uint8Array(side ** 3);
+  for (let cell = 0; cell < cells.length; cell++) cells[cell] = (occupied[cell >> 3] >> (cell & 7)) & 1 ? 0 : 255;
+  for (const stride of [1, side, side * side]) {
+    for (let first = 0; first < cells.length; first += stride * side) {
+      const end = first + stride * side;
+      for (let cell = first + stride; cell < end; cell++) cells[cell] = Math.min(cells[cell], cells[cell - stride] + 1);
+      for (let cell = end - stride - 1; cell >= first; cell--) cells[cell] = Math.min(cells[cell], cells[cell + stride] + 1);
+    }
+  }
+  return cells;
 }
 
 async function readScene(base64, field) {
   const array = await readArrays(base64);
+  const occupied = array("occupied", Uint8Array);
+  const gridSide = Math.round(Math.cbrt(8 * occupied.length));
   return {
     ...field,
     header: JSON.parse(new TextDecoder().decode(array("header", Uint8Array))),
     table: readTable(array, field.levels),
-    matrices: readMatrices(array, field.matrices),
-    occupied: array("occupied", Uint8Array),
+    matrices: readMatrices(array, field.matrices, field.levels),
+    gridSide,
+    clearances: clearancesOf(occupied, gridSide),
   };
 }
