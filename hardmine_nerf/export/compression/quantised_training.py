@@ -20,7 +20,7 @@ from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.settings import InputError
 
 ENSEMBLE_BYTES = 256_000
-_START, _STEPS_PER_WEIGHING, _FEWEST_WEIGHINGS = 0.6, 256, 40
+_START, _STEPS_PER_WEIGHING, _FEWEST_WEIGHINGS = 0.75, 256, 40
 _SPARE_SHARE = 0.01
 """For what changes after the last weighing, and for the scene's name."""
 _GRID_SHARE = 0.15
@@ -42,7 +42,7 @@ class TableQuantiser(nn.Module):
         self.register_buffer("grades", torch.zeros(0, dtype=torch.uint8))
         self.register_buffer("steps", torch.zeros(0, GRADES - 1))
         self.register_buffer("exact", torch.zeros(0, FEATURES))
-        self._spread: tuple[Tensor, Tensor] | None = None
+        self._kept: tuple[Tensor, Tensor, Tensor] | None = None
         self._weighed = -1
 
     @property
@@ -73,7 +73,8 @@ class TableQuantiser(nn.Module):
             except InputError:  # The run is worth finishing. Its export will name the cause.
                 return
             self.grades, self.steps, self.exact = graded.grades.to(table.device), graded.steps.to(table), table.clone()
-        self._spread = None
+            table.zero_()
+        self._kept = None
         self._round()
 
     @contextmanager
@@ -91,13 +92,18 @@ class TableQuantiser(nn.Module):
         self._round()
 
     def _round(self) -> None:
+        """Only the rows that the file keeps, which are about a quarter. The others stay 0."""
         field = self._packing[0].field
-        if self._spread is None:  # Torch is several times slower with a step for each row than for each value.
-            steps = Grading(self.grades, self.steps).of_rows(field.layout).expand_as(self.exact).contiguous()
-            self._spread = steps, steps.reciprocal().nan_to_num_(posinf=0)
-        steps, inverses = self._spread
-        multiples = torch.mul(self.exact, inverses, out=field.table.detach()).round_()
+        if self._kept is None:
+            rows = self.grades.nonzero()[:, 0]
+            # Torch is several times slower with a step for each row than for each value.
+            steps = Grading(self.grades, self.steps).of_rows(field.layout)[rows].repeat(1, FEATURES)
+            self._kept = rows, steps, steps.reciprocal()
+        rows, steps, inverses = self._kept
+        values = _as_elements(self.exact).index_select(0, rows)
+        multiples = values.view(torch.float32).view(-1, FEATURES).mul_(inverses).round_()
         multiples.clamp_(-MOST_MULTIPLE, MOST_MULTIPLE).mul_(steps)
+        _as_elements(field.table.detach()).index_copy_(0, rows, values)
 
     def get_extra_state(self) -> int:
         return self._weighed
@@ -108,5 +114,10 @@ class TableQuantiser(nn.Module):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         for name, own in self.named_buffers():
             self._buffers[name] = own.new_empty(state_dict[prefix + name].shape)
-        self._spread = None
+        self._kept = None
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+def _as_elements(table: Float[Tensor, "rows 4"]) -> Tensor:
+    """Each row as one element of 16 bytes, which torch gathers and scatters far faster than rows."""
+    return table.view(torch.complex128).view(-1)
