@@ -18,20 +18,26 @@ from pathlib import Path
 from typing import Any, Literal
 
 import tyro
+from compact_files import through_files
 from results_page import OUTPUTS, publish
 from trainer_runs import for_benchmark, held_back_dataset, in_own_process, parse_command, score_views
 
 Variant = Literal[
-    "combined", "off", "paper", "rays", "torch", "nerfacto", "ensemble", "single", "yardstick", "no-points", "release"
-]
+    "combined", "off", "paper", "rays", "torch", "nerfacto", "yardstick", "no-points", "release",
+    "ensemble", "single", "ensemble-release",
+]  # fmt: skip
 
 _CURVE_PIXELS = 100_000
 # A full evaluation of these would take hours on a CPU.
 _SLOW_PIXELS = {"torch": 100_000, "nerfacto": 10_000}
+_COMPACT = {
+    "ensemble": "ensemble-nerf",
+    "single": "ensemble-nerf --pipeline.members 1",
+    "ensemble-release": "ensemble-nerf",
+}
 _COMMANDS = {
     "torch": "hardmine-ngp --pipeline.model.backend torch",
-    "ensemble": "ensemble-nerf --pipeline.members 4",
-    "single": "ensemble-nerf",
+    **_COMPACT,
     "no-points": "hardmine-ngp",
 }
 
@@ -55,8 +61,9 @@ def main(
     """Args:
     scenes: Capture folders.
     variants: The first four are hardmine-ngp's mining modes, and torch is combined on the torch backend. nerfacto is
-        the stock method. single is ensemble-nerf, and ensemble is that with four members: both are scored
-        from their file. no-points is combined without the capture's sparse points, and release is another release's.
+        the stock method. no-points is combined without the capture's sparse points, and release is another release's.
+        ensemble is ensemble-nerf, single is that with one member, and ensemble-release is another release's: these
+        three are scored from their file.
     seconds: Training times. Each is a whole run, with its own schedule.
     seeds: A run for each.
     points: Scores along each curve. All but the last are on a subset of the pixels, and before the rate has decayed.
@@ -79,7 +86,7 @@ def main(
         sys.exit("Error: --seconds, --points, --stride and --scale must be positive.")
     if "yardstick" in variants and not (yardstick and yardstick.is_file()):
         sys.exit("Error: that variant needs --yardstick, the path of its script.")
-    if "release" in variants and not (release and (release / "hardmine_nerf").is_dir()):
+    if any(each.endswith("release") for each in variants) and not (release and (release / "hardmine_nerf").is_dir()):
         sys.exit("Error: that variant needs --release, a folder with hardmine_nerf in it.")
     for scene, length, seed, variant in product(scenes, seconds, seeds, variants):
         sheet = pictures and pictures / f"{scene.name}-{variant}-{length:g}-{seed}.png"
@@ -91,9 +98,9 @@ def main(
             own = {"release": release_flags, "no-points": "hardmine-data --load-3D-points False"}.get(variant, "")
             settings = (length, points, stride, scale, seed, f"{flags} {own}", sheet, table == "long")
             run = partial(_run, scene, "combined" if variant == "release" else variant, *settings)
-            figures = in_own_process(f"{variant} on {scene}", run, release if variant == "release" else None)
+            figures = in_own_process(f"{variant} on {scene}", run, release if variant.endswith("release") else None)
         key = {"scene": scene.name, "variant": f"{variant} {flags}".strip(), "seconds": length, "seed": seed}
-        study = "compact" if variant in ("ensemble", "single") else table
+        study = "compact" if variant in _COMPACT else table
         publish(output_dir, study, key, figures)
 
 
@@ -141,7 +148,7 @@ def _run(
         trainer.train_iteration = timed_step
         trainer.train()
         peak = peak_memory_mb()
-        stored = {"bytes": _through_file(pipeline, Path(scratch))} if variant in ("ensemble", "single") else {}
+        stored = through_files(trainer, times_page=variant != "single") if variant in _COMPACT else {}
         curve.append((spent, score_views(pipeline, dataset, stride)))
         frames = _frame_seconds(pipeline, dataset) if times_frames else {}
         if sheet:
@@ -170,30 +177,15 @@ def _frame_seconds(pipeline: Any, dataset: Any) -> dict[str, float]:
     return seconds
 
 
-def _through_file(pipeline: Any, scratch: Path) -> int:
-    """Gives the model its scene file's table, and returns that file's size."""
-    from hardmine_nerf.export.compression.packing import pack
-    from hardmine_nerf.export.compression.quantised_training import ENSEMBLE_BYTES
-    from hardmine_nerf.export.scene_file import read_scene_file
-    from hardmine_nerf.studio.data.training_cameras import training_cameras_of
-
-    scene, path = pipeline.model.scene, scratch / "scene.nerf"
-    packed = pack(scene, training_cameras_of(pipeline.datamanager), ENSEMBLE_BYTES, pipeline.learner.quantiser.grading)
-    path.write_bytes(packed.to_bytes())
-    table = scene.field.table.detach()
-    table.copy_(read_scene_file(path).table.values(scene.field.layout, table.cpu() * 0))
-    return path.stat().st_size
-
-
 def _config(scene: Path, variant: str, seconds: float, flags: str, scratch: Path) -> Any:
     import torch
     from nerfstudio.configs.method_configs import all_methods
     from nerfstudio.data.datamanagers.base_datamanager import VanillaDataManagerConfig
     from stand_in_lpips import write_stand_in_alexnet
 
-    from hardmine_nerf.studio.data.parsing import suited_parser
-
     if variant == "nerfacto":
+        from hardmine_nerf.studio.data.parsing import suited_parser  # Not every release has it here.
+
         write_stand_in_alexnet(scratch)
         os.environ["TORCH_HOME"] = str(scratch)
         config = copy.deepcopy(all_methods["nerfacto"])

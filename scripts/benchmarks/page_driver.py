@@ -15,7 +15,7 @@ _TIMED_FRAME = """() => new Promise((resolve) => {
   const start = performance.now();
   new MutationObserver(() => document.body.dataset.state === "sharp" && resolve((performance.now() - start) / 1000))
     .observe(document.body, { attributes: true });
-  controls.onMove();
+  [...document.querySelectorAll("button")].find((button) => button.textContent.startsWith("Reset")).click();
 })"""
 _VISIT = """([position, back, farther]) => {
   const rig = controls.rig;
@@ -52,7 +52,7 @@ def picture(tab: Any) -> np.ndarray:
 
 
 def timed_frame(tab: Any) -> float:
-    """The seconds from a move to its sharp picture."""
+    """The seconds from a reset of the view to its sharp picture."""
     return float(tab.evaluate(_TIMED_FRAME))
 
 

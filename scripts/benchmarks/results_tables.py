@@ -51,6 +51,15 @@ def _long(records: list[Record]) -> Rows:
     return [[*header, "A frame (s)", "With normals and hard samples"], *rows]
 
 
+def _compact(records: list[Record]) -> Rows:
+    header, *rows = _scores(records)
+    timed = ("ensemble", "ensemble-release")
+    for row, runs in zip(rows, grouped(records, "scene").values(), strict=True):
+        frames = ([run["page frame"] for run in runs if run["variant"] == variant] for variant in timed)
+        row += [f"{fmean(each):.2f}" if each else "" for each in frames]
+    return [[*header, *(f"`{variant}`'s page, a frame (s)" for variant in timed)], *rows]
+
+
 def _depth(records: list[Record]) -> Rows:
     rows = ([each["views"], f"{each['without']:.2f}", f"{each['with']:.2f}"] for each in records)
     return [["Views", "PSNR without depth maps", "With them"], *rows]
@@ -224,7 +233,7 @@ TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "frames": _frames,
     "low-rank": _low_rank,
     "brdf-baselines": _brdf_baselines,
-    "compact": _scores,
+    "compact": _compact,
 }
 CLAIMS_ONLY = ("brdf-paper", "brdf-rank")
 """The studies whose figures stand only in the table of claims."""
