@@ -31,10 +31,11 @@ def test_each_correction_gets_its_own_part_of_the_packed_buffer(outputs):
     assert all(each.any() for each in found) and torch.equal(torch.stack(found), packed[..., :3])
 
 
-def test_an_ensemble_keeps_its_presets_and_migrating_twice_changes_nothing(outputs):
+def test_an_ensemble_keeps_its_sizes_and_migrating_twice_changes_nothing(outputs):
     (path,) = outputs.glob("scene/ensemble-nerf/**/*.ckpt")
     state = checkpoints.load(path)["pipeline"]
-    (preset,) = (Preset(**each) for each in state["learner._extra_state"]["presets"])
+    preset = Preset(**state["_model.scene._extra_state"]["recipe"])
+    assert torch.equal(state["learner.members.values"], state["_model.scene.field.weights"][None])
     assert (preset.max_res, preset.log2_hashmap_size, preset.hidden_dim) == (48, 8, 16)
     assert bare.differing(state, migrate_pipeline(state)) == []
 

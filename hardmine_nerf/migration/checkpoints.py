@@ -53,8 +53,8 @@ def migrate_pipeline(state: State) -> State:
             _migrate_learner(state, "learner.")
             space = scene["space"]  # In format 1 the cameras alone placed it.
             state.setdefault("camera_box", torch.tensor([*space["centre"], space["radius"], space["contracted"]]))
-        if "learner.members.values" in state:
-            _migrate_ensemble(state, scene["recipe"])
+        if "leader" in state.get("learner._extra_state", ()):
+            _migrate_ensemble(state)
     return migrate_global_model(state)
 
 
@@ -84,10 +84,18 @@ def _migrate_learner(state: State, prefix: str) -> None:
     state[f"{prefix}_extra_state"] = {"reached": 0.0, **state[f"{prefix}_extra_state"]}
 
 
-def _migrate_ensemble(state: State, preset: State) -> None:
-    """In format 1 all members had the scene's preset, and none trained through quantisation."""
-    learner = state["learner._extra_state"]
-    learner.setdefault("presets", [_migrate_preset(each) for each in learner.pop("recipes", [preset])])
+def _migrate_ensemble(state: State) -> None:
+    """Each member was a whole field. The scene and the optimizer hold the leader, which goes on alone.
+
+    In format 1 no member trained through quantisation.
+    """
+    learner, weights = state["learner._extra_state"], state["_model.scene.field.weights"]
+    leader = [learner.pop("leader")]
+    learner.pop("recipes", None)
+    state["learner.members.values"] = weights[None]
+    state["learner.members.moments"] = weights.new_zeros(1, 2 * len(weights))
+    for name in ("learner.members.numbers", "learner.members.losses"):
+        state[name] = state[name][leader]
     unstarted = {
         "grades": torch.zeros(0, dtype=torch.uint8),
         "steps": torch.zeros(0, 3),

@@ -38,9 +38,9 @@ class IsolatedScene(Scene):
         self.grid.load_state_dict(whole.grid.state_dict())
         self.grid.to(densities.device).restrict_to(near)
 
-    def trace(self, rays: Rays, keep: Keep, step_size: float, every_step: bool = False) -> Samples:
+    def trace(self, rays: Rays, keep: Keep, step_size: float) -> Samples:
         """The occupancy grid is coarser than the subject's, so the samples beside it are made clear."""
-        samples = super().trace(rays, keep, step_size, every_step)
+        samples = super().trace(rays, keep, step_size)
         own = samples.without_padding()
         origins, directions = (each.index_select(0, own.ray_indices) for each in (rays.origins, rays.directions))
         inside = self._subject.contains(origins.addcmul_(own.distances[:, None], directions).cpu().numpy())

@@ -47,12 +47,9 @@ class Scene(nn.Module):
     def marching(self, step_size: float) -> Marching:
         return Marching(self.space.contracted, step_size, _FAINT_SHARE * self.grid.threshold, MIN_TRANSMITTANCE)
 
-    def trace(self, rays: Rays, keep: Keep, step_size: float, every_step: bool = False) -> Samples:
-        """With `every_step`, the field has no say in which samples there are: only the grid and the rays' ends do."""
-        marching = self.marching(step_size)
-        if every_step:
-            marching = marching._replace(min_density=0.0, min_transmittance=0.0)
-        return self.backend.trace(self.field_params(), self.grid.packed(self.backend), marching, rays, keep)
+    def trace(self, rays: Rays, keep: Keep, step_size: float) -> Samples:
+        occupancy = self.grid.packed(self.backend)
+        return self.backend.trace(self.field_params(), occupancy, self.marching(step_size), rays, keep)
 
     def get_extra_state(self) -> dict[str, Any]:
         state = {"space": self.space._asdict(), "recipe": self.preset._asdict()}

@@ -1,7 +1,6 @@
 """The model, pipeline and flags of ensemble-nerf."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +21,8 @@ from hardmine_nerf.studio.run_config import HardmineTrainerConfig
 
 _COMPACT = {False: (7, 16, 384), True: (7, 15, 1024)}
 """Levels, the table's size and the finest resolution, by whether the scene is unbounded."""
+_HIDDEN_DIM = 32
+"""With two colour layers and up to 8 levels, a sample takes 4,096 multiply-adds."""
 
 
 @dataclass
@@ -40,19 +41,9 @@ class EnsembleModelConfig(HardmineModelConfig):
 
     def preset(self, space: SceneSpace | None, on_gpu: bool) -> Preset:
         levels, log2_size, max_res = _COMPACT[space is not None and space.contracted]
-        compact = {"num_levels": levels, "log2_hashmap_size": log2_size, "max_res": max_res} | self.overrides()
-        return super().preset(space, on_gpu)._replace(late_levels=0, **compact)  # type: ignore[arg-type]
-
-    def rivals_of(self, preset: Preset) -> list[Preset]:
-        """Other ways to spend the bytes, in all that the user left open."""
-        levels, log2_size, max_res = preset[:3]
-        changes: list[dict[str, Any]] = [
-            {},
-            {"max_res": 2 * max_res, "num_levels": levels + 1},
-            {"max_res": 2 * max_res // 3, "hidden_dim": 48},
-            {"num_levels": 4, "log2_hashmap_size": log2_size + 1},
-        ]
-        return [preset._replace(**change | self.overrides()) for change in changes]  # type: ignore[arg-type]
+        compact = {"num_levels": levels, "log2_hashmap_size": log2_size, "max_res": max_res}
+        compact |= {"hidden_dim": _HIDDEN_DIM, "colour_layers": 2, "late_levels": 0}
+        return super().preset(space, on_gpu)._replace(**compact | self.overrides())  # type: ignore[arg-type]
 
 
 class EnsembleModel(HardmineModel):
@@ -71,9 +62,9 @@ class EnsemblePipelineConfig(HardminePipelineConfig):
 
     _target: type = field(default_factory=lambda: EnsemblePipeline)
     model: EnsembleModelConfig = field(default_factory=EnsembleModelConfig)
-    members: int = 1
-    """Fields at the start, of four different shapes. Each pruning keeps a quarter."""
-    contest: float = 0.25
+    members: int = 4
+    """Networks at the start, all on one table. Each pruning keeps a quarter."""
+    contest: float = 0.03
     """The part of the run before one member is left."""
 
     def __post_init__(self) -> None:
@@ -85,9 +76,9 @@ class EnsemblePipeline(HardminePipeline):
 
     def make_learner(self, table: PixelTable, depths: PatchDepths | None, seed: int) -> EnsembleLearner:
         config, parts = self.config, self.model.parts
-        schedule, presets = Schedule(config.members, config.contest), config.model.rivals_of(parts.scene.preset)
+        schedule = Schedule(config.members, config.contest)
         quantiser = TableQuantiser(parts.scene, training_cameras_of(self.datamanager))
-        return EnsembleLearner(parts, table, config.mining, seed, schedule, depths, config.losses, presets, quantiser)
+        return EnsembleLearner(parts, table, config.mining, seed, schedule, depths, config.losses, quantiser)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from hardmine_nerf.mining.error_map import ErrorMap
 from hardmine_nerf.mining.modes import MODES
 from hardmine_nerf.mining.rules import PaperRule
 from hardmine_nerf.mining.settings import MiningSettings
-from hardmine_nerf.ops.interface import Batch, PixelTable, Rays, RowGradient, Samples, Selection
+from hardmine_nerf.ops.interface import Batch, FieldGradient, PixelTable, RowGradient, Samples, Selection
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.radiance.corrections.base import StepGradients
 from hardmine_nerf.radiance.optimizer import SparseAdam
@@ -109,8 +109,12 @@ class Learner(nn.Module):
         return batch
 
     def score(self, batch: Batch) -> Scored:
+        scene = self.parts.scene
+        return self._score_samples(batch, scene.trace(batch.rays, self.mode.keep, scene.step_size))
+
+    def _score_samples(self, batch: Batch, samples: Samples) -> Scored:
         self.optimizer.zero_grad()
-        samples, targets = self._trace(batch.rays), batch.targets
+        targets = batch.targets
         if samples.whole is not None:
             batch = batch._replace(targets=targets._replace(loss_weights=targets.loss_weights * samples.whole))
         inputs = LossInputs(self.parts.scene, batch, samples, self.views.depth_prior, self.reached)
@@ -142,8 +146,7 @@ class Learner(nn.Module):
     def learn(self, scored: Scored, selection: Selection) -> Tensor:
         """The gradient pass. Returns the MLPs' gradient, and leaves the others with their owners."""
         (scene, corrections, _), (batch, samples, scores, *_) = self.parts, scored
-        to_poses = corrections.poses.enabled
-        gradient = scene.backend.backward(scene.field_params(), samples, scores.gradients, selection, to_poses)
+        gradient = self._backward(scored, selection)
         scene.field.table_gradient = gradient.table
         contracted = scene.space.contracted
         found = StepGradients(batch, samples, selection.indices, contracted, scores.grad_gains, gradient.positions)
@@ -164,8 +167,10 @@ class Learner(nn.Module):
     def can_replay(self) -> bool:
         return True
 
-    def _trace(self, rays: Rays) -> Samples:
-        return self.parts.scene.trace(rays, self.mode.keep, self.parts.scene.step_size)
+    def _backward(self, scored: Scored, selection: Selection) -> FieldGradient:
+        (scene, corrections, _), (_, samples, scores, *_) = self.parts, scored
+        to_poses = corrections.poses.enabled
+        return scene.backend.backward(scene.field_params(), samples, scores.gradients, selection, to_poses)
 
     def _wanted_samples(self) -> float:
         return self.mode.final_samples(self.views.table.poses.is_cuda) * self.phase.batch_share

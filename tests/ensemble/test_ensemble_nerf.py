@@ -1,4 +1,4 @@
-"""An ensemble of fields, with and without Nerfstudio."""
+"""An ensemble of small networks on one table, with and without Nerfstudio."""
 
 import json
 import os
@@ -11,12 +11,19 @@ from commands import NO_VIEWER, Command, checkpoint_of, refusal, run
 
 from hardmine_nerf.ensemble.learner import EnsembleLearner
 from hardmine_nerf.ensemble.members import Schedule
+from hardmine_nerf.ensemble.shared_encoding import SharedEncoding
 from hardmine_nerf.export.compression.packing import pack
 from hardmine_nerf.export.compression.quantised_training import TableQuantiser
 from hardmine_nerf.export.scene_file import read_scene_file
 from hardmine_nerf.geometry.poses import Similarity
+from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.geometry.training_cameras import TrainingCameras
+from hardmine_nerf.ops.interface import Keep, Marching, Selection
+from hardmine_nerf.ops.rehearsal import RehearsalBackend
 from hardmine_nerf.radiance.settings import field_layout
+from hardmine_nerf.studio.ensemble import EnsemblePipelineConfig
+from hardmine_nerf.training.budget import Budget
+from hardmine_nerf.training.loop import train
 
 
 @pytest.fixture(scope="module")
@@ -24,28 +31,26 @@ def table(object_scene):
     return bare.table_of(*bare.load(object_scene))
 
 
-def ensemble(table, backend, members, changes=(), quantiser=lambda scene: None):
-    plain = bare.make_learner(table, backend)
-    scene, schedule = plain.parts.scene, Schedule(members, 0.5)
-    more = {"presets": [scene.preset._replace(**change) for change in changes], "quantiser": quantiser(scene)}
-    return EnsembleLearner(plain.parts, table, plain.settings, plain.seed, schedule, **more)
+def cameras_of(table):
+    return TrainingCameras(table.poses, torch.full((len(table.poses), 2), 0.4), torch.ones(3), Similarity())
 
 
-def test_members_of_different_shapes_all_learn_and_the_survivor_keeps_its_own(cpu, object_scene, table):
-    changes = [{}, {"num_levels": 4, "log2_hashmap_size": 13}, {"hidden_dim": 16, "max_res": 64}]
-    learner = bare.train(ensemble(table, cpu, 3, changes), 400, until=150)
-    assert learner.members.losses.max() < 2 * learner.members.losses.min()
-    learner.members.losses[1] = -1
-    scene = bare.train(learner, 400).parts.scene
-    assert scene.preset.num_levels == 4 == scene.active_levels and scene.field.layout == field_layout(scene.preset)
-    assert len(scene.field.table) == 4 << 13 and bare.psnr_on_test_views(scene, object_scene) > 19
+def ensemble(table, backend, members, quantiser=lambda scene: None, **settings):
+    plain = bare.make_learner(table, backend, **settings)
+    more = {"quantiser": quantiser(plain.parts.scene)}
+    return EnsembleLearner(plain.parts, table, plain.settings, plain.seed, Schedule(members, 0.5), **more)
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+@pytest.mark.parametrize("contracted", [False, True])
+def test_the_default_is_a_contest_of_small_networks(contracted, on_gpu):
+    config = EnsemblePipelineConfig()
+    layout = field_layout(config.model.preset(SceneSpace((0, 0, 0), 1, contracted), on_gpu))
+    assert config.members > 1 and layout.num_mlp_params <= 4100  # Each weight is one multiply-add.
 
 
 def test_training_through_quantisation_beats_quantising_afterwards(cpu, object_scene, table):
-    training_cameras, scores = (
-        TrainingCameras(table.poses, torch.full((len(table.poses), 2), 0.4), torch.ones(3), Similarity()),
-        [],
-    )
+    training_cameras, scores = cameras_of(table), []
     for quantiser in (lambda scene: None, lambda scene: TableQuantiser(scene, training_cameras, 50_000)):
         learner = bare.train(ensemble(table, cpu, 1, quantiser=quantiser), 700)
         scene = learner.parts.scene
@@ -57,6 +62,18 @@ def test_training_through_quantisation_beats_quantising_afterwards(cpu, object_s
     assert scores[1] > scores[0]
 
 
+def test_a_replayed_step_leaves_the_table_quantised(table):
+    cameras, said = cameras_of(table), []
+    learner = ensemble(table, RehearsalBackend(said.append), 1, lambda scene: TableQuantiser(scene, cameras, 50_000))
+    learner.steps, field = 257, learner.parts.scene.field
+    train(learner, budget := Budget(6), until=0.1, span=(0.8, 0.8))
+    multiples = field.table / learner.quantiser.grading.of_rows(field.layout)
+    exact = learner.quantiser.exact / learner.quantiser.grading.of_rows(field.layout)
+    kept = learner.quantiser.grades > 0
+    assert said == [] and budget.steps == 6 and kept.any() and not field.table[~kept].any()
+    torch.testing.assert_close(multiples[kept], exact[kept].round().clamp(-127, 127))
+
+
 def test_one_member_is_hardmine_ngp(cpu, table):
     fields = [
         bare.train(each, 60).parts.scene.field for each in (ensemble(table, cpu, 1), bare.make_learner(table, cpu))
@@ -64,22 +81,60 @@ def test_one_member_is_hardmine_ngp(cpu, table):
     assert bare.differing(*(field.state_dict() for field in fields)) == []
 
 
-def test_members_share_their_sample_positions_and_all_learn(cpu, table, monkeypatch):
-    learner, seen = bare.train(ensemble(table, cpu, 4), 1000, until=150), []
-    honest, before = cpu.score, learner.members.values.clone()
-    monkeypatch.setattr(cpu, "score", lambda samples, *rest: (seen.append(samples), honest(samples, *rest))[1])
-    learner.step(0.15)
-    assert len(seen) == 4 and all(torch.equal(each.distances, seen[0].distances) for each in seen)
-    assert not torch.equal(seen[0].logits, seen[1].logits) and (learner.members.values != before).any(1).all()
-    assert learner.members.losses.max() < 2 * learner.members.losses.min()
+@pytest.mark.parametrize("contracted", [False, True])
+def test_one_encoding_gives_what_each_member_would_find_alone(cpu, table, contracted):
+    learner, chance = ensemble(table, cpu, 3), torch.Generator().manual_seed(0)
+    scene, rays, values = learner.parts.scene, learner.draw().rays, learner.members.values
+    field = scene.field_params()._replace(table=torch.randn(scene.field.table.shape, generator=chance), active_levels=5)
+    inputs = scene.grid.packed(cpu), Marching(contracted, 0.1, 0.0, 0.0), rays, Keep.ENCODINGS
+    samples = cpu.trace(field, *inputs)
+    shared = SharedEncoding(field._replace(mlp_params=values), contracted, rays, samples, True)
+    upstream = torch.randn(shared.logits.shape, generator=chance)
+    together, everything = shared.backward(upstream), torch.arange(samples.total())
+    grad_table, grad_positions = together.table.to_dense(len(field.table)), together.positions.clone()
+    sizes = grad_table.norm(), grad_positions.norm()
+    for member, own in enumerate(field._replace(mlp_params=each) for each in values):
+        samples = cpu.trace(own, *inputs)
+        alone = cpu.backward(own, samples, upstream[member], Selection(everything, torch.ones(len(everything))), True)
+        torch.testing.assert_close(shared.logits[member], samples.logits, atol=5e-3, rtol=0)
+        assert (together.mlp_params[member] - alone.mlp_params).norm() < 0.02 * alone.mlp_params.norm()
+        grad_table -= alone.table.to_dense(len(field.table)) / 3
+        grad_positions -= alone.positions / 3
+    assert grad_table.norm() < 0.02 * sizes[0] and grad_positions.norm() < 0.05 * sizes[1]
+
+
+def test_members_all_learn_on_one_table_and_the_best_goes_on_with_a_larger_batch(cpu, object_scene, table):
+    learner = bare.train(ensemble(table, cpu, 4, poses="SO3xR3"), 200, until=99)
+    members, field = learner.members, learner.parts.scene.field
+    before, small = members.values.clone(), learner.step(0.495).scored.samples.total()
+    assert members.values.shape == (4, len(field.weights)) and (members.values != before).any(1).all()
+    assert len(members.losses.unique()) == 4 and members.losses.max() < 2 * members.losses.min()
+    assert torch.equal(field.weights, members.values[members.leader])
+
+    last = int(members.losses.argmax())
+    members.losses[last], values, moments = 0, members.values[last], members.moments[last]
+    learner.prepare(0.5)
+    assert members.numbers.tolist() == [last] and torch.equal(field.weights, values)
+    assert torch.equal(learner.optimizer.state[field.weights]["moments"].flatten(), moments)
+    assert bare.train(learner, 200, until=110).step(0.55).scored.samples.total() > 3 * small
+    assert bare.psnr_on_test_views(bare.train(learner, 300).parts.scene, object_scene) > 19
+
+
+def test_a_contest_resumes_exactly(cpu, table):
+    first, second = bare.train(ensemble(table, cpu, 8), 40, until=12), ensemble(table, cpu, 8)
+    for ours, saved in zip(*((*each.parts, each, each.optimizer) for each in (second, first)), strict=True):
+        ours.load_state_dict(saved.state_dict())
+    assert len(second.members) == 2
+    assert bare.differing(*(bare.whole_state(bare.train(each, 40, until=24)) for each in (first, second))) == []
 
 
 @pytest.mark.parametrize("spoilt", [0, 2])
 def test_a_member_that_is_not_finite_is_dropped(cpu, object_scene, table, spoilt):
-    learner = bare.train(ensemble(table, cpu, 4), 400, until=10)
+    learner = bare.train(ensemble(table, cpu, 4), 100, until=10)
     learner.members.values[spoilt] = torch.nan
-    bare.train(learner, 400, until=13)
+    bare.train(learner, 100, until=13)
     assert spoilt not in learner.members.numbers and len(learner.members) == 3
+    bare.train(learner, 100, until=51)
     assert bare.psnr_on_test_views(bare.train(learner, 400).parts.scene, object_scene) > 19
 
 

@@ -106,7 +106,8 @@ def test_no_ray_is_dropped_after_a_resume_or_a_pruning_and_capacity_shrinks(tabl
     backend.training_capacity = Capacity(1 << 20, 1 << 20)
     ensemble = EnsembleLearner(resumed.parts, table, resumed.settings, 1, Schedule(4, 0.1))
     ensemble.steps = 200
-    train(ensemble, Budget(56), observe=assert_whole)  # Until the grid, which fits the first field, is next updated.
+    train(ensemble, budget := Budget(56), until=0.1)  # A contest's steps wait for all their samples.
+    train(ensemble, budget, observe=assert_whole)
     assert len(ensemble.members) == 1 and backend.dropped_rays == 0 and backend.training_capacity.kept < 20_000
 
 
