@@ -15,6 +15,8 @@ class MiningMode:
     keep = Keep.ENCODINGS
     batch_factor = 2
     """Scoring a sample costs less than learning from it."""
+    follows_rule = False
+    """Otherwise tau is only shown."""
 
     def __init__(self, settings: MiningSettings, rule: PaperRule, error_map: ErrorMap) -> None:
         self.settings, self.rule, self.error_map = settings, rule, error_map
@@ -42,6 +44,8 @@ class Off(MiningMode):
 
 
 class Paper(MiningMode):
+    follows_rule = True
+
     def select(self, backend: Backend, samples: Samples, scores: Scores, count: int, seed: int) -> Selection:
         return backend.select_count(scores.norms, self.rule.count(count), seed)
 

@@ -7,6 +7,12 @@ import torch
 from torch import Tensor, nn
 
 
+def sound_total(norms: Tensor) -> float:
+    """0 if there is nothing to learn: no scores, all zero, or any not finite."""
+    total = float(norms.sum())
+    return total if total < math.inf else 0.0
+
+
 class PaperRule(nn.Module):
     """Korhonen et al. 2024, as in their code: b = B / tau of B samples, held between 5% and 50%.
 
@@ -20,12 +26,8 @@ class PaperRule(nn.Module):
         """Smoothed over steps."""
 
     def observe(self, norms: Tensor, steps: int = 1) -> bool:
-        """False, with nothing changed, if there is nothing to learn: no scores, all zero, or any not finite.
-
-        The scores stand for those of `steps` steps.
-        """
-        total = float(norms.sum())
-        if not 0 < total < math.inf:
+        """False, with nothing changed, if they have no `sound_total`. The scores stand for those of `steps` steps."""
+        if not (total := sound_total(norms)):
             return False
         self.tau += (1 - 0.99**steps) * (
             math.sqrt(len(norms)) * float(torch.linalg.vector_norm(norms / total)) - self.tau

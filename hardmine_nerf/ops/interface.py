@@ -4,7 +4,9 @@ Rays are in scene coordinates, where the region of interest is [-1, 1]^3. Positi
 holds that region or, for a contracted scene, all of space.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -32,6 +34,18 @@ class Occupancy(NamedTuple):
     """One bit a cell, lowest first; x runs fastest."""
     nearby: UInt8[Tensor, "32 32 32"]
     """1 where a coarse cell or one of its 26 neighbours holds an occupied cell."""
+
+
+class Probing(NamedTuple):
+    """One update of the occupancy grid."""
+
+    threshold: float
+    periods: tuple[int, int]
+    """Powers of two. A cell's turn comes once in the first if it or a neighbour is occupied, else in the second."""
+    turn: int
+    firm: float
+    fade: float
+    """A cell denser than `firm` is not probed. It is multiplied by this instead, but goes no lower than `firm`."""
 
 
 class Marching(NamedTuple):
@@ -145,6 +159,11 @@ class Selection(NamedTuple):
     """What each kept sample's gradient is multiplied by."""
 
 
+@lru_cache(4)
+def _all_rows(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    return torch.arange(count, dtype=torch.int32, device=device)[None], torch.full((1,), count, device=device)
+
+
 class RowGradient(NamedTuple):
     """The gradient of a table's touched rows, in lists that share no row. List i has `counts[i]` entries."""
 
@@ -155,8 +174,8 @@ class RowGradient(NamedTuple):
     @staticmethod
     def of_all_rows(dense: Tensor) -> "RowGradient":
         values = dense.view(1, -1, FEATURES)
-        rows = torch.arange(values.shape[1], dtype=torch.int32, device=values.device)
-        return RowGradient(rows[None], values, rows.new_full((1,), len(rows), dtype=torch.int64))
+        rows, counts = _all_rows(values.shape[1], values.device)
+        return RowGradient(rows, values, counts)
 
     def to_dense(self, table_rows: int) -> Float[Tensor, "rows 4"]:
         dense = self.values.new_zeros(table_rows, self.values.shape[-1])
@@ -211,6 +230,9 @@ class Backend(Protocol):
     device: torch.device
     half_precision: bool
 
+    def defer(self, chore: Callable[[], object]) -> None:
+        """For work that the gradient pass doesn't wait for. It is done by the end of the next `adam`, or at once."""
+
     def draw_rays(self, table: PixelTable, cumulative: Tensor | None, count: int, near: float, seed: int) -> Batch:
         """Draws pixels, stratified over the patches' cumulative weights (int64), or evenly without them.
 
@@ -221,6 +243,15 @@ class Backend(Protocol):
         """Marches through occupied cells and evaluates the field, without a graph, until each ray is opaque."""
 
     def composite(self, samples: Samples) -> Rendering: ...
+
+    def span_costs(
+        self, spans: Float[Tensor, "any 3"], rows: Int[Tensor, " rays"], samples: Samples
+    ) -> tuple[Tensor, Tensor]:
+        """What each ray costs if it never terminates, and what terminating at each sample costs more than that.
+
+        A ray's row holds two ends in ln(distance), and the first of those costs. A sample costs how far it lies
+        outside them, up to 1, times that cost if it is above 1.
+        """
 
     def score(self, samples: Samples, targets: Targets, step_size: float, regularisers: Regularisers) -> Scores:
         """Composites, takes the loss, and differentiates it as far as the logits."""
@@ -244,13 +275,10 @@ class Backend(Protocol):
 
     def log_density(self, field: FieldParams, positions: Tensor) -> Tensor: ...
 
-    def probe_cells(
-        self, densities: Tensor, threshold: float, periods: tuple[int, int], turn: int
-    ) -> tuple[Tensor, Tensor]:
-        """Picks cells of a [z, y, x] grid to re-evaluate, and a random position in each.
+    def probe_cells(self, densities: Tensor, probing: Probing) -> tuple[Tensor, Tensor]:
+        """Picks cells of a [z, y, x] grid to re-evaluate, and a random position in each. It fades the firm ones.
 
-        A cell's turn comes once in `periods[0]` if it is occupied, once in `periods[1]` if not, and never if its
-        density is negative. Periods are powers of two.
+        A cell whose density is negative is never picked.
         """
 
     def mark_cells(self, densities: Tensor, contracted: bool, rays: Rays, samples: Samples, weights: Tensor) -> None:

@@ -86,11 +86,11 @@ class FieldLayout:
         """The [out, in] matrices in each of the field's parameters but the table, by the name that checkpoints use."""
         return {"weights": self.density_mlp.shapes + self.colour_mlp.shapes}
 
-    @property
+    @cached_property
     def table_rows(self) -> int:
         return self.levels[-1].first_row + self.levels[-1].rows
 
-    @property
+    @cached_property
     def num_mlp_params(self) -> int:
         return self.density_mlp.size + self.colour_mlp.size
 

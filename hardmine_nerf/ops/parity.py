@@ -15,6 +15,7 @@ from hardmine_nerf.ops.interface import (
     Keep,
     Marching,
     PixelTable,
+    Probing,
     Rays,
     Regularisers,
     Samples,
@@ -95,8 +96,9 @@ def check_rays(backend: Backend, problem: Problem) -> None:
 def check_occupancy(backend: Backend, problem: Problem) -> None:
     ours, twins = (b.pack_occupancy(problem.densities, 1.0) for b in (backend, _TWIN))
     _agree("packing the occupancy grid", ours[1:], twins[1:])
-    probes, twin_probes = (b.probe_cells(problem.densities, 1.0, (128, 512), problem.seed) for b in (backend, _TWIN))
-    _agree("probing cells", probes, twin_probes)
+    probing, faded = Probing(1.0, (128, 512), problem.seed, 2.0, 0.9), [problem.densities.clone() for _ in range(2)]
+    probes, twin_probes = backend.probe_cells(faded[0], probing), _TWIN.probe_cells(faded[1], probing)
+    _agree("probing cells", (*probes, faded[0]), (*twin_probes, faded[1]))
     densities = ((b.log_density(problem.field, twin_probes[1]),) for b in (backend, _TWIN))
     _agree("the density", *densities, tolerance=1e-2 if backend.half_precision else 1e-4)
 
@@ -121,6 +123,15 @@ def check_compositing(backend: Backend, problem: Problem) -> None:
     ):
         inputs = (samples, targets._replace(gains=gains), problem.marching.step_size, Regularisers(0.05, 1.5, costs))
         _agree("the loss and its gradient", backend.score(*inputs), _TWIN.score(*inputs), tolerance=1e-3)
+
+
+def check_span_costs(backend: Backend, problem: Problem) -> None:
+    rays = torch.arange(problem.rays, dtype=torch.int32, device=backend.device)
+    distances = torch.linspace(0, 9, 3 * len(rays), device=backend.device)
+    packed_info, owners = torch.stack([3 * rays, 0 * rays + 3], 1), rays.repeat_interleave(3)
+    samples = Samples(packed_info, owners, distances[:, None].expand(-1, 4), distances, distances, distances, 0, None)
+    spans = torch.tensor([[-0.5, 0.2, 1], [0.6, 0.7, 5], [-50, 50, 0], [1, 50, 0]], device=backend.device)
+    _agree("the depth prior", *(b.span_costs(spans, rays.long() * 3 % 4, samples) for b in (backend, _TWIN)))
 
 
 def check_marking(backend: Backend, problem: Problem) -> None:
@@ -187,7 +198,16 @@ def _by_part(layout: FieldLayout, gradient: FieldGradient) -> dict[str, Tensor]:
     }
 
 
-CHECKS = (check_rays, check_occupancy, check_trace, check_compositing, check_marking, check_selection, check_learning)
+CHECKS = (
+    check_rays,
+    check_occupancy,
+    check_trace,
+    check_compositing,
+    check_span_costs,
+    check_marking,
+    check_selection,
+    check_learning,
+)
 
 
 def trace_both(backend: Backend, problem: Problem, keep: Keep) -> tuple[Samples, Samples]:

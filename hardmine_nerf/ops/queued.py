@@ -59,6 +59,12 @@ class QueuedBackend(ABC):
     @abstractmethod
     def _wait(self) -> None: ...
 
+    def defer(self, chore: Callable[[], object]) -> None:
+        chore()
+
+    def span_costs(self, spans: Tensor, rows: Tensor, samples: Samples) -> tuple[Tensor, Tensor]:
+        return TorchBackend().span_costs(spans, rows, samples)
+
     def trace(self, field: FieldParams, occupancy: Occupancy, marching: Marching, rays: Rays, keep: Keep) -> Samples:
         inputs = (field, occupancy, marching, rays, keep)
         if len(rays.origins) == 0:

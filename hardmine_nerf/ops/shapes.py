@@ -15,6 +15,7 @@ from hardmine_nerf.ops.interface import (
     Marching,
     Occupancy,
     PixelTable,
+    Probing,
     Rays,
     Regularisers,
     RowGradient,
@@ -81,6 +82,12 @@ def _composite(samples: Samples) -> None:
         expect(name, getattr(samples, name), count)
 
 
+def _span_costs(spans: Tensor, rows: Tensor, samples: Samples) -> None:
+    expect("spans", spans, spans.shape[0], 3)
+    expect("rows", rows, samples.packed_info.shape[0])
+    expect("distances", samples.distances, samples.ray_indices.shape[0])
+
+
 def _score(samples: Samples, targets: Targets, step_size: float, regularisers: Regularisers) -> None:
     _composite(samples)
     rays = samples.packed_info.shape[0]
@@ -120,8 +127,8 @@ def _log_density(field: FieldParams, positions: Tensor) -> None:
     expect("positions", positions, positions.shape[0], 3)
 
 
-def _probe_cells(densities: Tensor, threshold: float, periods: tuple[int, int], turn: int) -> None:
-    _pack_occupancy(densities, threshold)
+def _probe_cells(densities: Tensor, probing: Probing) -> None:
+    _pack_occupancy(densities, probing.threshold)
 
 
 def _mark_cells(densities: Tensor, contracted: bool, rays: Rays, samples: Samples, weights: Tensor) -> None:
@@ -137,6 +144,6 @@ def _pack_occupancy(densities: Tensor, threshold: float) -> None:
 
 
 _CHECKS: tuple[Callable[..., None], ...] = (
-    *(_draw_rays, _trace, _composite, _score, _select_by_chance, _select_count),
+    *(_draw_rays, _trace, _composite, _span_costs, _score, _select_by_chance, _select_count),
     *(_backward, _adam, _log_density, _probe_cells, _mark_cells, _pack_occupancy),
 )

@@ -6,23 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from hardmine_nerf.ops.formulas import MAX_LOG_DENSITY
-from hardmine_nerf.ops.interface import Backend, FieldParams, Occupancy
+from hardmine_nerf.ops.interface import Backend, FieldParams, Occupancy, Probing
+from hardmine_nerf.ops.reference.occupancy import greatest_around
 
 FIRST_RESOLUTION = 64
 UNSEEN = -1.0
 """The density of a cell that no camera sees. It is never probed, and so stays empty."""
 _REBUILDING_PROBES = 4
 _FIRM = 4
-
-
-def greatest_around(cells: Tensor) -> Tensor:
-    """Of each cell's 3 x 3 x 3 block. Axis by axis, as max_pool3d is far slower on a CPU."""
-    for axis, side in enumerate(cells.shape):
-        before, cells = cells, cells.clone()
-        for target, source in ((0, 1), (1, 0)):
-            part = cells.narrow(axis, target, side - 1)
-            torch.maximum(part, before.narrow(axis, source, side - 1), out=part)
-    return cells
 
 
 class OccupancyGrid(nn.Module):
@@ -65,18 +56,17 @@ class OccupancyGrid(nn.Module):
         self, backend: Backend, field: FieldParams, periods: tuple[int, int], turn: int, decay: float, limit: float
     ) -> None:
         """Cells below `limit` are emptied, but never those above the mean, so that a faint young field survives."""
-        densities, flat, firm = self.densities, self.densities.view(-1), _FIRM * limit
         # Surfaces grow into the cells beside them, so those are probed as often as occupied ones.
-        near = greatest_around((densities >= self.threshold).view(torch.int8))
         # No probe could empty a firm cell, as most inside a solid are. It only fades, until one could.
-        seen = densities >= 0
-        urgency = near.add_(1).mul_((seen & (densities <= firm)).view(torch.int8)).sub_(1)
-        densities.clamp_(max=(densities * decay ** (1 / periods[0])).clamp_(min=firm))
-        cells, positions = backend.probe_cells(urgency.float(), 1.0, periods, turn)
+        flat, probing = (
+            self.densities.view(-1),
+            Probing(self.threshold, periods, turn, _FIRM * limit, decay ** (1 / periods[0])),
+        )
+        cells, positions = backend.probe_cells(self.densities, probing)
         probed = backend.log_density(field, positions).nan_to_num_(0).clamp_(-MAX_LOG_DENSITY, MAX_LOG_DENSITY).exp_()
         flat.scatter_(0, cells, probed.maximum(flat.gather(0, cells) * decay))
         if self.threshold < limit:
-            count = int(seen.count_nonzero())
+            count = int((flat >= 0).count_nonzero())
             self.threshold = min(limit, float(flat.clamp(min=0).sum()) / max(count, 1))
         self._packed = None
 

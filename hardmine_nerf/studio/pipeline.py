@@ -22,7 +22,7 @@ from hardmine_nerf.studio.errors import explained, say
 from hardmine_nerf.studio.model import HardmineModel, HardmineModelConfig
 from hardmine_nerf.studio.progress import TrainMetrics
 from hardmine_nerf.training.budget import Budget
-from hardmine_nerf.training.learner import Learner
+from hardmine_nerf.training.learner import Learner, Step
 from hardmine_nerf.training.settings import LossSettings
 
 
@@ -83,9 +83,15 @@ class HardminePipeline(BasePipeline):
         learner = self.learner
         assert learner is not None, 'training needs test_mode="val"'
         mined = learner(self.budget.progress)
-        self.datamanager.train_pixel_sampler.num_rays_per_batch = len(mined.scored.batch.patches)
-        self.metrics.add(mined, learner.rule.tau, self.budget)
-        return {}, {"rgb_loss": learner.loss(mined), **mined.scored.other_losses}, self.metrics.latest
+        losses, metrics = self.report(mined)
+        return {}, {**losses, "rgb_loss": learner.loss(mined)}, metrics
+
+    def report(self, step: Step) -> tuple[dict[str, torch.Tensor], dict[str, float]]:
+        """Counts the step in the metrics, and gives its losses and those."""
+        assert self.learner is not None
+        self.datamanager.train_pixel_sampler.num_rays_per_batch = len(step.scored.batch.patches)
+        self.metrics.add(step, self.learner.rule.tau, self.budget)
+        return {"rgb_loss": step.scored.loss, **step.scored.other_losses}, self.metrics.latest
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         trains, manager = self.learner is not None, self.datamanager

@@ -11,6 +11,7 @@ from hardmine_nerf.studio.errors import say
 from hardmine_nerf.studio.pipeline import HardminePipeline
 from hardmine_nerf.studio.runs.base_config import TimedRunConfig
 from hardmine_nerf.training.budget import DEFAULT_GPU_STEPS, DEFAULT_STEPS, Budget
+from hardmine_nerf.training.learner import Step
 from hardmine_nerf.training.loop import take_steps
 
 
@@ -71,10 +72,10 @@ class HardmineTrainer(BaseTrainer):
     def _eager_step(self) -> None:
         """The stock step would skip the table's optimizer, as the table has no dense gradient."""
         assert self.pipeline.learner is not None
-        _, losses, metrics = self.pipeline.get_train_loss_dict(self.pipeline.budget.steps)
-        losses["rgb_loss"].backward()
-        self.pipeline.learner.update()
-        losses = {name: loss.detach() for name, loss in losses.items()}
+        self.pipeline.learner.step(self.pipeline.budget.progress, self._report)
+
+    def _report(self, step: Step) -> None:
+        losses, metrics = self.pipeline.report(step)
         self._outcome = sum(losses.values()), losses, metrics
 
     def _steps_until_due(self, step: int) -> int:

@@ -12,7 +12,7 @@ from torch import Tensor
 from hardmine_nerf.geometry.cameras import circles_a_subject, find_focus
 from hardmine_nerf.geometry.depth_atlas import DepthAtlas
 from hardmine_nerf.geometry.depth_maps import PatchDepths
-from hardmine_nerf.ops.interface import PixelTable, Samples
+from hardmine_nerf.ops.interface import Backend, PixelTable, Samples
 
 _MARGIN, _WIDENING = 0.03, 0.04
 """In ln(distance): where a point fell, and more for each unit of a patch's gap."""
@@ -53,16 +53,13 @@ class DepthPrior(NamedTuple):
         return _CLEAR_SHARE * torch.stack([each.quantile(0.1) if len(each) else each.sum() for each in fronts])
 
     def costs(
-        self, patches: Int[Tensor, " rays"], directions: Float[Tensor, "rays 3"], samples: Samples
+        self, backend: Backend, patches: Int[Tensor, " rays"], directions: Float[Tensor, "rays 3"], samples: Samples
     ) -> tuple[Tensor, Tensor]:
         """What each ray costs if it never terminates, and what terminating at each sample costs more than that."""
-        spans = self.spans.index_select(0, patches).T
-        if self.atlas is not None:
-            nearest, farthest = self.atlas.spans(patches, directions)
-            weights = torch.full_like(nearest, _MEASURED_WEIGHT)
-            own = torch.stack([nearest - _MEASURED_MARGIN, farthest + _MEASURED_MARGIN, weights])
-            spans = own.where(nearest.isfinite(), spans)
-        fronts, backs, misses = (each.index_select(0, samples.ray_indices) for each in spans)
-        logs = samples.distances.clamp(min=1e-9).log_()
-        errors = (fronts - logs).maximum(logs - backs).clamp_(0, 1)
-        return spans[2], (errors if self.atlas is None else errors.mul_(misses.clamp(min=1))).sub_(misses)
+        if self.atlas is None:
+            return backend.span_costs(self.spans, patches, samples)
+        nearest, farthest = self.atlas.spans(patches, directions)
+        weights = torch.full_like(nearest, _MEASURED_WEIGHT)
+        own = torch.stack([nearest - _MEASURED_MARGIN, farthest + _MEASURED_MARGIN, weights], 1)
+        spans = own.where(nearest.isfinite()[:, None], self.spans.index_select(0, patches))
+        return backend.span_costs(spans, torch.arange(len(spans), device=spans.device), samples)

@@ -1,6 +1,9 @@
 """The one training step: draw, score, select, learn, update."""
 
+import inspect
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +12,7 @@ from torch import Tensor, nn
 from hardmine_nerf.geometry.depth_maps import PatchDepths
 from hardmine_nerf.mining.error_map import ErrorMap
 from hardmine_nerf.mining.modes import MODES
-from hardmine_nerf.mining.rules import PaperRule
+from hardmine_nerf.mining.rules import PaperRule, sound_total
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.interface import Batch, FieldGradient, PixelTable, RowGradient, Samples, Selection
 from hardmine_nerf.ops.noise import random_bits
@@ -63,11 +66,19 @@ class Learner(nn.Module):
         self.phase = phase_at(0, parts.scene.preset)
         self._eager_step, self._eager_samples = -1, 0
 
-    def step(self, progress: float | None) -> Step:
-        """With None it is a replay: the host does none of its own work, and reads nothing from the device."""
-        step, field = self(progress), self.parts.scene.field
-        if step.selection is not None:
-            field.weights.grad = self.learn(step.scored, step.selection)
+    def step(self, progress: float | None, report: Callable[[Step], None] = lambda _: None) -> Step:
+        """With None it is a replay: the host does none of its own work, and reads nothing from the device.
+
+        `report` is shown the scoring pass, at a time when it holds up the fewest threads.
+        """
+        step, scene = self(progress), self.parts.scene
+        field = scene.field
+        if step.selection is None:
+            report(step)
+        else:
+            scene.backend.defer(partial(report, step))
+            gradient, added = self.learn(step.scored, step.selection), field.weights.grad
+            field.weights.grad = gradient if added is None else gradient + added
         step = step._replace(table_gradient=field.table_gradient)
         self.update()
         return step
@@ -126,10 +137,15 @@ class Learner(nn.Module):
         steps, self._eager_step = max(self.steps - self._eager_step, 1), self.steps
         count = self._eager_samples = samples.total()
         self.fit_ray_count(1)
-        if not (math.isfinite(loss) and self.rule.observe(scores.norms[:count], steps)):
+        scene, norms = self.parts.scene, scores.norms[:count]
+        if not (math.isfinite(loss) and sound_total(norms)):
             return False
+        if self.mode.follows_rule:
+            self.rule.observe(norms, steps)
+        else:
+            scene.backend.defer(partial(self.rule.observe, norms, steps))
         if self.steps % STEPS_PER_RECORD == 0:
-            self.parts.hardness.record(batch.rays, samples, scores.norms[:count], self.parts.scene.space.contracted)
+            scene.backend.defer(partial(self.parts.hardness.record, batch.rays, samples, norms, scene.space.contracted))
         return True
 
     def fit_ray_count(self, steps: int) -> None:
@@ -139,8 +155,9 @@ class Learner(nn.Module):
     def select(self, scored: Scored) -> Selection:
         batch, samples, scores, *_ = scored
         scene = self.parts.scene
-        self.mode.record(batch, samples, scores)
-        scene.backend.mark_cells(scene.grid.densities, scene.space.contracted, batch.rays, samples, scores.weights)
+        marks = scene.grid.densities, scene.space.contracted, batch.rays, samples, scores.weights
+        scene.backend.defer(partial(scene.backend.mark_cells, *marks))
+        scene.backend.defer(partial(self.mode.record, batch, samples, scores))
         return self.mode.select(scene.backend, samples, scores, self._eager_samples, self._seed(_SELECTING))
 
     def learn(self, scored: Scored, selection: Selection) -> Tensor:
@@ -151,7 +168,7 @@ class Learner(nn.Module):
         contracted = scene.space.contracted
         found = StepGradients(batch, samples, selection.indices, contracted, scores.grad_gains, gradient.positions)
         for correction in corrections.enabled():
-            correction.add_gradients(found)
+            scene.backend.defer(partial(correction.add_gradients, found))
         return gradient.mlp_params
 
     def loss(self, step: Step) -> Tensor:
@@ -177,7 +194,7 @@ class Learner(nn.Module):
 
     def _descend(self) -> None:
         self.optimizer.param_groups[0]["lr"] = self.settings.learning_rate * self.phase.rate_share
-        self.optimizer.step()
+        inspect.unwrap(type(self.optimizer).step)(self.optimizer)  # Torch's profiling hooks would add 1% to a step.
         self.optimizer.zero_grad()
 
     def _seed(self, purpose: int) -> int:

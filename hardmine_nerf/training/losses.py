@@ -13,5 +13,6 @@ _LAST_PRIOR_SHARE = 0.075
 def depth_prior(inputs: LossInputs) -> Costs | None:
     if inputs.depth_prior is None:
         return None
-    misses, costs = inputs.depth_prior.costs(inputs.batch.patches, inputs.batch.rays.directions, inputs.samples)
+    backend, batch = inputs.scene.backend, inputs.batch
+    misses, costs = inputs.depth_prior.costs(backend, batch.patches, batch.rays.directions, inputs.samples)
     return Costs(costs, misses, share=_LAST_PRIOR_SHARE**inputs.progress)

@@ -74,14 +74,18 @@ class Scored(NamedTuple):
     scores: Scores
     loss: Tensor
     """Of the pixels."""
-    other_losses: dict[str, Tensor]
-    """Weighted, by the names that they are logged under. Their gradients are in the scores already."""
+    tally: Callable[[], dict[str, Tensor]]
+
+    @property
+    def other_losses(self) -> dict[str, Tensor]:
+        """Weighted, by the names that they are logged under. Only logs need them: their gradients are in the scores."""
+        return self.tally()
 
 
 def score(inputs: LossInputs, settings: LossSettings, distortion: float) -> Scored:
     scene, batch, samples = inputs.scene, inputs.batch, inputs.samples
     rays, loss_weights = len(batch.patches), batch.targets.loss_weights
-    values, linear = _evaluate(inputs, settings)
+    means, linear = _evaluate(inputs, settings)
     # The kernels carry a gradient by the rendering weights on to the densities.
     costs = [each.per_sample for each in linear.values()]
     if (grad_weights := inputs.gradient_of("weights")) is not None:
@@ -92,11 +96,16 @@ def score(inputs: LossInputs, settings: LossSettings, distortion: float) -> Scor
     if (grad_logits := inputs.gradient_of("logits")) is not None:
         gradients = scores.gradients + grad_logits
         scores = scores._replace(gradients=gradients, norms=gradients.norm(dim=1))
-    for name, each in linear.items():
-        values[name] = scores.weights.dot(each.per_sample).add_(each.per_ray.dot(loss_weights), alpha=each.share) / rays
-    if scene.preset.distortion:
-        values["distortion_loss"] = scores.distortions.mean() * distortion
-    return Scored(batch, samples, scores, scores.losses.mean(), values)
+
+    def tally() -> dict[str, Tensor]:
+        values = dict(means)
+        for name, (per_sample, per_ray, share) in linear.items():
+            values[name] = scores.weights.dot(per_sample).add_(per_ray.dot(loss_weights), alpha=share) / rays
+        if scene.preset.distortion:
+            values["distortion_loss"] = scores.distortions.mean() * distortion
+        return values
+
+    return Scored(batch, samples, scores, scores.losses.mean(), tally)
 
 
 @torch.enable_grad()

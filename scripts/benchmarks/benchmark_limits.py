@@ -24,10 +24,10 @@ from hardmine_nerf.mining.modes import MODES
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.backends import choose_backend, limited_torch_threads
 from hardmine_nerf.ops.cpu.backend import CpuBackend
-from hardmine_nerf.ops.cpu.network import BLOCK_ROWS, product
 from hardmine_nerf.ops.cpu.runtime import threads
 from hardmine_nerf.ops.cpu.runtime.jit import kernel
-from hardmine_nerf.ops.cpu.runtime.simd import prefetch, read, store
+from hardmine_nerf.ops.cpu.runtime.matrices import floored_product
+from hardmine_nerf.ops.cpu.runtime.simd import prefetch, read
 from hardmine_nerf.ops.interface import RowGradient
 from hardmine_nerf.ops.memory import table_zeros
 from hardmine_nerf.training.budget import Budget
@@ -46,6 +46,8 @@ _STAGES = {
     "backpropagate": "The networks' gradients",
     "scatter": "The table's gradient",
     "adam": "Adam",
+    "list_cells": "Probe the occupancy grid",
+    "place_probes": "Probe the occupancy grid",
     "log_density": "Probe the occupancy grid",
 }
 
@@ -66,10 +68,9 @@ def main(scene: tyro.conf.Positional[Path], steps: int = 1500, output_dir: Path 
 
 @kernel
 def _multiply(counters: np.ndarray, worker: int, blocks: np.ndarray, times: int) -> None:
+    own, side = blocks[worker], blocks.shape[1] // 128  # Unknown to the compiler, as a layer's sizes are.
     for _ in range(times):
-        sums = product(blocks[worker], 0, 64, 1, blocks[worker], 1024, 16, 64)
-        for row in range(BLOCK_ROWS):
-            store(blocks[worker], 2048 + 16 * row, sums[row])
+        floored_product((own, 0, side, 1), (own, 2048), (own, 6144), (side, side // 2, side, side), 0.0)
 
 
 @kernel
@@ -87,9 +88,9 @@ def _seconds(*call: Any) -> float:
     return time.perf_counter() - start
 
 
-def _seconds_per_product(workers: int, times: int = 50_000) -> float:
-    blocks = np.zeros((workers, 4096), np.float32)
-    return _seconds(workers, _multiply, blocks, times) / (workers * times * BLOCK_ROWS * 64 * 16)
+def _seconds_per_product(workers: int, times: int = 4000) -> float:
+    blocks = table_zeros(workers, 8192).numpy()
+    return _seconds(workers, _multiply, blocks, times) / (workers * times * 32 * 64 * 64)
 
 
 def _stages(learner: Learner, steps: int = 256) -> dict[str, list[float]]:
@@ -98,8 +99,8 @@ def _stages(learner: Learner, steps: int = 256) -> dict[str, list[float]]:
     seconds, products, lines, run = Counter[str](), Counter[str](), Counter[str](), threads.run
     hashed = sum(level.side == 0 for level in layout.levels)
 
-    def timed(count: int, work: Any, *arguments: Any) -> np.ndarray:
-        start, result = time.perf_counter(), run(count, work, *arguments)
+    def timed(count: int, work: Any, *arguments: Any, **named: Any) -> np.ndarray:
+        start, result = time.perf_counter(), run(count, work, *arguments, **named)
         seconds[_STAGES[work.__name__]] += time.perf_counter() - start  # type: ignore[assignment]
         return result
 

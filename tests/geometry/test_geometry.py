@@ -17,6 +17,7 @@ from hardmine_nerf.geometry.stereo import find_points
 from hardmine_nerf.geometry.visibility import carve
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.ops.interface import Samples
+from hardmine_nerf.ops.reference.backend import TorchBackend
 from hardmine_nerf.ops.reference.marching import to_unit_cube
 from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.scene import Scene
@@ -133,7 +134,8 @@ def test_a_stray_camera_moves_neither_the_box_nor_the_outline(request, scene):
 def costs_at(prior, patch, distances):
     """And that of a ray that never terminates."""
     along = torch.tensor(distances)
-    misses, costs = prior.costs(torch.tensor([patch]), None, Samples(None, (0 * along).int(), None, along, *[None] * 4))
+    samples = Samples(torch.tensor([[0, len(along)]]), (0 * along).int(), None, along, *[None] * 4)
+    misses, costs = prior.costs(TorchBackend(), torch.tensor([patch]), None, samples)
     return (costs + misses).tolist(), float(misses)
 
 

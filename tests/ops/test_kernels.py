@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ import torch
 from hardmine_nerf.ops import parity
 from hardmine_nerf.ops.backends import choose_backend
 from hardmine_nerf.ops.cpu.backend import CpuBackend
-from hardmine_nerf.ops.interface import AdamStep, Keep, Regularisers, RowGradient, Selection
+from hardmine_nerf.ops.interface import AdamStep, Keep, Probing, Regularisers, RowGradient, Selection
 from hardmine_nerf.ops.layout import FieldLayout
 from hardmine_nerf.ops.reference.backend import TorchBackend
 from hardmine_nerf.settings import InputError
@@ -64,6 +65,39 @@ def test_thread_count_changes_no_sample(cpu):
     problem = parity.make_problem(True, 500)
     one, many = (traced(CpuBackend(threads), problem)[1] for threads in (1, 5))
     assert all(torch.equal(a, b) for a, b in zip(one[:6], many[:6], strict=True))
+
+
+def test_the_lists_of_rows_are_the_same_whatever_came_before(cpu):
+    def rows_of(backend, problem):
+        samples = traced(backend, problem)[1]
+        inputs = (problem.field, samples, torch.ones_like(samples.logits), everything(len(samples.logits)), False)
+        return backend.backward(*inputs).table.to_dense(len(problem.field.table))
+
+    used, large = CpuBackend(3), parity.make_problem(False, 300, FieldLayout(3, 13, 16, 64, 16, 1))
+    for problem in (large, parity.make_problem(True), large):
+        assert torch.equal(rows_of(used, problem), rows_of(CpuBackend(1), problem))
+    for first_slot in (2**30, 2**30 + 1):  # The last before the slots are counted anew, and the first after.
+        used._first_slot = max(used._first_slot, first_slot)
+        assert torch.equal(rows_of(used, large), rows_of(CpuBackend(1), large))
+    assert used._first_slot < 2**20
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_chores_are_done_once_and_in_order_by_the_end_of_adam(cpu, threads):
+    backend, done = CpuBackend(threads), []
+    for number in range(3):
+        backend.defer(partial(done.append, number))
+    for _ in range(2):
+        gradient = RowGradient.of_all_rows(torch.ones(1 << 16))
+        backend.adam(torch.ones(1 << 14, 4), torch.ones(1 << 14, 8), gradient, AdamStep(0.1, 0.9, 0.99, 1e-15))
+        assert done == [0, 1, 2]
+
+
+@pytest.mark.parametrize("side", [32, 128])
+def test_probes_surround_lone_cells_up_to_the_walls(cpu, side):
+    lone = (torch.rand((side,) * 3, generator=torch.Generator().manual_seed(0)) < 5e-3) * 2.0
+    ours, twins = (each.probe_cells(lone, Probing(1.0, (1, 64), 5, 3.0, 0.5)) for each in (cpu, TorchBackend()))
+    assert torch.equal(ours[0], twins[0]) and torch.allclose(ours[1], twins[1])
 
 
 def test_rays_without_samples_give_zero_gradients(backend):

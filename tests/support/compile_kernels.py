@@ -19,7 +19,7 @@ from triton.backends.compiler import GPUTarget
 
 from hardmine_nerf.ops import gpu, parity
 from hardmine_nerf.ops.gpu.backend import TritonBackend
-from hardmine_nerf.ops.interface import AdamStep, Keep, Regularisers
+from hardmine_nerf.ops.interface import AdamStep, Keep, Probing, Regularisers
 from hardmine_nerf.radiance.settings import BOUNDED, field_layout
 
 
@@ -36,7 +36,7 @@ def launch_everything():
         selection = backend.select_by_chance(scores.norms, samples.ray_indices if contracted else None, 100, 5)
         gradient = backend.backward(field, samples, scores.gradients, selection, contracted)
     backend.adam(field.table, torch.zeros(len(field.table), 8), gradient.table, AdamStep(0.1, 0.9, 0.99, 1e-15))
-    backend.probe_cells(densities, 1.0, (4, 32), 3)
+    backend.probe_cells(densities, Probing(1.0, (4, 32), 3, 2.0, 0.5))
     backend.log_density(field, torch.zeros(100, 3))
 
 

@@ -126,15 +126,16 @@ def test_a_batch_with_nothing_sound_changes_nothing(cpu, table, mode, fault):
     learner = bare.train(bare.make_learner(table, cpu, mode=mode), 100, until=17)
     learner.prepare(0.2)
     batch = learner.draw()
-    before = bare.whole_state(learner)
+    before, reported = bare.whole_state(learner), []
     if fault == "no samples":
         batch.rays.fars.zero_()
     else:
         batch.targets.loss_weights.fill_({"zero scores": 0, "nan": torch.nan, "inf": torch.inf}[fault])
     with mock.patch.object(learner, "draw", return_value=batch):
-        assert learner.step(0.2).selection is None
+        assert learner.step(0.2, reported.append).selection is None
     assert bare.differing(before, bare.whole_state(learner)) == ["3._extra_state"]  # The step count.
-    assert learner.step(0.2)[1] is not None
+    assert learner.step(0.2, reported.append)[1] is not None
+    assert [each.selection is None for each in reported] == [True, False]
 
 
 def test_rendering_changes_nothing_and_gives_surfaces(cpu, table):

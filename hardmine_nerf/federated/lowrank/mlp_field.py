@@ -10,7 +10,7 @@ from hardmine_nerf.federated.lowrank import mlp_passes
 from hardmine_nerf.federated.lowrank.mlp_passes import DIRECTION_INPUTS, POSITION_INPUTS, Layers
 from hardmine_nerf.ops.interface import Rays
 from hardmine_nerf.ops.reference.marching import box_span, contract, uncontract
-from hardmine_nerf.radiance.occupancy import greatest_around
+from hardmine_nerf.ops.reference.occupancy import greatest_around
 
 _NEAR = 0.2
 _EMPTY_DENSITY = 0.3

@@ -7,7 +7,7 @@ from hardmine_nerf.ops.cpu.runtime.simd import absolute, claim, load4, prefetch,
 from hardmine_nerf.ops.interface import AdamStep, RowGradient
 
 _ROWS_PER_CLAIM = 4096
-_PREFETCH_AHEAD = 32
+_PREFETCH_AHEAD = 96
 
 
 @kernel

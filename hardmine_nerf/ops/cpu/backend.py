@@ -1,5 +1,7 @@
 """The `cpu` backend: hands tensors to the kernels and sizes their buffers."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -8,7 +10,7 @@ from torch import Tensor
 
 from hardmine_nerf.ops.cpu import adam, backprop, compositing, encoding, occupancy, pixels, selection, tracing
 from hardmine_nerf.ops.cpu.field import log_density, prepare
-from hardmine_nerf.ops.cpu.marching import CURSOR_ROWS, LINE_ROWS
+from hardmine_nerf.ops.cpu.marching import CURSOR_ROWS, LINE_ROWS, STRETCH_STEPS
 from hardmine_nerf.ops.cpu.network import TILE
 from hardmine_nerf.ops.cpu.runtime import threads
 from hardmine_nerf.ops.cpu.runtime.workspace import Workspace, as_array
@@ -22,6 +24,7 @@ from hardmine_nerf.ops.interface import (
     Marching,
     Occupancy,
     PixelTable,
+    Probing,
     Rays,
     Regularisers,
     Rendering,
@@ -31,10 +34,11 @@ from hardmine_nerf.ops.interface import (
     Selection,
     Targets,
 )
-from hardmine_nerf.ops.layout import FEATURES, HARMONICS, FieldLayout
+from hardmine_nerf.ops.layout import FEATURES
 from hardmine_nerf.ops.shapes import checks_shapes
 
 Record = TypeVar("Record", bound=tuple)
+_LAST_FIRST_SLOT = 1 << 30
 
 
 class _Saved(NamedTuple):
@@ -44,11 +48,11 @@ class _Saved(NamedTuple):
 
 
 def _arrays(record: Record) -> Record:
-    return type(record)(*(as_array(item) if isinstance(item, Tensor) else item for item in record))
+    return type(record)(*[as_array(item) if isinstance(item, Tensor) else item for item in record])
 
 
 def _tensors(record: Record) -> Record:
-    return type(record)(*(torch.from_numpy(item) if isinstance(item, np.ndarray) else item for item in record))
+    return type(record)(*[torch.from_numpy(item) if isinstance(item, np.ndarray) else item for item in record])
 
 
 def _empty(*shape: int, dtype: Any = np.float32) -> Any:
@@ -66,6 +70,16 @@ class CpuBackend:
         self._workspace = Workspace(self.threads)
         self._capacities = dict.fromkeys(Keep, 1 << 12)
         self._latest: _Saved | None = None
+        self._chores: list[Callable[[], object]] = []
+        self._first_slot = 1
+
+    def defer(self, chore: Callable[[], object]) -> None:
+        """This thread does it while the others begin the next gradient pass, or Adam."""
+        self._chores.append(chore)
+
+    def _due_chores(self) -> list[Callable[[], object]]:
+        chores, self._chores = self._chores, []
+        return chores
 
     def draw_rays(self, table: PixelTable, cumulative: Tensor | None, count: int, near: float, seed: int) -> Batch:
         rays = Rays(_empty(count, 3), _empty(count, 3), _empty(count), _empty(count), _empty(count))
@@ -81,16 +95,16 @@ class CpuBackend:
         scratch = (
             take("lines", self.threads, LINE_ROWS, TILE),
             take("cursors", self.threads, CURSOR_ROWS, TILE, dtype=np.int64),
+            take("stretch", self.threads, STRETCH_STEPS, dtype=np.int32),
             take("densities", self.threads, 2 * TILE),
         )
         while True:
-            tape = self._tape(field.layout, keep, count)
+            tape = tracing.new_tape(self._workspace, field.layout, keep, self._capacities[keep], count)
             counters = threads.run(self.threads, tracing.trace, *inputs, tape, *scratch)
             if counters[tracing.TAPE_USED] <= len(tape.records):
                 break
             self._capacities[keep] += self._capacities[keep] // 2
-        packed_info = _empty(count, 2, dtype=np.int32)
-        total = tracing.count_samples(tape.counts, packed_info)
+        packed_info, total = _empty(count, 2, dtype=np.int32), int(counters[tracing.KEPT])
         ray_indices, entries = _empty(2, total, dtype=np.int32)
         logits, along = _empty(total, 4), _empty(3, total)
         threads.run(self.threads, tracing.pack, tape, packed_info, ray_indices, entries, logits, along)
@@ -100,29 +114,6 @@ class CpuBackend:
         evaluated = int(counters[tracing.EVALUATED])
         return _tensors(Samples(packed_info, ray_indices, logits, along[0], along[1], along[2], evaluated, saved))
 
-    def _tape(self, layout: FieldLayout, keep: Keep, rays: int) -> tracing.Tape:
-        density, colour = layout.density_mlp, layout.colour_mlp
-        density_widths, colour_widths = ([inputs for _, inputs in mlp.shapes] for mlp in (density, colour))
-        if keep != Keep.ACTIVATIONS:
-            density_widths, colour_widths = density_widths[: int(keep == Keep.ENCODINGS)], []
-        # Rendering has a tape of its own, so that it can run between a scoring pass and its gradient pass.
-        take, capacity, use = (
-            self._workspace.take,
-            self._capacities[keep],
-            "render" if keep == Keep.NOTHING else "train",
-        )
-        return tracing.Tape(
-            take(f"{use} records", capacity, tracing.RECORD),
-            take("previous", capacity, dtype=np.int32),
-            take(f"{use} activations", capacity, sum(density_widths + colour_widths)),
-            len(density_widths),
-            len(colour_widths),
-            sum(density_widths),
-            take("last", rays, dtype=np.int32),
-            take("counts", rays, dtype=np.int32),
-            take(f"{use} harmonics", rays, HARMONICS),
-        )
-
     def composite(self, samples: Samples) -> Rendering:
         rays, scratch = len(samples.packed_info), self._workspace.take("compositing", len(samples.logits))
         rendering = Rendering(_empty(rays, 3), _empty(rays), _empty(rays), _empty(len(scratch)))
@@ -130,6 +121,12 @@ class CpuBackend:
             self.threads, compositing.composite, _arrays(samples._replace(evaluated=0, saved=None)), rendering, scratch
         )
         return _tensors(rendering)
+
+    def span_costs(self, spans: Tensor, rows: Tensor, samples: Samples) -> tuple[Tensor, Tensor]:
+        inputs = [as_array(each) for each in (spans, rows, samples.ray_indices, samples.distances)]
+        own, costs = _empty(3, len(inputs[1])), _empty(len(inputs[2]) + 8)
+        compositing.span_costs(*inputs, own, costs)
+        return torch.from_numpy(own[2]), torch.from_numpy(costs[:-8])
 
     def score(self, samples: Samples, targets: Targets, step_size: float, regularisers: Regularisers) -> Scores:
         rays, count = len(samples.packed_info), len(samples.logits)
@@ -176,7 +173,7 @@ class CpuBackend:
             take("kept positions", 3, kept + 8),
             take("encoding gradients", levels, kept, FEATURES),
         )
-        grad_mlp_params = take("weight gradients", 4 * self.threads, field.layout.num_mlp_params)
+        shares = take("weight gradients", 4 * self.threads, field.layout.num_mlp_params)
         threads.run(
             self.threads,
             backprop.backpropagate,
@@ -188,40 +185,46 @@ class CpuBackend:
             _arrays(selection),
             take("density gradients", *prepared.density_activations.shape),
             take("colour gradients", *prepared.colour_activations.shape),
-            grad_mlp_params,
+            shares,
             grad_encoding,
             positions,
+            chores=self._due_chores(),
         )
         capacity = min(8 * kept, largest) + 1
         rows: Any = take("touched rows", levels, capacity, dtype=np.int32)
         sums: Any = take("row gradients", levels, capacity, FEATURES)
         grad_rows = RowGradient(rows, sums, _empty(levels, dtype=np.int64))
         inputs = (prepared.levels, positions, grad_encoding, kept, prepared.corner_rows, prepared.corner_weights)
-        threads.run(
-            self.threads, encoding.scatter, *inputs, take("slots", self.threads, largest, dtype=np.int32), *grad_rows
-        )
+        slots = take("slots", self.threads, largest, dtype=np.int32)
+        if self._first_slot > _LAST_FIRST_SLOT:
+            self._workspace.clear("slots")
+            self._first_slot = 1
+        first_slot, self._first_slot = self._first_slot, self._first_slot + levels * capacity
+        grad_mlp_params = _empty(field.layout.num_mlp_params)
+        add_shares = partial(shares.sum, 0, out=grad_mlp_params)
+        threads.run(self.threads, encoding.scatter, *inputs, slots, first_slot, grad_rows, chores=[add_shares])
         grad_positions: Any = None
         if to_positions:
             grad_positions = np.zeros((kept, 3), np.float32)
             threads.run(self.threads, encoding.position_gradients, *inputs, prepared.table, grad_positions)
-        return _tensors(FieldGradient(_tensors(grad_rows), grad_mlp_params.sum(0), grad_positions))
+        return _tensors(FieldGradient(_tensors(grad_rows), grad_mlp_params, grad_positions))
 
     def adam(self, values: Tensor, moments: Tensor, gradient: RowGradient, step: AdamStep) -> None:
         workers = self.threads if gradient.rows.numel() > 1 << 13 else 1
-        threads.run(workers, adam.adam, as_array(values), as_array(moments), _arrays(gradient), step)
+        inputs = as_array(values), as_array(moments), _arrays(gradient), step
+        threads.run(workers, adam.adam, *inputs, chores=self._due_chores())
 
     def log_density(self, field: FieldParams, positions: Tensor) -> Tensor:
         result = _empty(len(positions))
         threads.run(self.threads, log_density, prepare(field, self._workspace), as_array(positions), result)
         return torch.from_numpy(result)
 
-    def probe_cells(
-        self, densities: Tensor, threshold: float, periods: tuple[int, int], turn: int
-    ) -> tuple[Tensor, Tensor]:
-        listed = self._workspace.take("cells", densities.numel(), dtype=np.int64)
-        cells = listed[: occupancy.list_cells(as_array(densities), threshold, periods, turn, listed)].copy()
-        positions = _empty(len(cells), 3)
-        occupancy.place_probes(cells, len(densities), turn, positions)
+    def probe_cells(self, densities: Tensor, probing: Probing) -> tuple[Tensor, Tensor]:
+        side, bits = len(densities), as_array(self.pack_occupancy(densities, probing.threshold).bits)
+        listed, counts = self._workspace.take("cells", side, side * side, dtype=np.int32), _empty(side, dtype=np.int64)
+        threads.run(self.threads, occupancy.list_cells, as_array(densities), bits, probing, listed, counts)
+        cells, positions = _empty(counts.sum(), dtype=np.int64), _empty(counts.sum(), 3)
+        threads.run(self.threads, occupancy.place_probes, listed, counts.cumsum(), probing.turn, cells, positions)
         return torch.from_numpy(cells), torch.from_numpy(positions)
 
     def mark_cells(self, densities: Tensor, contracted: bool, rays: Rays, samples: Samples, weights: Tensor) -> None:

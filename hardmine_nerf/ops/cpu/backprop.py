@@ -10,8 +10,7 @@ from hardmine_nerf.ops.cpu.tracing import POSITION, RECORD, Tape
 from hardmine_nerf.ops.interface import Selection
 from hardmine_nerf.ops.layout import FEATURES, MLP_OUTPUTS
 
-_COLOURS = np.int64(4)
-"""Three, rounded up as a product's depth must be."""
+_COLOURS = np.int64(3)
 
 
 @routine
@@ -61,13 +60,14 @@ def backpropagate(
 ) -> None:
     """Each row of `weight_gradients` sums a fixed share of the tiles, whichever thread takes it.
 
+    The shares shrink, so that the threads finish together.
     `encoding_gradients` [levels, kept, 4] and `positions` [3, kept] are filled for `encoding.scatter`.
     """
     density, colour = density_gradients[worker], colour_gradients[worker]
     density_out, colour_out = outputs_at(field.density_mlp), outputs_at(field.colour_mlp)
     density_activations, colour_activations = field.density_activations[worker], field.colour_activations[worker]
     encoded, geometry = len(field.levels) * FEATURES, np.int64(MLP_OUTPUTS)
-    shares, kept = len(weight_gradients), len(selection.indices)
+    shares, tiles = len(weight_gradients), -(-len(selection.indices) // TILE)
     while True:
         share = claim(counters, 0, 1)
         if share >= shares:
@@ -75,7 +75,9 @@ def backpropagate(
         sums = weight_gradients[share]
         for at in range(0, len(sums), 16):
             store(sums, at, fill16(0.0))
-        for first in range(share * TILE, kept, shares * TILE):
+        start, end = (shares - share) * (shares - share), (shares - share - 1) * (shares - share - 1)
+        for tile in range(tiles - tiles * start // (shares * shares), tiles - tiles * end // (shares * shares)):
+            first = tile * TILE
             chosen, factors = selection.indices[first : first + TILE], selection.factors[first : first + TILE]
             _restore_tile(field, worker, tape, entries, ray_indices, chosen)
             for sample in range(TILE):

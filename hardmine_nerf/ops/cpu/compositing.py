@@ -3,8 +3,8 @@
 import numpy as np
 
 from hardmine_nerf.ops.cpu.runtime.jit import inline, kernel
-from hardmine_nerf.ops.cpu.runtime.simd import absolute, claim, fill4, lane, load4, store, with_lane
-from hardmine_nerf.ops.cpu.runtime.vector_math import Vec, exp, maximum, minimum, sum3, sum4
+from hardmine_nerf.ops.cpu.runtime.simd import absolute, claim, fill4, lane, load4, load8, read, store, with_lane
+from hardmine_nerf.ops.cpu.runtime.vector_math import Vec, exp, log, maximum, minimum, sum3, sum4
 from hardmine_nerf.ops.formulas import HUBER_DELTA, MAX_LOG_DENSITY
 from hardmine_nerf.ops.interface import Regularisers, Rendering, Samples, Scores, Targets
 
@@ -133,3 +133,26 @@ def score(
                 store(scores.gradients, sample * 4, gradient)
                 scores.norms[sample] = np.sqrt(sum4(gradient * gradient))
             scores.distortions[ray] = total_spread
+
+
+@kernel
+def span_costs(
+    spans: np.ndarray,
+    rows: np.ndarray,
+    ray_indices: np.ndarray,
+    distances: np.ndarray,
+    own: np.ndarray,
+    costs: np.ndarray,
+) -> None:
+    """`own` [3, rays] gets the rays' spans. `costs` has room for a whole last vector."""
+    for ray in range(len(rows)):
+        for column in range(3):
+            own[column, ray] = read(spans, 3 * rows[ray] + column)
+    for sample in range(len(distances)):
+        costs[sample] = max(distances[sample], np.float32(1e-9))
+    for sample in range(0, len(distances), 8):
+        store(costs, sample, log(load8(costs, sample)))
+    for sample in range(len(distances)):
+        ray = np.uint32(ray_indices[sample])
+        error = max(max(own[0, ray] - costs[sample], costs[sample] - own[1, ray]), np.float32(0))
+        costs[sample] = min(error, _ONE) * max(own[2, ray], _ONE) - own[2, ray]

@@ -6,8 +6,9 @@ Activations, their slopes and their gradients share that layout.
 
 import numpy as np
 
-from hardmine_nerf.ops.cpu.network import BLOCK_ROWS, TILE, product
+from hardmine_nerf.ops.cpu.network import TILE
 from hardmine_nerf.ops.cpu.runtime.jit import inline, routine
+from hardmine_nerf.ops.cpu.runtime.matrices import BLOCK_ROWS, block_product
 from hardmine_nerf.ops.cpu.runtime.simd import absolute, fill16, load16, store, where
 from hardmine_nerf.ops.cpu.runtime.vector_math import Vec, maximum, minimum
 from hardmine_nerf.ops.material_layout import LEAK, SMOOTHING, Activation
@@ -54,7 +55,9 @@ def forward(layers: np.ndarray, weights: np.ndarray, activations: np.ndarray, sl
         for column in range(0, outputs, 16):
             bias = load16(weights, matrix + inputs * outputs + column)
             for row in range(0, TILE, BLOCK_ROWS):
-                sums = product(activations, source + row * inputs, inputs, 1, weights, matrix + column, outputs, inputs)
+                sums = block_product(
+                    activations, source + row * inputs, inputs, 1, weights, matrix + column, outputs, inputs
+                )
                 for i in range(BLOCK_ROWS):
                     value, slope = _activate(sums[i] + bias, activation)
                     store(activations, target + (row + i) * outputs + column, value)
@@ -83,13 +86,13 @@ def backward(
             at = matrix + inputs * outputs + column
             store(grad_weights, at, load16(grad_weights, at) + total * has_bias)
             for row in range(0, inputs, BLOCK_ROWS):
-                sums = product(activations, source + row, 1, inputs, gradients, target + column, outputs, TILE)
+                sums = block_product(activations, source + row, 1, inputs, gradients, target + column, outputs, TILE)
                 for i in range(BLOCK_ROWS):
                     at = matrix + (row + i) * outputs + column
                     store(grad_weights, at, load16(grad_weights, at) + sums[i])
         for column in range(0, inputs if matrix else 0, 16):
             for row in range(0, TILE, BLOCK_ROWS):
-                sums = product(
+                sums = block_product(
                     gradients, target + row * outputs, outputs, 1, transposed, matrix + column, inputs, outputs
                 )
                 for i in range(BLOCK_ROWS):

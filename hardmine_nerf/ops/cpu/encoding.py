@@ -17,13 +17,12 @@ from hardmine_nerf.ops.cpu.runtime.simd import (
     where,
 )
 from hardmine_nerf.ops.cpu.runtime.vector_math import sum4
+from hardmine_nerf.ops.interface import RowGradient
 from hardmine_nerf.ops.layout import FEATURES, HASH_PRIMES, FieldLayout
 
 CORNERS = 8 * TILE
 """The size of one level's [corner, sample] block of rows or weights."""
 _, _PRIME_Y, _PRIME_Z = HASH_PRIMES
-_NO_SLOT = 0x7FFFFFFF
-"""Slots are stored with these bits flipped, so that zeros stand for none."""
 
 LEVEL = np.dtype([("scale", np.float32), ("side", np.int32), ("rows", np.int32), ("first_row", np.int32)])
 
@@ -73,17 +72,17 @@ def encode(
     inputs: int,
 ) -> None:
     """Fills the tile's [TILE, inputs] block. `rows` and `weights` are scratch for two levels' corners."""
-    _find_corners(levels[0], positions, 0, count, rows, weights, 0)
+    zero = np.int64(0)  # Numba would compile the routine again for a literal.
+    _find_corners(levels[0], positions, zero, count, rows, weights, zero)
     for index in range(len(levels)):
-        now, ahead, upcoming = (index & 1) * CORNERS, (index & 1) * CORNERS, index
-        if index + 1 < len(levels):
-            ahead, upcoming = CORNERS - now, index + 1
-            _find_corners(levels[upcoming], positions, 0, count, rows, weights, ahead)
+        now, upcoming = (index & 1) * CORNERS, min(index + 1, len(levels) - 1)
+        if upcoming > index:
+            _find_corners(levels[upcoming], positions, zero, count, rows, weights, CORNERS - now)
         part, next_part = table[levels[index].first_row :], table[levels[upcoming].first_row :]
         for sample in range(count):
-            # The next level's rows are on their way from memory while this one's are summed.
-            for corner in range(8):
-                prefetch(next_part, np.int64(read(rows, ahead + corner * TILE + sample)) * FEATURES)
+            if upcoming > index:  # The next level's rows are on their way from memory while this one's are summed.
+                for corner in range(8):
+                    prefetch(next_part, np.int64(read(rows, CORNERS - now + corner * TILE + sample)) * FEATURES)
             total = fill4(0.0)
             for corner in range(8):
                 at = now + corner * TILE + sample
@@ -95,44 +94,31 @@ def encode(
 
 
 @inline
-def _assign_slots(rows: np.ndarray, count: int, slots: np.ndarray, assigned: np.ndarray, used: int) -> int:
-    """Gives each corner its row's place in the list. No address here waits for a load, so the loop runs ahead."""
-    for sample in range(count):
-        for corner in range(8):
-            row = np.uint32(read(rows, corner * TILE + sample))
-            slot = min(np.int64(slots[row] ^ _NO_SLOT), used)
-            slots[row] = slot ^ _NO_SLOT
-            used += slot == used
-            assigned[np.uint64(corner * TILE + sample)] = slot
-    return used
+def _corners_of(block: np.ndarray, at: int) -> tuple[int, ...]:
+    """All eight at once. Under the mitigation of Spectre v4, a load waits for the address of every earlier store."""
+    return (
+        read(block, at),
+        read(block, at + TILE),
+        read(block, at + 2 * TILE),
+        read(block, at + 3 * TILE),
+        read(block, at + 4 * TILE),
+        read(block, at + 5 * TILE),
+        read(block, at + 6 * TILE),
+        read(block, at + 7 * TILE),
+    )
 
 
 @inline
-def _scatter_tile(
-    level: np.record,
-    gradients: np.ndarray,
-    count: int,
-    rows: np.ndarray,
-    weights: np.ndarray,
-    slots: np.ndarray,
-    touched: np.ndarray,
-    sums: np.ndarray,
-    known: int,
-) -> int:
-    first_row, assigned = level.first_row, rows[CORNERS:]
-    for corner in range(0, 8, 2):
-        for sample in range(count):
-            prefetch(slots, np.int64(read(rows, corner * TILE + sample)))
-    used = _assign_slots(rows, count, slots, assigned, known)
-    for slot in range(known, used):
-        store(sums, slot * FEATURES, fill4(0.0))
+def _assign_slots(rows: np.ndarray, at: int, count: int, slots: np.ndarray, base: int, used: int) -> int:
+    """Writes each corner's place in the list to the third block of `rows`. No address here waits for `slots`."""
     for sample in range(count):
-        gradient = load4(gradients, sample * FEATURES)
+        own = _corners_of(rows, at + sample)
         for corner in range(8):
-            at = corner * TILE + sample
-            slot = np.int64(read(assigned, at))
-            touched[np.uint64(slot)] = first_row + read(rows, at)
-            store(sums, slot * FEATURES, load4(sums, slot * FEATURES) + gradient * read(weights, at))
+            row = np.uint32(own[corner])
+            slot = min(np.int64(np.uint32(slots[row] - base)), used)
+            slots[row] = base + slot
+            used += slot == used
+            rows[np.uint64(2 * CORNERS + corner * TILE + sample)] = slot
     return used
 
 
@@ -147,14 +133,13 @@ def scatter(
     rows: np.ndarray,
     weights: np.ndarray,
     slots: np.ndarray,
-    touched: np.ndarray,
-    sums: np.ndarray,
-    counts: np.ndarray,
+    first_slot: int,
+    result: RowGradient,
 ) -> None:
     """Sums the encodings' gradients [levels, samples, 4] into one list of touched rows a level.
 
-    One thread takes a whole level, so there are no atomics and the sums are the same on every run. `slots` holds
-    zeros before and after.
+    One thread takes a whole level, so there are no atomics and the sums are the same on every run. `slots` holds each
+    row's place in the lists, counted on from `first_slot`. All that it holds must be lower, and so needs no clearing.
     """
     rows, weights, slots = rows[worker], weights[worker], slots[worker]
     while True:
@@ -162,17 +147,28 @@ def scatter(
         if taken >= len(levels):
             return
         index = len(levels) - 1 - taken  # Fine levels take longest, so they go first.
-        level = levels[index]
-        used = 0
+        level, touched, sums, own = levels[index], result.rows[index], result.values[index], gradients[index]
+        first_row, base, used = level.first_row, first_slot + taken * len(touched), np.int64(0)
+        now = np.int64(0)
+        _find_corners(level, positions, now, min(TILE, count), rows, weights, now)
         for first in range(0, count, TILE):
-            size = min(TILE, count - first)
-            _find_corners(level, positions, first, size, rows, weights, 0)
-            used = _scatter_tile(
-                level, gradients[index, first:], size, rows, weights, slots, touched[index], sums[index], used
-            )
-        counts[index] = used
-        for row in touched[index, :used]:
-            slots[np.uint32(row - level.first_row)] = 0
+            size, ahead, known = min(TILE, count - first), CORNERS - now, used
+            _find_corners(level, positions, first + TILE, min(TILE, count - first - TILE), rows, weights, ahead)
+            used = _assign_slots(rows, now, size, slots, base, known)
+            for slot in range(known, used):
+                store(sums, slot * FEATURES, fill4(0.0))
+            for sample in range(size):
+                for corner in range(0, 8, 2):
+                    prefetch(slots, np.int64(read(rows, ahead + corner * TILE + sample)))
+                prefetch(sums, (used + 8 * sample) * FEATURES)
+                prefetch(sums, (used + 8 * sample + 4) * FEATURES)
+                gradient, places = load4(own, (first + sample) * FEATURES), _corners_of(rows, 2 * CORNERS + sample)
+                for corner in range(8):
+                    at, slot = now + corner * TILE + sample, np.int64(places[corner])
+                    touched[np.uint64(slot)] = first_row + read(rows, at)
+                    store(sums, slot * FEATURES, load4(sums, slot * FEATURES) + gradient * read(weights, at))
+            now = ahead
+        result.counts[index] = used
 
 
 @kernel
@@ -197,7 +193,7 @@ def position_gradients(
         size = min(TILE, count - first)
         for index in range(len(levels)):
             part = table[levels[index].first_row :]
-            _find_corners(levels[index], positions, first, size, rows, weights, 0)
+            _find_corners(levels[index], positions, first, size, rows, weights, np.int64(0))
             for sample in range(size):
                 for corner in range(8):
                     prefetch(part, np.int64(read(rows, corner * TILE + sample)) * FEATURES)

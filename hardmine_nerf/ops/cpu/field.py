@@ -46,7 +46,7 @@ def prepare(params: FieldParams, workspace: Workspace) -> Field:
         layout.density_mlp,
         layout.colour_mlp,
         workspace.take("positions", threads, 3, TILE),
-        workspace.take("corner rows", threads, 2 * CORNERS, dtype=np.int32),
+        workspace.take("corner rows", threads, 3 * CORNERS, dtype=np.int32),
         workspace.take("corner weights", threads, 2 * CORNERS),
         workspace.take("density activations", threads, activations_size(layout.density_mlp)),
         workspace.take("colour activations", threads, activations_size(layout.colour_mlp)),

@@ -1,4 +1,4 @@
-"""Walks rays from one occupied sample to the next, testing eight steps at a time.
+"""Walks rays from one occupied sample to the next, testing up to 64 steps at a time.
 
 A tile's rays each hold a slot: a column of `lines` (float32) and of `cursors` (int64), whose rows are named below.
 """
@@ -36,8 +36,9 @@ PIVOT, AXIS, PIVOT_DISTANCE, REACH, FIRST_SPACING, TRANSMITTANCE, SPACING, DISTA
     12,
     13,
 )
-# A block is 8 steps and a stretch is 8 blocks. The masks hold those not yet visited that may be, or are, occupied.
-RAY, STEPS, STRETCH, BLOCK_MASK, BLOCK, STEP_MASK, KEPT, CURSOR_ROWS = range(8)
+# A block is 8 steps and a stretch is 8 blocks. The mask holds the stretch's occupied steps that are not yet visited.
+RAY, STEPS, STRETCH, STEP_MASK, KEPT, CURSOR_ROWS = range(6)
+STRETCH_STEPS = 64
 
 
 @inline
@@ -67,12 +68,12 @@ def start_ray(marching: Marching, rays: Rays, ray: int, lines: np.ndarray, curso
         lines[AXIS + axis, slot] = direction[axis] * reach
     lines[PIVOT_DISTANCE, slot], lines[REACH, slot] = pivot_distance, reach
     lines[FIRST_SPACING, slot], lines[TRANSMITTANCE, slot] = first, 1
-    cursors[RAY, slot], cursors[STRETCH, slot] = ray, -64
+    cursors[RAY, slot], cursors[STRETCH, slot] = ray, -STRETCH_STEPS
     # No ray spans more than 4; the test also turns away rays that are not finite.
     cursors[STEPS, slot] = (
         int((last - first) / marching.step_size) + 1 if 0 < last - first <= 4 and miss < np.inf else 0
     )
-    cursors[BLOCK_MASK, slot] = cursors[STEP_MASK, slot] = cursors[KEPT, slot] = 0
+    cursors[STEP_MASK, slot] = cursors[KEPT, slot] = 0
 
 
 @inline
@@ -106,36 +107,50 @@ def _cells(marching: Marching, lines: np.ndarray, slot: int, steps: Vec, resolut
         along * lines[AXIS + 1, slot] + lines[PIVOT + 1, slot],
         along * lines[AXIS + 2, slot] + lines[PIVOT + 2, slot],
     )
-    return (truncate(z * resolution) * resolution + truncate(y * resolution)) * resolution + truncate(x * resolution)
+    return (
+        truncate(z * resolution) * (resolution * resolution)
+        + truncate(y * resolution) * resolution
+        + truncate(x * resolution)
+    )
 
 
 @inline
-def advance(marching: Marching, occupancy: Occupancy, lines: np.ndarray, cursors: np.ndarray, slot: int) -> bool:
-    """Moves the slot's SPACING to its next step in an occupied cell, if there is one."""
-    step_mask, block = cursors[STEP_MASK, slot], cursors[BLOCK, slot]
-    if step_mask == 0:
-        lanes = load8(LANE_NUMBERS, 0)
-        steps, stretch, block_mask = cursors[STEPS, slot], cursors[STRETCH, slot], cursors[BLOCK_MASK, slot]
-        # A block can be ruled out from its middle only if it reaches no farther than the next coarse cell.
-        skips = not marching.contracted and 3.5 * marching.step_size < 2 / COARSE_CELLS
-        while step_mask == 0:
-            while block_mask == 0:
-                stretch += 64
-                if stretch >= steps:
-                    return False
-                starts = lanes * 8.0 + stretch
-                block_mask = mask_bits(starts < steps)
-                if skips:
-                    coarse = _cells(marching, lines, slot, starts + 3.5, COARSE_CELLS)
-                    block_mask &= mask_bits(gather_bytes(occupancy.nearby, coarse) > 0)
-            block = stretch + 8 * lowest_bit(block_mask)
-            block_mask &= block_mask - 1
-            cells = _cells(marching, lines, slot, lanes + block, occupancy.resolution)
-            occupied = (gather_bytes(occupancy.bits, cells >> 3) >> (cells & 7)) & 1
-            step_mask = mask_bits((occupied > 0) & (lanes + block < steps))
-        cursors[STRETCH, slot], cursors[BLOCK_MASK, slot], cursors[BLOCK, slot] = stretch, block_mask, block
-    cursors[STEP_MASK, slot] = step_mask & (step_mask - 1)
-    lines[SPACING, slot] = lines[FIRST_SPACING, slot] + (block + lowest_bit(step_mask)) * marching.step_size
+def _occupied_steps(
+    marching: Marching, occupancy: Occupancy, lines: np.ndarray, slot: int, stretch: int, steps: int, cells: np.ndarray
+) -> int:
+    """Finding the cells and testing them are two loops: as one, its chain is too long for a core to overlap blocks."""
+    lanes = load8(LANE_NUMBERS, 0)
+    starts = lanes * 8.0 + stretch
+    blocks = mask_bits(starts < steps)
+    # A block can be ruled out from its middle only if it reaches no farther than the next coarse cell.
+    if not marching.contracted and 3.5 * marching.step_size < 2 / COARSE_CELLS:
+        coarse = _cells(marching, lines, slot, starts + 3.5, np.int64(COARSE_CELLS))
+        blocks &= mask_bits(gather_bytes(occupancy.nearby, coarse) > 0)
+    left, at = blocks, 0
+    while left:
+        store(cells, at, _cells(marching, lines, slot, lanes + (stretch + 8 * lowest_bit(left)), occupancy.resolution))
+        left, at = left & left - 1, at + 8
+    found = at = 0
+    while blocks:
+        own = load8(cells, at)
+        found |= mask_bits((gather_bytes(occupancy.bits, own >> 3) >> (own & 7)) & 1 > 0) << 8 * lowest_bit(blocks)
+        blocks, at = blocks & blocks - 1, at + 8
+    return found if steps - stretch >= STRETCH_STEPS else found & ~(-1 << steps - stretch)
+
+
+@inline
+def advance(
+    marching: Marching, occupancy: Occupancy, lines: np.ndarray, cursors: np.ndarray, slot: int, cells: np.ndarray
+) -> bool:
+    """Moves the slot's SPACING to its next step in an occupied cell, if there is one. `cells` is scratch."""
+    step_mask, stretch, steps = cursors[STEP_MASK, slot], cursors[STRETCH, slot], cursors[STEPS, slot]
+    while step_mask == 0:
+        stretch += STRETCH_STEPS
+        if stretch >= steps:
+            return False
+        step_mask = _occupied_steps(marching, occupancy, lines, slot, stretch, steps, cells)
+    cursors[STRETCH, slot], cursors[STEP_MASK, slot] = stretch, step_mask & (step_mask - 1)
+    lines[SPACING, slot] = lines[FIRST_SPACING, slot] + (stretch + lowest_bit(step_mask)) * marching.step_size
     return True
 
 

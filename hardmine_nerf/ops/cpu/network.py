@@ -6,21 +6,12 @@ then a [TILE, 16] block of outputs. Their gradients use the same layout.
 
 import numpy as np
 
-from hardmine_nerf.ops.cpu.runtime.jit import inline, kernel, routine, target_features
-from hardmine_nerf.ops.cpu.runtime.simd import block_product, fill8, load8, load16, store, sum_lanes, where
+from hardmine_nerf.ops.cpu.runtime.jit import inline, kernel, routine
+from hardmine_nerf.ops.cpu.runtime.matrices import add_product, floored_product, gated_product
+from hardmine_nerf.ops.cpu.runtime.simd import fill8, load8, load16, read, store, sum_lanes
 from hardmine_nerf.ops.layout import MLP_OUTPUTS, Mlp
 
 TILE = 64
-
-
-def _block_rows() -> int:
-    """As many rows of 16 sums as keep the host's multipliers busy and still fit its registers."""
-    features = target_features()
-    return 8 if "avx512f" in features else 4 if features & {"avx", "neon"} else 2
-
-
-BLOCK_ROWS = _block_rows()
-product = block_product(BLOCK_ROWS)
 
 
 @inline
@@ -48,7 +39,7 @@ def transpose_weights(mlp: Mlp, mlp_params: np.ndarray, transposed: np.ndarray) 
         inputs, outputs, matrix, _ = _layer(mlp, index)
         for i in range(inputs):
             for o in range(outputs):
-                transposed[matrix + i * outputs + o] = mlp_params[matrix + o * inputs + i]
+                transposed[np.uint64(matrix + i * outputs + o)] = read(mlp_params, matrix + o * inputs + i)
 
 
 @routine
@@ -58,13 +49,8 @@ def forward(mlp: Mlp, layers: int, transposed: np.ndarray, activations: np.ndarr
         inputs, outputs, matrix, source = _layer(mlp, index)
         target = source + TILE * inputs
         floor = np.float32(0 if index < mlp.hidden_layers else -np.inf)
-        for column in range(0, outputs, 16):
-            for row in range(0, count, BLOCK_ROWS):
-                sums = product(
-                    activations, source + row * inputs, inputs, 1, transposed, matrix + column, outputs, inputs
-                )
-                for i in range(BLOCK_ROWS):
-                    store(activations, target + (row + i) * outputs + column, where(sums[i] < floor, floor, sums[i]))
+        left, sizes = (activations, source, inputs, 1), (outputs, count, outputs, inputs)
+        floored_product(left, (transposed, matrix), (activations, target), sizes, floor)
 
 
 @inline
@@ -94,18 +80,11 @@ def backward(
     for index in range(mlp.hidden_layers, -1, -1):
         inputs, outputs, matrix, source = _layer(mlp, index)
         target, used = source + TILE * inputs, used_outputs if index == mlp.hidden_layers else outputs
-        for column in range(0, inputs, 16):
-            for row in range(0, used, BLOCK_ROWS):
-                sums = product(gradients, target + row, 1, outputs, activations, source + column, inputs, TILE)
-                for i in range(BLOCK_ROWS):
-                    at = matrix + (row + i) * inputs + column
-                    store(weight_gradients, at, load16(weight_gradients, at) + sums[i])
-        for column in range(0, inputs if index else used_inputs, 16):
-            for row in range(0, TILE, BLOCK_ROWS):
-                sums = product(gradients, target + row * outputs, outputs, 1, mlp_params, matrix + column, inputs, used)
-                for i in range(BLOCK_ROWS):
-                    at = source + (row + i) * inputs + column
-                    store(gradients, at, sums[i] if index == 0 else where(load16(activations, at) > 0.0, sums[i], 0.0))
+        by_output, by_sample = (gradients, target, 1, outputs), (gradients, target, outputs, 1)
+        add_product(by_output, (activations, source), (weight_gradients, matrix), (inputs, used, inputs, TILE))
+        columns, floor = (inputs, np.float32(0)) if index else (used_inputs, np.float32(-np.inf))
+        sizes = inputs, TILE, columns, used
+        gated_product(by_sample, (mlp_params, matrix), (gradients, source), sizes, activations, floor)
 
 
 @inline

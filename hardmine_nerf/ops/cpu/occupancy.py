@@ -3,8 +3,9 @@
 import numpy as np
 
 from hardmine_nerf.ops.cpu.marching import to_unit_cube
-from hardmine_nerf.ops.cpu.runtime.jit import kernel
+from hardmine_nerf.ops.cpu.runtime.jit import inline, kernel
 from hardmine_nerf.ops.cpu.runtime.simd import (
+    claim,
     fill4,
     fill8,
     lane,
@@ -13,41 +14,82 @@ from hardmine_nerf.ops.cpu.runtime.simd import (
     mask_bits,
     prefetch,
     read,
+    store,
     truncate,
 )
-from hardmine_nerf.ops.cpu.runtime.vector_math import exp, minimum
+from hardmine_nerf.ops.cpu.runtime.vector_math import exp, maximum, minimum
 from hardmine_nerf.ops.formulas import MAX_LOG_DENSITY, SEEN_WEIGHT
-from hardmine_nerf.ops.interface import COARSE_CELLS, Rays, Samples
+from hardmine_nerf.ops.interface import COARSE_CELLS, Probing, Rays, Samples
 from hardmine_nerf.ops.noise import random_bits, uniform
 
 
-@kernel
-def list_cells(densities: np.ndarray, threshold: float, periods: tuple[int, int], turn: int, cells: np.ndarray) -> int:
-    """Eight cells in a row share their phase. Returns how many cells were listed."""
-    count = 0
-    for group in range(densities.size // 8):
-        phase = random_bits(group, 0) + turn
-        occupied_due, empty_due = phase & (periods[0] - 1) == 0, phase & (periods[1] - 1) == 0
-        if occupied_due or empty_due:
-            values = load8(densities, group * 8)
-            occupied, visible = mask_bits(values >= threshold), mask_bits(values >= 0.0)
-            due = visible & (occupied * occupied_due | ~occupied * empty_due)
-            while due:
-                cells[count] = group * 8 + lowest_bit(due)
-                due &= due - 1
-                count += 1
-    return count
+@inline
+def _any_in_rows_around(bits: np.ndarray, side: int, z: int, y: int, group: int) -> int:
+    """The union of that byte of the nine rows around a row."""
+    union = 0
+    for slab in (max(z - 1, 0), z, min(z + 1, side - 1)):
+        for row in (max(y - 1, 0), y, min(y + 1, side - 1)):
+            union |= read(bits, (slab * side + row) * (side >> 3) + group)
+    return union
 
 
 @kernel
-def place_probes(cells: np.ndarray, resolution: int, turn: int, positions: np.ndarray) -> None:
-    for index in range(len(cells)):
-        rest = np.uint32(cells[index])
-        for axis in range(3):
-            positions[index, axis] = (
-                rest % np.uint32(resolution) + uniform(cells[index] * 3 + axis, turn)
-            ) / resolution
-            rest = np.uint32(rest // np.uint32(resolution))
+def list_cells(
+    counters: np.ndarray,
+    worker: int,
+    densities: np.ndarray,
+    bits: np.ndarray,
+    probing: Probing,
+    cells: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Lists each slab's due cells in its own row of `cells`, and fades the firm ones. Eight cells share their phase."""
+    side, firm, (often, seldom) = len(densities), np.float32(probing.firm), probing.periods
+    while True:
+        z = claim(counters, 0, 1)
+        if z >= side:
+            return
+        count, listed = np.int64(0), cells[z]
+        for y in range(side):
+            window = 0  # The bits of the groups before, here and after.
+            for x in range(-8, side, 8):
+                window = window >> 8 | (_any_in_rows_around(bits, side, z, y, x // 8 + 1) << 16 if x + 8 < side else 0)
+                if x < 0:
+                    continue
+                first = (z * side + y) * side + x
+                values, phase = load8(densities, first), random_bits(first >> 3, np.int64(0)) + probing.turn
+                near = window >> 7 | window >> 8 | window >> 9
+                due = near * (phase & (often - 1) == 0) | ~near * (phase & (seldom - 1) == 0)
+                due &= mask_bits(values >= 0.0) & ~mask_bits(values > firm)
+                store(densities, first, minimum(values, maximum(values * probing.fade, firm)))
+                while due:
+                    listed[count] = first + lowest_bit(due)
+                    count, due = count + 1, due & due - 1
+        counts[z] = count
+
+
+@kernel
+def place_probes(
+    counters: np.ndarray,
+    worker: int,
+    listed: np.ndarray,
+    ends: np.ndarray,
+    turn: int,
+    cells: np.ndarray,
+    positions: np.ndarray,
+) -> None:
+    """Joins the slabs' lists, which end at `ends`."""
+    side = len(listed)
+    while True:
+        z = claim(counters, 0, 1)
+        if z >= side:
+            return
+        start = ends[z - 1] if z else 0
+        for index in range(start, ends[z]):
+            cell = cells[index] = np.int64(listed[z, index - start])
+            y, x = divmod(np.uint32(cell - z * side * side), np.uint32(side))
+            for axis, whole in enumerate((np.int64(x), np.int64(y), z)):
+                positions[index, axis] = (whole + uniform(cell * 3 + axis, turn)) / side
 
 
 @kernel

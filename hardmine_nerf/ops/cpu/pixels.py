@@ -9,6 +9,7 @@ from hardmine_nerf.ops.interface import PATCH, Batch, PixelTable
 from hardmine_nerf.ops.noise import random_bits, uniform
 
 _RAYS_PER_CLAIM = 128
+_PREFETCH_AHEAD = 8
 
 
 @inline
@@ -57,16 +58,19 @@ def draw_rays(
         if first >= count:
             return
         end = min(first + _RAYS_PER_CLAIM, count)
-        for ray in range(first, end):
-            batch.patches[ray] = batch.views[ray] = stratum_mark(ray, count, total, random_bits(3 * ray, seed))
+        for index in range(first, end):
+            batch.patches[index] = batch.views[index] = stratum_mark(index, count, total, random_bits(3 * index, seed))
         if len(cumulative):
             _find_patches(cumulative, batch.views[first:end], batch.patches[first:end])
-        for ray in range(first, end):
-            patch = batch.patches[ray]
-            prefetch(table.pixels, (patch * PATCH * PATCH + (random_bits(3 * ray + 1, seed) & 255)) * 4)
-            prefetch(table.usable, patch * PATCH * PATCH // 8)
-            prefetch(table.corners, patch * 3)
-        for ray in range(first, end):
+        for upcoming in range(first, end + _PREFETCH_AHEAD):
+            if upcoming < end:
+                patch = read(batch.patches, upcoming)
+                prefetch(table.pixels, (patch * PATCH * PATCH + (random_bits(3 * upcoming + 1, seed) & 255)) * 4)
+                prefetch(table.usable, patch * PATCH * PATCH // 8)
+                prefetch(table.corners, patch * 3)
+            if upcoming < first + _PREFETCH_AHEAD:
+                continue
+            ray = upcoming - _PREFETCH_AHEAD
             # The lowest byte picks the pixel, and the others are the background.
             patch, bits = batch.patches[ray], random_bits(3 * ray + 1, seed)
             pixel, corner = bits & 255, table.corners[patch]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hardmine_nerf.ops.cpu.runtime.jit import kernel, routine
-from hardmine_nerf.ops.cpu.runtime.simd import fill8, lane, load8, where
+from hardmine_nerf.ops.cpu.runtime.simd import fill8, lane, load8, lowest_bit, read, where
 from hardmine_nerf.ops.formulas import THRESHOLD_ROUNDS
 from hardmine_nerf.ops.interface import Selection
 from hardmine_nerf.ops.noise import uniform
@@ -34,18 +34,22 @@ def select_by_chance(scores: np.ndarray, keys: np.ndarray, expected: float, seed
     threshold = np.inf
     for _ in range(THRESHOLD_ROUNDS):
         total, certain = _split(scores, threshold)
-        if total <= 0 or certain >= expected:
+        if total <= 0 or certain >= expected or threshold == total / (expected - certain):
             break
         threshold = total / (expected - certain)
     chances = selection.factors
     for index in range(len(scores)):
         chances[index] = uniform(np.int64(keys[index]) if len(keys) else index, seed)
     kept, limit = 0, np.float32(threshold)
-    for index in range(len(scores)):
-        selection.indices[kept] = index
-        kept += chances[index] * limit < scores[index]
+    for first in range(0, len(scores), 64):
+        chosen = 0
+        for bit in range(min(64, len(scores) - first)):
+            chosen |= np.int64(read(chances, first + bit) * limit < read(scores, first + bit)) << bit
+        while chosen:
+            selection.indices[kept] = first + lowest_bit(chosen)
+            kept, chosen = kept + 1, chosen & chosen - 1
     for index in range(kept):
-        selection.factors[index] = max(limit / scores[selection.indices[index]], np.float32(1))
+        selection.factors[index] = max(limit / read(scores, selection.indices[index]), np.float32(1))
     return kept
 
 

@@ -12,15 +12,17 @@ from hardmine_nerf.ops.cpu import marching as m
 from hardmine_nerf.ops.cpu.field import Field, evaluate_density, feed_colour
 from hardmine_nerf.ops.cpu.network import TILE, forward, outputs_at, save_sample, three_outputs
 from hardmine_nerf.ops.cpu.runtime.jit import inline, kernel, routine
-from hardmine_nerf.ops.cpu.runtime.simd import claim, load4, load8, store
+from hardmine_nerf.ops.cpu.runtime.simd import claim, load4, load8, prefetch, read, store
 from hardmine_nerf.ops.cpu.runtime.vector_math import exp, minimum
+from hardmine_nerf.ops.cpu.runtime.workspace import Workspace
 from hardmine_nerf.ops.formulas import MAX_LOG_DENSITY, harmonics
-from hardmine_nerf.ops.interface import Marching, Occupancy, Rays
-from hardmine_nerf.ops.layout import HARMONICS, MLP_OUTPUTS
+from hardmine_nerf.ops.interface import Keep, Marching, Occupancy, Rays
+from hardmine_nerf.ops.layout import HARMONICS, MLP_OUTPUTS, FieldLayout
 
-NEXT_RAY, TAPE_USED, EVALUATED = range(3)
+NEXT_RAY, TAPE_USED, EVALUATED, KEPT = range(4)
 """The shared counters."""
 _RAYS_PER_CLAIM = 16
+_PREFETCH_AHEAD = 8
 # Columns of a record. The logits come first.
 LOG_DENSITY, DISTANCE, SPACING, DELTA, POSITION, RECORD = 3, 4, 5, 6, 7, 10
 
@@ -43,6 +45,27 @@ class Tape(NamedTuple):
     """[rays, 16], for rays that have samples."""
 
 
+def new_tape(workspace: Workspace, layout: FieldLayout, keep: Keep, capacity: int, rays: int) -> Tape:
+    density, colour = (
+        [mlp.inputs] + [mlp.hidden_dim] * mlp.hidden_layers for mlp in (layout.density_mlp, layout.colour_mlp)
+    )
+    if keep != Keep.ACTIVATIONS:
+        density, colour = density[: int(keep == Keep.ENCODINGS)], []
+    # Rendering has a tape of its own, so that it can run between a scoring pass and its gradient pass.
+    take, use = workspace.take, "render" if keep == Keep.NOTHING else "train"
+    return Tape(
+        take(f"{use} records", capacity, RECORD),
+        take("previous", capacity, dtype=np.int32),
+        take(f"{use} activations", capacity, sum(density + colour)),
+        len(density),
+        len(colour),
+        sum(density),
+        take("last", rays, dtype=np.int32),
+        take("counts", rays, dtype=np.int32),
+        take(f"{use} harmonics", rays, HARMONICS),
+    )
+
+
 @routine
 def _fill_slots(
     counters: np.ndarray,
@@ -52,15 +75,16 @@ def _fill_slots(
     counts: np.ndarray,
     lines: np.ndarray,
     cursors: np.ndarray,
+    cells: np.ndarray,
     live: int,
     next_ray: int,
 ) -> tuple[int, int]:
     """Advances every live ray, and gives the slots of finished ones to new rays while there are any."""
-    slot, total = 0, len(counts)
+    slot, total = np.int64(0), len(counts)
     while slot < TILE:
         if slot < live:
             if lines[m.TRANSMITTANCE, slot] >= marching.min_transmittance and m.advance(
-                marching, occupancy, lines, cursors, slot
+                marching, occupancy, lines, cursors, slot, cells
             ):
                 slot += 1
                 continue
@@ -107,6 +131,10 @@ def _record(
         )
         for index in range(HARMONICS):
             tape.harmonics[ray, index] = basis[index]
+    upcoming = min(entry + _PREFETCH_AHEAD, entry | TILE - 1)
+    prefetch(tape.records, upcoming * RECORD)
+    for column in (0, 16):
+        prefetch(tape.activations, upcoming * tape.activations.shape[1] + column)
     cursors[m.KEPT, slot] += 1
     tape.previous[entry], tape.last[ray] = tape.last[ray], entry
     record = tape.records[entry]
@@ -135,14 +163,17 @@ def trace(
     tape: Tape,
     lines: np.ndarray,
     cursors: np.ndarray,
+    cells: np.ndarray,
     densities: np.ndarray,
 ) -> None:
     """Gives up, with TAPE_USED beyond the tape's capacity, if the tape is too short."""
-    lines, cursors, densities = lines[worker], cursors[worker], densities[worker]
+    lines, cursors, cells, densities = lines[worker], cursors[worker], cells[worker], densities[worker]
     outputs = field.density_activations[worker, outputs_at(field.density_mlp) :]
-    live = next_ray = queued = first = evaluated = np.int64(0)
+    live = next_ray = queued = first = evaluated = kept = np.int64(0)
     while True:
-        live, next_ray = _fill_slots(counters, marching, occupancy, rays, tape.counts, lines, cursors, live, next_ray)
+        live, next_ray = _fill_slots(
+            counters, marching, occupancy, rays, tape.counts, lines, cursors, cells, live, next_ray
+        )
         if live == 0:
             break
         m.place_samples(marching, lines, live, field.positions[worker])
@@ -163,21 +194,13 @@ def trace(
                     return
             lines[m.TRANSMITTANCE, slot] *= densities[TILE + slot]
             _record(field, worker, rays, tape, lines, cursors, slot, first + queued)
-            queued += 1
+            queued, kept = queued + 1, kept + 1
             if queued == TILE:
                 _shade_queue(field, worker, tape, first, queued)
                 queued = 0
     _shade_queue(field, worker, tape, first, queued)
     claim(counters, EVALUATED, evaluated)
-
-
-@kernel
-def count_samples(counts: np.ndarray, packed_info: np.ndarray) -> int:
-    total = 0
-    for ray in range(len(counts)):
-        packed_info[ray, 0], packed_info[ray, 1] = total, counts[ray]
-        total += counts[ray]
-    return total
+    claim(counters, KEPT, kept)
 
 
 @kernel
@@ -192,13 +215,18 @@ def pack(
     along: np.ndarray,
 ) -> None:
     """Lists the tape's samples by ray. `along` [3, samples] gets their distances, spacings and deltas."""
+    passed = total = 0
     while True:
         first = claim(counters, NEXT_RAY, 256)
         if first >= len(packed_info):
             return
-        for ray in range(first, min(first + 256, len(packed_info))):
-            entry, start = tape.last[ray], packed_info[ray, 0]
-            for sample in range(start + packed_info[ray, 1] - 1, start - 1, -1):
+        for ray in range(passed, first):  # Those that other threads took.
+            total += read(tape.counts, ray)
+        passed = min(first + 256, len(packed_info))
+        for ray in range(first, passed):
+            entry, start, count = tape.last[ray], total, tape.counts[ray]
+            packed_info[ray, 0], packed_info[ray, 1], total = start, count, start + count
+            for sample in range(total - 1, start - 1, -1):
                 ray_indices[sample], entries[sample] = ray, entry
                 store(logits, sample * 4, load4(tape.records, entry * RECORD))
                 for row in range(3):

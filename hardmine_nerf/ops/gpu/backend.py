@@ -18,6 +18,7 @@ from hardmine_nerf.ops.interface import (
     Marching,
     Occupancy,
     PixelTable,
+    Probing,
     Rays,
     Regularisers,
     Rendering,
@@ -28,7 +29,8 @@ from hardmine_nerf.ops.interface import (
     Targets,
 )
 from hardmine_nerf.ops.queued import Capacity, Outputs, QueuedBackend, with_headroom
-from hardmine_nerf.ops.reference.backend import TorchBackend, nearby_cells
+from hardmine_nerf.ops.reference.backend import TorchBackend
+from hardmine_nerf.ops.reference.occupancy import fade_and_rank, nearby_cells
 from hardmine_nerf.ops.shapes import checks_shapes
 
 _RAY_BLOCK, _BLOCK, _ROW_BLOCK = 128, 1024, 512
@@ -156,11 +158,10 @@ class TritonBackend(QueuedBackend):
             result[first : first + len(points)] = tape.logits[:, 3]
         return result
 
-    def probe_cells(
-        self, densities: Tensor, threshold: float, periods: tuple[int, int], turn: int
-    ) -> tuple[Tensor, Tensor]:
+    def probe_cells(self, densities: Tensor, probing: Probing) -> tuple[Tensor, Tensor]:
+        ranks, turn = fade_and_rank(densities, probing), probing.turn
         due = self._empty(densities.numel(), dtype=torch.uint8)
-        occupancy.mark_due_cells[(len(due) // _BLOCK,)](densities, threshold, *periods, turn, due, BLOCK=_BLOCK)
+        occupancy.mark_due_cells[(len(due) // _BLOCK,)](ranks, 1.0, *probing.periods, turn, due, BLOCK=_BLOCK)
         cells = due.nonzero().flatten()
         positions = self._empty(len(cells), 3)
         occupancy.place_probes[(cdiv(len(cells), _BLOCK),)](

@@ -1,5 +1,6 @@
 """The `torch` backend."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -8,7 +9,6 @@ from torch import Tensor
 
 from hardmine_nerf.ops.formulas import LAST_POSITION, SEEN_WEIGHT, THRESHOLD_ROUNDS, harmonics
 from hardmine_nerf.ops.interface import (
-    COARSE_CELLS,
     AdamStep,
     Batch,
     FieldGradient,
@@ -17,6 +17,7 @@ from hardmine_nerf.ops.interface import (
     Marching,
     Occupancy,
     PixelTable,
+    Probing,
     Rays,
     RowGradient,
     Samples,
@@ -28,6 +29,7 @@ from hardmine_nerf.ops.reference import pixels
 from hardmine_nerf.ops.reference.compositing import Compositing, density
 from hardmine_nerf.ops.reference.field import encode, run_mlp
 from hardmine_nerf.ops.reference.marching import Candidates, march, ranks, to_unit_cube
+from hardmine_nerf.ops.reference.occupancy import fade_and_rank, nearby_cells
 from hardmine_nerf.ops.shapes import checks_shapes
 
 _FIRST_WAVE = 8
@@ -46,6 +48,9 @@ class TorchBackend(Compositing):
 
     def __init__(self, device: torch.device | str = "cpu") -> None:
         self.device = torch.device(device)
+
+    def defer(self, chore: Callable[[], object]) -> None:
+        chore()
 
     def draw_rays(self, table: PixelTable, cumulative: Tensor | None, count: int, near: float, seed: int) -> Batch:
         return pixels.draw_rays(table, cumulative, count, near, seed)
@@ -144,12 +149,11 @@ class TorchBackend(Compositing):
         chunks = positions.nan_to_num(0).clamp(0, LAST_POSITION).split(self.points_per_chunk)
         return torch.cat([self.geometry(field, chunk)[:, 0] for chunk in chunks])
 
-    def probe_cells(
-        self, densities: Tensor, threshold: float, periods: tuple[int, int], turn: int
-    ) -> tuple[Tensor, Tensor]:
-        groups, side, axes = densities.view(-1, 8), len(densities), torch.arange(3, device=densities.device)
+    def probe_cells(self, densities: Tensor, probing: Probing) -> tuple[Tensor, Tensor]:
+        groups, turn = fade_and_rank(densities, probing).view(-1, 8), probing.turn
+        side, axes = len(densities), torch.arange(3, device=densities.device)
         phases = random_bits(torch.arange(len(groups), device=densities.device), 0)[:, None] + turn
-        due = (phases % torch.where(groups >= threshold, *periods) == 0) & (groups >= 0)
+        due = (phases % torch.where(groups > 0, *probing.periods) == 0) & (groups >= 0)
         cells = due.flatten().nonzero()
         return cells[:, 0], (cells // side**axes % side + uniform(cells * 3 + axes, turn)) / side
 
@@ -164,8 +168,3 @@ class TorchBackend(Compositing):
         occupied = densities >= threshold
         bits = (occupied.view(-1, 8) << torch.arange(8, device=densities.device)).sum(1).to(torch.uint8)
         return Occupancy(len(densities), bits, nearby_cells(occupied))
-
-
-def nearby_cells(occupied: Tensor) -> Tensor:
-    coarse = torch.max_pool3d(occupied[None].float(), len(occupied) // COARSE_CELLS)
-    return torch.max_pool3d(coarse, 3, 1, 1)[0].to(torch.uint8)

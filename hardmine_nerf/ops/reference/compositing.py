@@ -50,6 +50,13 @@ class Compositing:
         to_front = spacings * self.sum_in_front(weights, indices) - self.sum_in_front(weights * spacings, indices)
         return sum_by_ray(2 * weights * to_front + weights**2 * step_size / 3, samples)
 
+    def span_costs(self, spans: Tensor, rows: Tensor, samples: Samples) -> tuple[Tensor, Tensor]:
+        own = spans.index_select(0, rows).T
+        fronts, backs, misses = (each.index_select(0, samples.ray_indices) for each in own)
+        logs = samples.distances.clamp(min=1e-9).log_()
+        errors = (fronts - logs).maximum(logs - backs).clamp_(0, 1)
+        return own[2], errors.mul_(misses.clamp(min=1)).sub_(misses)
+
     @torch.enable_grad()
     def score(self, samples: Samples, targets: Targets, step_size: float, regularisers: Regularisers) -> Scores:
         samples = samples._replace(logits=samples.logits.detach().requires_grad_())

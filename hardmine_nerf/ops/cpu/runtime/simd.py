@@ -28,14 +28,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
-def _instruction(result: Callable[..., types.Type]) -> Callable[[Callable[..., Any]], Any]:
+def instruction(result: Callable[..., types.Type]) -> Callable[[Callable[..., Any]], Any]:
     """Makes an intrinsic of a function of `Operand`s. `result` maps their types to the result's."""
 
     def decorate(emit: Callable[..., Any]) -> Any:
         def typer(_: Any, *packed: Any) -> Any:
             def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-                pairs = zip(cgutils.unpack_tuple(builder, values[0]), signature.args[0], strict=True)
-                value = emit(builder, *(Operand(context, builder, *pair) for pair in pairs))
+                value = emit(builder, *Operand(context, builder, values[0], signature.args[0]).items())
                 return context.get_dummy_value() if value is None else value
 
             return result(*packed)(types.StarArgTuple.from_types(packed)), codegen
@@ -55,11 +54,14 @@ class Operand:
     def cast(self, kind: types.Type) -> Any:
         return self.context.cast(self.builder, self.value, self.kind, kind)
 
+    def items(self) -> list["Operand"]:
+        """Of a tuple."""
+        pairs = zip(cgutils.unpack_tuple(self.builder, self.value), self.kind, strict=True)
+        return [Operand(self.context, self.builder, *pair) for pair in pairs]
+
     def like(self, vector: Vector) -> Any:
         return (
-            self.value
-            if isinstance(self.kind, Vector)
-            else _spread(self.builder, self.cast(vector.dtype), vector.lanes)
+            self.value if isinstance(self.kind, Vector) else spread(self.builder, self.cast(vector.dtype), vector.lanes)
         )
 
     def pointer(self, offset: Any, lanes: int | None = None) -> Any:
@@ -72,13 +74,13 @@ class Operand:
         )
 
 
-def _spread(builder: Any, scalar: Any, lanes: int) -> Any:
+def spread(builder: Any, scalar: Any, lanes: int) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, lanes), ir.Undefined)
     first = builder.insert_element(empty, scalar, _INT32(0))
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, lanes), [0] * lanes))
 
 
-def _call(builder: Any, name: str, *values: Any) -> Any:
+def call_llvm(builder: Any, name: str, *values: Any) -> Any:
     kind = values[0].type
     signature = ir.FunctionType(kind, [kind] * len(values))
     return builder.call(
@@ -139,7 +141,7 @@ for _operator in (
 
 
 def _loader(lanes: int) -> Any:
-    @_instruction(lambda array, _: Vector(array.dtype, lanes))
+    @instruction(lambda array, _: Vector(array.dtype, lanes))
     def load(builder: Any, array: Operand, offset: Operand) -> Any:
         return builder.load(array.pointer(offset.cast(types.intp), lanes), align=1)
 
@@ -147,7 +149,7 @@ def _loader(lanes: int) -> Any:
 
 
 def _filler(lanes: int) -> Any:
-    @_instruction(lambda _: Vector(types.float32, lanes))
+    @instruction(lambda _: Vector(types.float32, lanes))
     def fill(_: Any, scalar: Operand) -> Any:
         return scalar.like(Vector(types.float32, lanes))
 
@@ -158,18 +160,18 @@ load4, load8, load16 = _loader(4), _loader(8), _loader(16)
 fill4, fill8, fill16 = _filler(4), _filler(8), _filler(16)
 
 
-@_instruction(_void)
+@instruction(_void)
 def store(builder: Any, array: Operand, offset: Operand, vector: Operand) -> None:
     builder.store(vector.value, array.pointer(offset.cast(types.intp), vector.kind.lanes), align=1)
 
 
-@_instruction(lambda array, _: array.dtype)
+@instruction(lambda array, _: array.dtype)
 def read(builder: Any, array: Operand, offset: Operand) -> Any:
     """One element, without the test for a negative index."""
     return builder.load(array.pointer(offset.cast(types.intp)))
 
 
-@_instruction(lambda _, offsets: offsets)
+@instruction(lambda _, offsets: offsets)
 def gather_bytes(builder: Any, array: Operand, offsets: Operand) -> Any:
     result = offsets.value
     for index in map(_INT32, range(offsets.kind.lanes)):
@@ -178,7 +180,7 @@ def gather_bytes(builder: Any, array: Operand, offsets: Operand) -> Any:
     return result
 
 
-@_instruction(_void)
+@instruction(_void)
 def prefetch(builder: Any, array: Operand, offset: Operand) -> None:
     """Into the second-level cache, which has room for more reads in flight than the first."""
     address = builder.bitcast(array.pointer(offset.cast(types.intp)), cgutils.voidptr_t)
@@ -187,71 +189,71 @@ def prefetch(builder: Any, array: Operand, offset: Operand) -> None:
     builder.call(function, [address, _INT32(0), _INT32(2), _INT32(1)])
 
 
-@_instruction(lambda *_: types.int64)
+@instruction(lambda *_: types.int64)
 def claim(builder: Any, counters: Operand, which: Operand, amount: Operand) -> Any:
     """Adds to a counter that threads share, and returns what it held."""
     return builder.atomic_rmw("add", counters.pointer(which.cast(types.intp)), amount.cast(types.int64), "monotonic")
 
 
-@_instruction(lambda _, *choices: _first_vector(*choices))
+@instruction(lambda _, *choices: _first_vector(*choices))
 def where(builder: Any, mask: Operand, chosen: Operand, otherwise: Operand) -> Any:
     vector = _first_vector(chosen.kind, otherwise.kind)
     return builder.select(mask.value, chosen.like(vector), otherwise.like(vector))
 
 
-@_instruction(lambda vector: vector)
+@instruction(lambda vector: vector)
 def sqrt(builder: Any, vector: Operand) -> Any:
-    return _call(builder, "sqrt", vector.value)
+    return call_llvm(builder, "sqrt", vector.value)
 
 
-@_instruction(lambda vector: vector)
+@instruction(lambda vector: vector)
 def absolute(builder: Any, vector: Operand) -> Any:
-    return _call(builder, "fabs", vector.value)
+    return call_llvm(builder, "fabs", vector.value)
 
 
-@_instruction(lambda vector: Vector(types.int32, vector.lanes))
+@instruction(lambda vector: Vector(types.int32, vector.lanes))
 def truncate(builder: Any, vector: Operand) -> Any:
     return builder.fptosi(vector.value, ir.VectorType(_INT32, vector.kind.lanes))
 
 
-@_instruction(lambda vector: Vector(types.float32, vector.lanes))
+@instruction(lambda vector: Vector(types.float32, vector.lanes))
 def to_float(builder: Any, vector: Operand) -> Any:
     return builder.sitofp(vector.value, ir.VectorType(ir.FloatType(), vector.kind.lanes))
 
 
-@_instruction(lambda vector: Vector(types.float32, vector.lanes))
+@instruction(lambda vector: Vector(types.float32, vector.lanes))
 def bits_as_float(builder: Any, vector: Operand) -> Any:
     return builder.bitcast(vector.value, ir.VectorType(ir.FloatType(), vector.kind.lanes))
 
 
-@_instruction(lambda vector: Vector(types.int32, vector.lanes))
+@instruction(lambda vector: Vector(types.int32, vector.lanes))
 def float_as_bits(builder: Any, vector: Operand) -> Any:
     return builder.bitcast(vector.value, ir.VectorType(_INT32, vector.kind.lanes))
 
 
-@_instruction(lambda _: types.int64)
+@instruction(lambda _: types.int64)
 def low_bytes(builder: Any, vector: Operand) -> Any:
     """The lowest byte of each of eight lanes, as one integer."""
     return builder.bitcast(builder.trunc(vector.value, ir.VectorType(ir.IntType(8), 8)), ir.IntType(64))
 
 
-@_instruction(lambda _: types.int64)
+@instruction(lambda _: types.int64)
 def mask_bits(builder: Any, mask: Operand) -> Any:
     """A comparison's lanes as the bits of an integer, lowest first."""
     return builder.zext(builder.bitcast(mask.value, ir.IntType(mask.kind.lanes)), ir.IntType(64))
 
 
-@_instruction(lambda _: types.int64)
+@instruction(lambda _: types.int64)
 def lowest_bit(builder: Any, bits: Operand) -> Any:
     return builder.cttz(bits.cast(types.int64), cgutils.true_bit)
 
 
-@_instruction(lambda vector, _: vector.dtype)
+@instruction(lambda vector, _: vector.dtype)
 def lane(builder: Any, vector: Operand, index: Operand) -> Any:
     return builder.extract_element(vector.value, index.cast(types.int32))
 
 
-@_instruction(lambda vector: vector.dtype)
+@instruction(lambda vector: vector.dtype)
 def sum_lanes(builder: Any, vector: Operand) -> Any:
     value = vector.value
     while (half := value.type.count // 2) > 0:
@@ -260,7 +262,7 @@ def sum_lanes(builder: Any, vector: Operand) -> Any:
     return builder.extract_element(value, _INT32(0))
 
 
-@_instruction(lambda vector, *_: vector)
+@instruction(lambda vector, *_: vector)
 def sum_each(builder: Any, *vectors: Operand) -> Any:
     """Lane i is the sum of the i-th of eight vectors of eight lanes, for a third of the cost of summing each alone."""
     # Shuffles within a register's halves are the cheap ones, so only the last round crosses them.
@@ -273,34 +275,6 @@ def sum_each(builder: Any, *vectors: Operand) -> Any:
     return values[0]
 
 
-@_instruction(lambda vector, *_: vector)
+@instruction(lambda vector, *_: vector)
 def with_lane(builder: Any, vector: Operand, index: Operand, value: Operand) -> Any:
     return builder.insert_element(vector.value, value.cast(vector.kind.dtype), index.cast(types.int32))
-
-
-def block_product(rows: int) -> Any:
-    """Makes the instruction that multiplies `rows` rows of A by 16 columns of B, with the sums in registers.
-
-    It takes (A, offset, stride between rows, stride along a row, B, offset, stride between rows, depth), where the
-    depth is a multiple of 4, and gives one vector a row.
-    """
-    vector = Vector(types.float32, 16)
-    result = types.UniTuple(vector, rows)
-
-    @_instruction(lambda *_: result)
-    def product(builder: Any, *operands: Operand) -> Any:
-        a, b = operands[0], operands[4]
-        a_at, a_row, a_step, b_at, b_step, depth = (operands[i].cast(types.intp) for i in (1, 2, 3, 5, 6, 7))
-        zero = ir.Constant(ir.VectorType(ir.FloatType(), 16), None)
-        sums = [cgutils.alloca_once_value(builder, zero) for _ in range(rows)]
-        starts = [builder.add(a_at, builder.mul(a_row, depth.type(row))) for row in range(rows)]
-        with cgutils.for_range_slice(builder, depth.type(0), depth, depth.type(4)) as (first, _):
-            for ahead in range(4):
-                k = builder.add(first, depth.type(ahead))
-                columns = builder.load(b.pointer(builder.add(b_at, builder.mul(k, b_step)), 16), align=4)
-                for start, total in zip(starts, sums, strict=True):
-                    factor = _spread(builder, builder.load(a.pointer(builder.add(start, builder.mul(k, a_step)))), 16)
-                    builder.store(_call(builder, "fmuladd", factor, columns, builder.load(total)), total)
-        return a.context.make_tuple(builder, result, [builder.load(total) for total in sums])
-
-    return product

@@ -6,7 +6,7 @@ overwrites torch's thread count and breaks after a fork.
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from typing import Any
 
@@ -23,19 +23,24 @@ def default_threads() -> int:
     return min(torch.get_num_threads(), allowed)
 
 
-def run(threads: int, kernel: Callable[..., None], *arguments: Any) -> np.ndarray:
+def run(
+    threads: int, kernel: Callable[..., None], *arguments: Any, chores: Iterable[Callable[[], object]] = ()
+) -> np.ndarray:
     """Calls `kernel(counters, worker, *arguments)` once a thread, and returns the counters.
 
-    Workers share out the work by claiming it from the counters, so that a slow core holds up nobody.
+    Workers share out the work by claiming it from the counters, so that a slow core holds up nobody. So the caller
+    can do its `chores` first, while the others begin.
     """
     while len(_helpers) < threads - 1:
         _helpers.append(threading.Thread(target=_serve, args=(_jobs,), name="hardmine-kernels", daemon=True))
         _helpers[-1].start()
-    counters = np.zeros(3, np.int64)
+    counters = np.zeros(4, np.int64)
     outcomes: SimpleQueue = SimpleQueue()
     for worker in range(1, threads):
         _jobs.put((outcomes, kernel, (counters, worker, *arguments)))
     try:
+        for chore in chores:
+            chore()
         kernel(counters, 0, *arguments)
     finally:
         errors = [outcomes.get() for _ in range(1, threads)]

@@ -13,15 +13,22 @@ class Workspace:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self._buffers: dict[str, np.ndarray] = {}
+        self._views: dict[str, np.ndarray] = {}
 
     def take(self, name: str, *shape: int, dtype: Any = np.float32) -> np.ndarray:
         """The buffer of that name, with whatever it last held, or zeros."""
+        if (view := self._views.get(name)) is not None and view.shape == shape:
+            return view
         size = math.prod(shape)
         buffer = self._buffers.get(name)
         if buffer is None or len(buffer) < size:
             buffer = self._buffers[name] = aligned_empty((size + size // 4,), dtype)
             buffer.fill(0)
-        return buffer[:size].reshape(shape)
+        view = self._views[name] = buffer[:size].reshape(shape)
+        return view
+
+    def clear(self, name: str) -> None:
+        self._buffers[name].fill(0)
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
