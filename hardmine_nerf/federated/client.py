@@ -28,6 +28,9 @@ from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.training.depth_prior import DepthPrior
 
+_KEPT_RESIDUAL = 0.5
+"""In a row that a download moves. The other clients have learned some of the same."""
+
 
 class Survey(NamedTuple):
     """What a client tells of its capture. No single pose is in it."""
@@ -52,8 +55,10 @@ class Client:
         self._plan: Plan
         self._trainee: Trainee
         self._global: Values
+        self._sent: Tensor
+        """The global table with its own uploads added, in the rows that no download has had since."""
         self._prober: Prober | None = None
-        self._round = 0
+        self._exchange = 0
         """The one that `_global` is the start of."""
 
     def anchors(self, hashes: list[bytes]) -> dict[int, Anchor]:
@@ -110,63 +115,75 @@ class Client:
         return holds_rays(messages.read_cells(cells, *(FIRST_RESOLUTION,) * 3), table, space)
 
     def join(self, plan: Plan, saved: Path | None, saved_round: int) -> int:
-        """Goes on from its own saved state, if it finds one. Returns the round whose global model it holds."""
+        """Goes on from its own saved state, if it finds one. Returns the exchange whose global model it holds."""
         depths = self.data.depths("unbounded") if plan.space.contracted else None
         self._plan, self._trainee = plan, plan.trainee(self.data.pixel_table, self.backend, self.index, depths)
-        self._global, self._round = plan.first_values(), 0
+        self._global, self._exchange = plan.first_values(), 0
+        self._sent = self._global.table.clone()
         try:
             if saved and (state := self._states.load(saved, saved_round)):
                 self._trainee.load_state_dict(state["trainee"])
-                self._global, self._round = Values(*state["global"]), state["round"]
+                self._global, self._exchange = Values(*state["global"]), state["exchange"]
+                self._sent.copy_(state["sent"])
         except (InputError, RuntimeError, KeyError):
             # Damaged, or of other photos. The coordinator reports a client that starts afresh.
             return self.join(plan, None, 0)
-        return self._round
+        return self._exchange
 
     def train(self, order: Order) -> Reply:
-        plan, own = self._plan, self._trainee.values
+        plan, trainee = self._plan, self._trainee
         for download in order.downloads:
             self._receive(messages.read(download, plan.shape))
-        if self._round != order.round:
-            raise RuntimeError(f"it holds the model of round {self._round}, not {order.round}")
+        if self._exchange != order.exchange:
+            raise RuntimeError(f"it holds the model of exchange {self._exchange}, not {order.exchange}")
+        if trainee.exposure:
+            trainee.exposure.move_mean_to(order.log_gain)
         start = time.perf_counter()
-        importance = self._trainee.train(order.steps, order.start, order.end, order.earlier)
+        importance = trainee.train(order.steps, order.start, order.end, order.earlier, order.team_steps)
         seconds = time.perf_counter() - start
-        change = Values(*(mine.cpu() - shared for mine, shared in zip(own, self._global, strict=True)))
-        upload = codec.encode_upload(plan.codec, plan.shape, order.round, change, importance, order.most_bytes)
+        own, base = Values(*(part.cpu() for part in trainee.values)), Values(self._sent, self._global.weights)
+        upload = codec.encode_upload(plan.codec, plan.shape, order.exchange, own, base, importance, order.most_bytes)
         if plan.codec.codec == "dense":
             self._drop_residual()
         else:
-            messages.read(upload, plan.shape).add_to(own, -1)
-        return Reply(upload, seconds, self._trainee.error)
+            # Its own rows stay as they are, as no download may bring them back. The networks always come back.
+            update = messages.read(upload, plan.shape)
+            update.add_to(Values(self._sent, base.weights.clone()))
+            trainee.values.weights.sub_(update.values.weights.to(self.backend.device))
+        return Reply(upload, seconds, trainee.error, trainee.exposure.mean() if trainee.exposure else None)
+
+    def log_gains(self) -> Float[Tensor, "views 3"] | None:
+        return self._trainee.exposure.log_gains.vectors.cpu().clone() if self._trainee.exposure else None
 
     def save(self, folder: Path, round: int) -> str | None:
         """Says why, if it can't."""
-        state = {"trainee": self._trainee.state_dict(), "global": tuple(self._global), "round": self._round}
-        return self._states.save(folder, round, state)
+        state = {"trainee": self._trainee.state_dict(), "global": tuple(self._global), "sent": self._sent}
+        return self._states.save(folder, round, {**state, "exchange": self._exchange})
 
     def discard(self, folder: Path) -> None:
         self._states.discard(folder)
 
     def _receive(self, update: messages.Update) -> None:
-        if update.round < self._round:  # It got this one in a round whose deadline it then missed.
+        if update.exchange < self._exchange:  # It got this one in an exchange whose deadline it then missed.
             return
         if update.kind == Kind.WHOLE_MODEL:
             self._global = update.values
-        elif update.round == self._round:
+        elif update.exchange == self._exchange:
             update.add_to(self._global)
         else:
             return
-        self._round = update.round + 1
+        self._exchange = update.exchange + 1
         if update.rows is None:
             self._drop_residual()
             return
-        # Where the others have moved a row, its residual is out of date.
-        own = self._trainee.values
+        own, rows = self._trainee.values, update.rows.to(self.backend.device)
         moved = self._global.table.index_select(0, update.rows)
-        own.table.index_copy_(0, update.rows.to(own.table.device), moved.to(own.table.device))
+        residual = own.table.index_select(0, rows).cpu() - self._sent.index_select(0, update.rows)
+        self._sent.index_copy_(0, update.rows, moved)
+        own.table.index_copy_(0, rows, moved.add_(residual, alpha=_KEPT_RESIDUAL).to(rows.device))
         own.weights.add_(update.values.weights.to(own.weights.device))
 
     def _drop_residual(self) -> None:
         for mine, shared in zip(self._trainee.values, self._global, strict=True):
             mine.copy_(shared)
+        self._sent.copy_(self._global.table)

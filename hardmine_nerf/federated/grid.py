@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from hardmine_nerf.federated.alignment.anchors import FrameCorrection
+from hardmine_nerf.federated.exposure import MATTE_UNTIL, ClientExposure, make_matte
 from hardmine_nerf.federated.plan import ResumeState
 from hardmine_nerf.federated.settings import CodecSettings
 from hardmine_nerf.federated.wire import messages
@@ -28,15 +29,19 @@ from hardmine_nerf.training.budget import Budget
 from hardmine_nerf.training.learner import Learner, Step
 from hardmine_nerf.training.loop import train
 from hardmine_nerf.training.parts import Parts
-from hardmine_nerf.training.schedule import YOUNG_STEPS, phase_at
+from hardmine_nerf.training.schedule import GRID_INTERVAL, YOUNG_STEPS, phase_at
 from hardmine_nerf.training.settings import LossSettings
 from hardmine_nerf.training.upkeep import empty_unseen_cells
 
 LOG2_TABLE_SIZE = 18
 """Half of hardmine-ngp's table, as each client holds four copies of it and has to send its changes."""
 _FULL_TEAM, _BOOST_POWER, _DECAY = 4, 0.75, 0.5
-_MOST_READINGS, _STEPS_PER_READING = 48, 4
+_MOST_READINGS, _STEPS_PER_READING = 48, 3
 """A row's importance is summed over some steps only, as reading a gradient costs a fifth of a step."""
+_REMEMBERED_STEPS = 200
+"""An exchange's own steps are too few to touch most rows."""
+_FEWEST_STEPS, _FEWEST_BOUNDED_STEPS = 10, 25
+"""Between exchanges. Silhouettes leave no room for floaters, so a lone object gains more from fewer, larger ones."""
 
 
 def shape_of(layout: FieldLayout) -> Shape:
@@ -71,6 +76,13 @@ class GridPlan(NamedTuple):
     """Of all clients but the first, which holds the scene in place."""
     team: float = 1
     """How many clients' changes a round averages."""
+    on_gpu: bool = False
+
+    @property
+    def fewest_steps(self) -> int:
+        if self.on_gpu:
+            return GRID_INTERVAL
+        return _FEWEST_STEPS if self.space.contracted else _FEWEST_BOUNDED_STEPS
 
     @property
     def shape(self) -> Shape:
@@ -94,7 +106,8 @@ class GridPlan(NamedTuple):
         scene = Scene(SceneSettings.fixed_to(self.preset), self.space, backend, self.seed)
         scene.preset = self.preset  # With what no setting carries, which a stored run can have otherwise.
         scene.grid.restrict_to(messages.read_cells(self.allowed_cells, *(FIRST_RESOLUTION,) * 3))
-        parts = Parts.around(scene, len(table.poses), self.pose_mode, self.exposure)
+        parts = Parts.around(scene, len(table.poses), self.pose_mode)
+        parts.corrections.exposures = ClientExposure(len(table.poses), self.exposure).to(backend.device)
         if self.refines_frames and client > 0:
             parts.corrections.poses = FrameCorrection(len(table.poses), self.pose_mode).to(backend.device)
         seed = random_bits(client, self.seed)
@@ -114,38 +127,46 @@ class GridTrainee:
         self._modules: dict[str, Any] = dict(
             zip(Parts._fields, learner.parts, strict=True), learner=learner, optimizer=learner.optimizer
         )
+        exposure = learner.parts.corrections.exposures
+        self.exposure = exposure if isinstance(exposure, ClientExposure) and exposure.enabled else None
+        self._importance = self.values.table.new_zeros(len(self.values.table))
 
     @property
     def values(self) -> Values:
         return values_of(self.learner.parts.scene.field)
 
-    def train(self, steps: int, start: float, end: float, earlier: ResumeState | None = None) -> Tensor:
-        """A row's importance is its summed squared gradient, the diagonal of the empirical Fisher information."""
+    def train(
+        self, steps: int, start: float, end: float, earlier: ResumeState | None = None, team_steps: int = 0
+    ) -> Tensor:
+        """A row's importance is a fading sum of its squared gradient: the empirical Fisher information's diagonal."""
+        self.learner.team_steps = team_steps
         if earlier is not None:
             self._go_on_from(earlier)
-        self._find_others_floaters()
-        importance = self.values.table.new_zeros(len(self.values.table))
-        interval = max(min(_STEPS_PER_READING, steps // 8), steps // _MOST_READINGS, 1)
+        self._find_others_floaters(steps)
+        importance = self._importance.mul_(math.exp(-steps / _REMEMBERED_STEPS))
+        interval = max(_STEPS_PER_READING, steps // _MOST_READINGS)
         numbers, errors = itertools.count(), list[Tensor]()
 
-        def read(step: Step) -> None:
+        def after_step(step: Step) -> None:
+            if self.exposure and self.learner.reached < MATTE_UNTIL:
+                make_matte(self.learner.parts.scene.field)
             if next(numbers) % interval == 0 and (gradient := step.table_gradient) is not None:
                 errors.append(step.scored.scores.squared_errors.mean())
                 for rows, values, count in zip(gradient.rows, gradient.values, gradient.counts.tolist(), strict=True):
                     importance.index_add_(0, rows[:count].long(), values[:count].square() @ values.new_ones(FEATURES))
 
-        train(self.learner, Budget(steps), observe=read, span=(start, end))
+        train(self.learner, Budget(steps), observe=after_step, span=(start, end))
         self.error = float(torch.stack(errors).mean()) if errors else math.nan
-        return importance.nan_to_num_(0, 0).div_(importance.max().clamp(min=1e-37)).cpu()
+        return (importance.nan_to_num_(0, 0) / importance.max().clamp(min=1e-37)).cpu()
 
-    def _find_others_floaters(self) -> None:
+    def _find_others_floaters(self, steps: int) -> None:
         """They may lie in cells that this client has pruned, and so would seldom probe and never clear."""
         learner, scene = self.learner, self.learner.parts.scene
-        if scene.space.contracted and learner.steps > YOUNG_STEPS:
+        turn = (learner.steps + steps) // GRID_INTERVAL
+        if scene.space.contracted and learner.steps > YOUNG_STEPS and turn > learner.steps // GRID_INTERVAL:
             learner.follow_schedule(learner.reached)  # A resumed client has no phase yet.
-            scene.grid.update(
-                scene.backend, scene.field_params(), (1, 1), learner.steps, 1, learner.phase.empty_density
-            )
+            periods = (1, 1 if steps >= GRID_INTERVAL else 2)
+            scene.grid.update(scene.backend, scene.field_params(), periods, turn, 1, learner.phase.empty_density)
 
     def _go_on_from(self, earlier: ResumeState) -> None:
         """A finished run's clients have discarded their states, and would treat its field as a young one."""
@@ -160,8 +181,9 @@ class GridTrainee:
             )
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: each.state_dict() for name, each in self._modules.items()}
+        return {"importance": self._importance, **{name: each.state_dict() for name, each in self._modules.items()}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, each in self._modules.items():
             each.load_state_dict(state[name])
+        self._importance.copy_(state["importance"])

@@ -25,9 +25,11 @@ class FederationSettings:
     """In place of a partition: each client's own capture, as FOLDER or, on a Ray cluster, NODE_IP:FOLDER. With distil,
     a .nerf file may stand for one."""
     rounds: int = 20
-    """Times that the clients' updates are averaged."""
+    """The run is reported and saved after each."""
     local_steps: int = 250
     """Steps that a client takes in a round, on average."""
+    exchanges: int | None = None
+    """Times in a round that the clients' updates are averaged. Left out: as often as its steps and bytes allow."""
     client_share: float = 1.0
     """The part of the clients that is drawn for each round."""
     aggregation: str = "average"
@@ -38,7 +40,7 @@ class FederationSettings:
     ray_address: str | None = None
     """An existing Ray cluster to join. Left out, a private one is started on this machine."""
     deadline: float = 600
-    """Seconds that a client has for a round before the round goes on without it."""
+    """Seconds that a client has for an exchange before the round goes on without it."""
     anchors: Path | None = None
     """A folder of three or more photos that every client has posed with its own, if their frames differ."""
     check_frames: bool = True
@@ -52,6 +54,7 @@ class FederationSettings:
     def __post_init__(self) -> None:
         whole = (1, math.inf)
         require_ranges(self, FLAG, clients=whole, rounds=whole, local_steps=whole, deadline=(0.001, math.inf))
+        require_ranges(self, FLAG, exchanges=whole)
         require_share(self, FLAG, "client_share")
         rules = (*AGGREGATORS, DISTIL)
         require(self, FLAG, "aggregation", self.aggregation in rules, " or ".join(rules))
@@ -65,10 +68,11 @@ class FederationSettings:
 class CodecSettings:
     codec: Literal["sparse", "dense"] = "sparse"
     """sparse is top-k sparsification of rows, quantised and entropy-coded. dense sends every value in float32."""
-    share_sent: float = 0.16
-    """The part of the hash table's rows in a sparse upload. A download has up to three times as many."""
+    share_sent: float | None = None
+    """The most of the hash table's rows in a sparse upload. A download has up to three times as many."""
     traffic_mb: float | None = None
-    """The most megabytes that one client sends and receives in the whole run."""
+    """The most megabytes that one client sends and receives in the whole run. Without this or a share
+    sent, it uses about 25."""
 
     def __post_init__(self) -> None:
         require_share(self, FLAG, "share_sent")

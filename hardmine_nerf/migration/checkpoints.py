@@ -4,13 +4,14 @@ Each step goes by the keys that it finds, and leaves today's form alone: Nerfstu
 without the format's number.
 """
 
+import copy
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from hardmine_nerf.migration.configs import migrate_model_settings
-from hardmine_nerf.migration.federation import migrate_federation, migrate_global_model
+from hardmine_nerf.migration.federation import migrate_client, migrate_federation, migrate_global_model
 
 State = dict[str, Any]
 
@@ -30,11 +31,11 @@ def migrate(state: State, path: Path) -> State:
     if "federation" in state:
         state["federation"] = migrate_federation(state["federation"])
     if "scene" in state.get("trainee", ()):
-        trainee = state["trainee"] = {name: dict(part) for name, part in state["trainee"].items()}
+        trainee = state["trainee"] = {name: copy.copy(part) for name, part in state["trainee"].items()}
         _migrate_scene(trainee["scene"], "")
         _migrate_corrections(trainee["corrections"], "")
         _migrate_learner(trainee["learner"], "")
-    return state
+    return migrate_client(state) if "global" in state else state
 
 
 def _format_1_records(path: Path) -> State:

@@ -26,8 +26,17 @@ def migrate_federation(state: State) -> State:
     coordinator = {"aggregation": "average", "aggregator": {}, **state["coordinator"]}
     old = [index for index, download in enumerate(coordinator["downloads"]) if _is_old(download)]
     coordinator["downloads"] = coordinator["downloads"][max(old, default=-1) + 1 :]
+    unexposed = torch.zeros(len(coordinator["traffic"]), 3)
+    one_a_round = {"exchanges": coordinator["round"], "team_steps": state["steps"], "log_gains": unexposed}
+    coordinator = {**one_a_round, "grades": torch.zeros((), dtype=torch.uint8), **coordinator}
     added: State = {"run_id": 0, "rounds": 0, "max_seconds": None, "captures": {}, "frames": []}
     return {**added, **state, "coordinator": coordinator}
+
+
+def migrate_client(state: State) -> State:
+    """Its rounds were single exchanges, and it took what it had sent out of its own model."""
+    trainee = {"importance": torch.zeros(()), **state["trainee"]} if "scene" in state["trainee"] else state["trainee"]
+    return {"exchange": state.get("round"), "sent": state["global"][0], **state, "trainee": trainee}
 
 
 def migrate_global_model(pipeline: State) -> State:
@@ -38,7 +47,7 @@ def migrate_global_model(pipeline: State) -> State:
     def readable(message: Tensor) -> Tensor:
         return _as_dense(message, pipeline["_model.scene._extra_state"]["recipe"]) if _is_old(message) else message
 
-    model = {"steps": 0, "trained_views": [], **pipeline[_MODEL]}
+    model = {"steps": 0, "trained_views": [], "log_gains": torch.zeros(0, 3), **pipeline[_MODEL]}
     model["download"] = readable(model["download"])
     model["uploads"] = {client: readable(upload) for client, upload in model["uploads"].items()}
     if "ranks" in model:  # 0.1.0's MLPs skipped no empty space.

@@ -59,13 +59,35 @@ class _CorrectedCameras(CameraOptimizer):
         return motions * motions.new_tensor([1, 1, 1, self._parts.scene.space.radius])
 
 
-class HardmineModel(BaseModel):
+class ExposedModel(BaseModel):
+    """Renders the capture's own views at their exposures."""
+
+    exposures: ViewExposures | None = None
+
+    @torch.no_grad()
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: Any = None, compact: bool = False) -> dict[str, Tensor]:
+        return self.exposed(super().get_outputs_for_camera(camera, obb_box, compact), camera)
+
+    def exposed(self, outputs: dict[str, Tensor], camera: Cameras) -> dict[str, Tensor]:
+        """In place."""
+        if self.exposures is None or (gains := self.exposures.gains(camera)) is None:
+            return outputs
+
+        def expose(rgb: Tensor, opacities: Tensor) -> Tensor:
+            background = (1 - opacities) * self._background().to(rgb)
+            return ((rgb - background) * gains.to(rgb) + background).clamp(0, 1)
+
+        for rows in bands(*outputs["rgb"].shape[:2]):
+            outputs["rgb"][rows] = expose(outputs["rgb"][rows], outputs["accumulation"][rows])
+        return outputs
+
+
+class HardmineModel(ExposedModel):
     config: HardmineModelConfig
 
     def build(self, space: SceneSpace, background: Tensor, backend: Backend, seed: int) -> None:
         """The pipeline calls this once it has seen the capture, which Nerfstudio doesn't show to a model."""
         self.background = background
-        self.exposures: ViewExposures | None = None
         self.build_parts(Scene(self.config, space, backend, seed), self.num_train_data)
 
     @property
@@ -84,23 +106,6 @@ class HardmineModel(BaseModel):
         rows = photos.rows(len(self.corrections.log_gains()), train, evaluated)
         self.exposures = ViewExposures(self.corrections, [train, evaluated], rows) if interpolates else None
         self.camera_optimizer = _CorrectedCameras(self.parts, rows[: len(train)])
-
-    @torch.no_grad()
-    def get_outputs_for_camera(self, camera: Cameras, obb_box: Any = None, compact: bool = False) -> dict[str, Tensor]:
-        return self.exposed(super().get_outputs_for_camera(camera, obb_box, compact), camera)
-
-    def exposed(self, outputs: dict[str, Tensor], camera: Cameras) -> dict[str, Tensor]:
-        """In place."""
-        if self.exposures is None or (gains := self.exposures.gains(camera)) is None:
-            return outputs
-
-        def expose(rgb: Tensor, opacities: Tensor) -> Tensor:
-            background = (1 - opacities) * self._background().to(rgb)
-            return ((rgb - background) * gains.to(rgb) + background).clamp(0, 1)
-
-        for rows in bands(*outputs["rgb"].shape[:2]):
-            outputs["rgb"][rows] = expose(outputs["rgb"][rows], outputs["accumulation"][rows])
-        return outputs
 
     def render_rays(
         self, origins: Tensor, directions: Tensor, nears: Tensor | None, fars: Tensor | None

@@ -63,6 +63,8 @@ class Learner(nn.Module):
         self.decay = DECAY
         self.alone = True
         """False if others train the same field, on other views."""
+        self.team_steps: int | None = None
+        """Those of all who train it. The schedule follows them in place of its own."""
         self.phase = phase_at(0, parts.scene.preset)
         self._eager_step, self._eager_samples = -1, 0
 
@@ -102,7 +104,8 @@ class Learner(nn.Module):
 
     def follow_schedule(self, progress: float) -> None:
         scene, self.reached = self.parts.scene, max(self.reached, progress)
-        self.phase = phase_at(progress, scene.preset, self.steps, self.reached, self.decay)
+        steps = self.steps if self.team_steps is None else self.team_steps
+        self.phase = phase_at(progress, scene.preset, steps, self.reached, self.decay)
         scene.step_size, scene.active_levels = self.phase.step_size, self.phase.active_levels
 
     def keep_up(self) -> None:

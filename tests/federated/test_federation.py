@@ -13,8 +13,10 @@ from PIL import Image
 
 from hardmine_nerf.captures.views import PhotoFile, View, load_views, read_views
 from hardmine_nerf.federated.aggregation import AGGREGATORS
-from hardmine_nerf.federated.aggregation.base import Aggregator
+from hardmine_nerf.federated.aggregation.base import Aggregator, Contribution
+from hardmine_nerf.federated.aggregation.fedavg import FedAvg
 from hardmine_nerf.federated.alignment.agreement import agree
+from hardmine_nerf.federated.broadcast import Broadcast
 from hardmine_nerf.federated.client import Client
 from hardmine_nerf.federated.coordinator import Coordinator
 from hardmine_nerf.federated.grid import GridPlan, renderable
@@ -24,6 +26,7 @@ from hardmine_nerf.federated.settings import CodecSettings, FederationSettings
 from hardmine_nerf.federated.transport.base import LocalTransport
 from hardmine_nerf.federated.transport.ray_transport import RayTransport
 from hardmine_nerf.federated.wire import messages
+from hardmine_nerf.federated.wire.codec import encode_upload, least_bytes
 from hardmine_nerf.federated.wire.messages import Values
 from hardmine_nerf.geometry.space import fit_space, locate_scene
 from hardmine_nerf.geometry.visibility import seen_cells
@@ -45,7 +48,7 @@ class Federation:
             mining,
             "off",
             False,
-            CodecSettings(codec, traffic_mb=traffic_mb),
+            CodecSettings(codec, 0.16, traffic_mb),
             1,
         )
         self.coordinator = Coordinator(
@@ -64,7 +67,8 @@ class Federation:
 
     def assert_in_step(self):
         """After one more download, every client's copy of the global model is the coordinator's."""
-        shared = self.coordinator._shared.copy()
+        self.coordinator.settings.exchanges = 1
+        shared = self.coordinator.broadcast.shared.copy()
         self.play(self.coordinator.round + 1)
         assert sorted(self.coordinator.uploads) == list(range(self.transport.size))
         assert all(all(map(torch.equal, client._global, shared)) for client in self.transport.clients.values())
@@ -126,7 +130,7 @@ def test_a_client_finds_what_others_put_in_the_cells_that_it_pruned(cpu, open_sc
     grid = trainee.learner.parts.scene.grid
     filled = grid.densities > 10 * grid.threshold
     grid.densities[filled] = 0
-    trainee.train(1, 0.5, 0.5)
+    trainee._find_others_floaters(64)
     assert (grid.densities[filled] >= grid.threshold).float().mean() > 0.5
 
 
@@ -140,7 +144,7 @@ def test_a_row_is_averaged_over_the_clients_that_changed_it(cpu, object_scene, m
     def train(client, order):
         change = Values(*map(torch.zeros_like, client._global))
         change.table[0], change.table[1 + client.index], change.weights[0] = client.index + 1, 5, client.index
-        return Reply(messages.write_dense(change, order.round), 0.0)
+        return Reply(messages.write_dense(change, order.exchange), 0.0)
 
     monkeypatch.setattr(Client, "train", train)
     coordinator = Federation(object_scene, cpu, codec="dense").play(1).coordinator
@@ -150,6 +154,50 @@ def test_a_row_is_averaged_over_the_clients_that_changed_it(cpu, object_scene, m
     assert coordinator.views == [7, 7, 6]
     assert table[:5, 0].tolist() == pytest.approx([(7 + 14 + 18) / 20, 5, 5, 5, 0])
     assert weights[0].item() == pytest.approx((7 + 12) / 20)
+
+
+def test_a_row_follows_the_client_that_sees_it_best():
+    shape, rows = messages.Shape((3,), ((1, 4),)), torch.tensor([0, 2])
+    model, rule = shape.zeros(), FedAvg(shape)
+    for client, (value, importance) in enumerate([(1.0, [16.0, 1]), (-1.0, [1.0, 1])]):
+        change, grades = Values(torch.full((2, 4), value), torch.zeros(4)), messages.grades_of(torch.tensor(importance))
+        rule.add(Contribution(client, 5, messages.Update(messages.Kind.GRADED, 0, rows, change, grades)))
+    rule.apply_to(model)
+    assert model.table[:, 0].tolist() == pytest.approx([(4 - 1) / 5, 0, 0])
+
+
+def test_a_download_prefers_the_rows_that_several_clients_read(cpu, object_scene):
+    plan = Federation(object_scene, cpu).coordinator.plan
+    broadcast, model, rows = Broadcast(plan, 2), plan.first_values(), torch.arange(2000)
+    model.table[rows] += 1 + 0.1 * torch.rand(2000, 4, generator=torch.Generator().manual_seed(0))
+    for client, own in enumerate([rows, rows[::2]]):
+        broadcast.note(client, messages.Update(messages.Kind.CODED, 0, own, Values(model.table[own], model.weights)))
+    broadcast.publish(model, least_bytes(plan.shape) + 1000)
+    sent = messages.read(broadcast.downloads[-1], plan.shape).rows
+    assert len(sent) > 300 and (sent % 2 == 0).all()
+
+
+def test_a_round_has_as_many_exchanges_as_its_steps_and_bytes_allow(cpu, object_scene, monkeypatch):
+    orders = []
+
+    def train(client, order):
+        orders.append(order)
+        zeros = client._plan.shape.zeros()
+        return Reply(encode_upload(client._plan.codec, client._plan.shape, order.exchange, zeros, zeros, None), 0.0)
+
+    monkeypatch.setattr(Client, "train", train)
+    coordinator = Federation(object_scene, cpu, clients=1).coordinator
+    cases = [({}, 80, 3), ({}, 900, 25), ({"traffic_mb": 4}, 900, 4), ({"share_sent": 0.2}, 75, 1)]
+    for settings, steps, expected in cases:
+        coordinator.plan, before = coordinator.plan._replace(codec=CodecSettings(**settings)), coordinator.team_steps
+        orders.clear()
+        coordinator.play_round(coordinator.admit(), steps, 0, 0.1)
+        assert (
+            len(orders) == expected and sum(each.steps for each in orders) == steps == coordinator.team_steps - before
+        )
+        assert [each.start for each in orders] == [0, *(each.end for each in orders[:-1])]
+        assert orders[-1].end == pytest.approx(0.1)
+    assert coordinator.round == len(cases)
 
 
 class Momentum(Aggregator):
@@ -176,7 +224,7 @@ def test_a_new_rule_of_aggregation_is_one_class_and_one_line_and_resumes(cpu, ob
     def train(client, order):
         change = Values(*map(torch.zeros_like, client._global))
         change.table[0] = 1
-        return Reply(messages.write_dense(change, order.round), 0.0)
+        return Reply(messages.write_dense(change, order.exchange), 0.0)
 
     monkeypatch.setattr(Client, "train", train)
     with pytest.raises(InputError, match=r"--pipeline\.aggregation must be average"):
@@ -189,7 +237,7 @@ def test_a_new_rule_of_aggregation_is_one_class_and_one_line_and_resumes(cpu, ob
     resumed.coordinator.load_state_dict(state)
     coordinator = resumed.play(2).coordinator
     assert float(coordinator.model.table[0, 0]) == pytest.approx(3 + 6, abs=0.01)
-    assert messages.read(coordinator.downloads[-1], coordinator.plan.shape).rows.tolist() == [0]
+    assert messages.read(coordinator.broadcast.downloads[-1], coordinator.plan.shape).rows.tolist() == [0]
     with pytest.raises(InputError, match=r"it had --pipeline\.aggregation momentum"):
         Federation(object_scene, cpu).coordinator.load_state_dict(state)
 
@@ -227,7 +275,7 @@ def test_no_client_passes_the_traffic_limit(cpu, object_scene, monkeypatch, trou
 
     def train(client, order):
         passed[client.index] += sum(map(len, order.downloads))
-        troubled = client.index == 1 and order.round in (3, 8)
+        troubled = client.index == 1 and order.exchange in (3, 8)
         assert not (troubled and trouble == "dies")
         reply = honest(client, order)
         passed[client.index] += len(reply.upload)
@@ -236,7 +284,7 @@ def test_no_client_passes_the_traffic_limit(cpu, object_scene, monkeypatch, trou
 
     monkeypatch.setattr(Client, "train", train)
     monkeypatch.setattr("hardmine_nerf.federated.transport.base.time.monotonic", lambda: clock[0])
-    federation = Federation(object_scene, cpu, traffic_mb=0.15, rounds=10).play(10, steps=20)
+    federation = Federation(object_scene, cpu, traffic_mb=0.15, rounds=10, exchanges=2).play(10, steps=20)
     counted = [each.up + each.down for each in federation.coordinator.traffic]
     assert all(sent <= total <= 150_000 for sent, total in zip(passed, counted, strict=True))
     assert trouble or (min(passed) > 130_000 and federation.psnr() > 18)
@@ -280,9 +328,9 @@ def test_a_late_upload_joins_the_next_round(cpu, object_scene, monkeypatch):
 
     def train(client, order):
         change = Values(*map(torch.zeros_like, client._global))
-        if (client.index, order.round) == (1, 0):
+        if (client.index, order.exchange) == (1, 0):
             change.table[0], clock[0] = 3, 601
-        return Reply(messages.write_dense(change, order.round), 0.0)
+        return Reply(messages.write_dense(change, order.exchange), 0.0)
 
     monkeypatch.setattr(Client, "train", train)
     monkeypatch.setattr("hardmine_nerf.federated.transport.base.time.monotonic", lambda: clock[0])
@@ -300,6 +348,7 @@ FAULTS = {
     "its update is not one of ours": lambda reply, client: None,
     "none needs more than": lambda reply, client: reply._replace(upload=reply.upload + bytes(10**7)),
     "not finite": not_finite,
+    "has an exposure that is huge": lambda reply, client: reply._replace(log_gain=(0.0, torch.nan, 0.0)),
     "not a change in round 2": lambda reply, client: reply._replace(upload=messages.write_dense(client._global, 0)),
     "missed the deadline of 600 s": "stall",
 }
@@ -311,7 +360,7 @@ def test_a_faulty_client_is_left_out_and_rejoins(cpu, object_scene, monkeypatch,
 
     def train(client, order):
         reply = honest(client, order)
-        if (client.index, order.round) != (1, 1):
+        if (client.index, order.exchange) != (1, 1):
             return reply
         clock[0] += 601 * (FAULTS[warning] == "stall")
         return reply if FAULTS[warning] == "stall" else FAULTS[warning](reply, client)
@@ -337,13 +386,13 @@ def test_a_run_in_which_nobody_delivers_stops_with_its_model_whole(cpu, object_s
 
 @pytest.mark.parametrize("codec", ["sparse", "dense"])
 def test_a_resumed_run_ends_as_if_never_stopped(cpu, object_scene, tmp_path, codec):
-    first, file = Federation(object_scene, cpu, codec=codec).play(2), io.BytesIO()
+    first, file = Federation(object_scene, cpu, codec=codec, exchanges=2).play(2), io.BytesIO()
     first.coordinator.save_clients(tmp_path)
     torch.save(first.coordinator.state_dict(), file)
     first.play(3).coordinator.save_clients(tmp_path)  # The coordinator's own save of this round is lost.
     first.play(5)
     for clients_kept_their_state in (True, False):
-        resumed = Federation(object_scene, cpu, codec=codec)
+        resumed = Federation(object_scene, cpu, codec=codec, exchanges=2)
         resumed.coordinator.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
         resumed.play(5)
         if clients_kept_their_state:

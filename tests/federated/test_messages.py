@@ -19,7 +19,7 @@ from hardmine_nerf.federated.wire.messages import BadMessage, Kind, Shape, Value
 from hardmine_nerf.settings import InputError
 
 SHAPE = Shape((101, 3000, 900), ((16, 32), (32, 8)))
-CODECS = [CodecSettings("dense"), CodecSettings()]
+CODECS = [CodecSettings("dense"), CodecSettings(share_sent=0.16)]
 
 
 def change(seed=0):
@@ -29,10 +29,10 @@ def change(seed=0):
 
 
 def sent(settings, values, importance=None):
-    message = codec.encode_upload(settings, SHAPE, 7, values, importance)
+    message = codec.encode_upload(settings, SHAPE, 7, values, SHAPE.zeros(), importance)
     update, received = messages.read(message, SHAPE), Values(*map(torch.zeros_like, values))
     update.add_to(received)
-    assert update.round == 7
+    assert update.exchange == 7
     return message, received
 
 
@@ -42,7 +42,7 @@ def resealed(message):
 
 def test_the_format_is_pinned():
     message = messages.write_dense(Values(torch.ones(1, 4), torch.tensor([2.0])), 3)
-    assert message[:-4] == struct.pack("<4sBBIII" + "I4f" + "If", b"HMFU", 2, 0, 3, 1, 1, 16, 1, 1, 1, 1, 4, 2)
+    assert message[:-4] == struct.pack("<4sBBIII" + "I4f" + "If", b"HMFU", 3, 0, 3, 1, 1, 16, 1, 1, 1, 1, 4, 2)
     assert message == resealed(message) and len(message) == Shape((1,), ((1, 1),)).dense_bytes
 
 
@@ -58,26 +58,50 @@ def test_sparse_sends_the_most_salient_rows_to_within_a_step(seed, share):
     assert set(rows.tolist()) == set(
         (values.table.square().sum(1) * importance).topk(int(share * SHAPE.rows)).indices.tolist()
     )
-    assert (received.table - values.table)[rows].norm() < 0.2 * values.table[rows].norm()
+    assert (received.table - values.table)[rows].norm() < 0.29 * values.table[rows].norm()  # A step of 0.9 RMS.
     assert (received.weights - values.weights).norm() < 0.13 * values.weights.norm()
-    assert len(message) < 1400 + 3.2 * len(rows)
+    assert len(message) < 1400 + 3.5 * len(rows)
 
 
 @given(st.integers(0, 1000), st.integers(0, 9000))
 def test_a_message_fills_most_of_its_allowance_and_never_more(seed, spare):
     most = codec.least_bytes(SHAPE) + spare
-    assert (
-        0.8 * spare < len(codec.encode_upload(CodecSettings(share_sent=1), SHAPE, 0, change(seed), None, most)) <= most
-    )
+    message = codec.encode_upload(CodecSettings(), SHAPE, 0, change(seed), SHAPE.zeros(), None, most)
+    assert 0.8 * spare < len(message) <= most
+
+
+def test_an_upload_has_each_rows_importance_to_within_a_factor_of_two():
+    importance = (3 * torch.randn(SHAPE.rows, generator=torch.Generator().manual_seed(0))).exp()
+    update = messages.read(sent(CODECS[1], change(), importance)[0], SHAPE)
+    ratios = messages.importance_of(update.grades) / (importance / importance.mean())[update.rows]
+    assert 0.499 < ratios.min() < 0.6 and 1.7 < ratios.max() < 2.001
+
+
+def test_the_rows_of_a_large_table_are_the_most_salient_too():
+    shape, generator = Shape((300_000,), ((4, 4),)), torch.Generator().manual_seed(0)
+    values = Values(torch.randn(shape.rows, 4, generator=generator), torch.ones(16))
+    message = codec.encode_upload(CodecSettings(share_sent=0.1), shape, 0, values, shape.zeros(), None)
+    assert torch.equal(messages.read(message, shape).rows, values.table.norm(dim=1).topk(30_000).indices.sort().values)
+
+
+@given(st.lists(st.sets(st.sampled_from([0, 1, 2, 7, 8, 1000, 2**23, 2**24 - 1])), max_size=3))
+def test_any_rows_come_back(levels):
+    rows = [np.array(sorted(each), np.int64) for each in levels]
+    coded = entropy.encode(entropy.Symbols(rows, None, [np.ones(len(each)) for each in rows]))
+    assert [set(each) for each in entropy.decode(*coded, (2**24,) * len(rows), 1, [], False).rows] == levels
 
 
 def test_the_coder_comes_near_the_entropy_and_keeps_its_bytes():
-    mask, group = np.arange(100_000) % 50 == 7, np.arange(8000) % 5 - 2
-    models, coded = entropy.encode([mask], [group])
-    assert len(coded) < 1.005 * (100_000 * 0.14144 + 8000 * np.log2(5)) / 8
-    assert zlib.crc32(models + coded) == 2749539595
-    (read_mask,), (read_group,) = entropy.decode(models, coded, (100_000,), 4, [])
-    assert (read_mask == mask).all() and (read_group == group).all()
+    chance = np.random.RandomState(0)
+    rows = np.flatnonzero(chance.rand(100_000) < 0.02)
+    grades, group = np.arange(len(rows)) % 4 + 15, np.arange(4 * len(rows)) % 5 - 2
+    models, coded = entropy.encode(entropy.Symbols([rows], grades, [group]))
+    assert len(coded) < 1.02 * (100_000 * 0.14144 + len(rows) * (2 + 4 * np.log2(5))) / 8
+    assert zlib.crc32(models + coded) == 4090814851
+    (read_rows,), read_grades, (read_group,) = entropy.decode(models, coded, (100_000,), 4, [], True)
+    assert (read_rows == rows).all() and (read_grades == grades).all() and (read_group == group).all()
+    with pytest.raises(ValueError, match="beyond the table"):
+        entropy.decode(models, coded, (rows[-1],), 4, [], True)
 
 
 def test_error_feedback_delivers_everything_in_the_end():

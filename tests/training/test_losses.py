@@ -11,7 +11,6 @@ from hardmine_nerf.ensemble.members import Schedule
 from hardmine_nerf.federated.grid import GridTrainee, shape_of
 from hardmine_nerf.federated.settings import CodecSettings
 from hardmine_nerf.federated.wire import codec, messages
-from hardmine_nerf.federated.wire.messages import Values
 from hardmine_nerf.ops.layout import FieldLayout
 from hardmine_nerf.ops.reference.backend import TorchBackend
 from hardmine_nerf.ops.rehearsal import RehearsalBackend
@@ -113,8 +112,8 @@ def test_an_added_parameter_is_trained_seated_and_sent(cpu, table, monkeypatch):
     trainee = GridTrainee(learner_with(table, cpu, tint=1.0))
     field, first = trainee.learner.parts.scene.field, trainee.values.copy()
     trainee.train(20, 0, 0.1)
-    change = Values(*(now - then for now, then in zip(trainee.values, first, strict=True)))
-    upload = codec.encode_upload(CodecSettings(), shape_of(field.layout), 0, change, None)
+    change = trainee.values.minus(first)
+    upload = codec.encode_upload(CodecSettings(), shape_of(field.layout), 0, trainee.values, first, None)
     messages.read(upload, shape_of(field.layout)).add_to(first)
     greatest = float(change.weights[-4:].abs().max())
     assert greatest > 0.05

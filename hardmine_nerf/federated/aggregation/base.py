@@ -12,25 +12,25 @@ class Contribution(NamedTuple):
     client: int
     views: int
     update: Update
-    """Its change to the global model. A late one is of an earlier round."""
+    """Its change to the global model. A late one is of an earlier exchange."""
 
 
 class Aggregator(ABC):
-    """Turns a round's contributions into the next global model. One lives as long as its run."""
+    """Turns an exchange's contributions into the next global model. One lives as long as its run."""
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
 
     @abstractmethod
     def add(self, contribution: Contribution) -> None:
-        """Called for each in turn, so that a round's decoded updates need not all fit in memory."""
+        """Called for each in turn, so that an exchange's decoded updates need not all fit in memory."""
 
     @abstractmethod
     def apply_to(self, model: Values) -> None:
-        """Ends a round that had a contribution: changes the global model in place, and forgets that round's."""
+        """Ends an exchange that had a contribution: changes the global model in place, and forgets that one's."""
 
     def state_dict(self) -> dict[str, Any]:
-        """What the rule carries from round to round, as tensors and plain values. It goes into the checkpoint."""
+        """What the rule carries between exchanges, as tensors and plain values. It goes into the checkpoint."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027  Most rules have no state.

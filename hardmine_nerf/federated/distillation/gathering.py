@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from hardmine_nerf.export.scene_file import MAX_BYTES
-from hardmine_nerf.federated.coordinator import as_bytes, as_tensor
 from hardmine_nerf.federated.distillation.client import Report
 from hardmine_nerf.federated.distillation.file_source import is_scene_file
 from hardmine_nerf.federated.distillation.teacher import Teacher
 from hardmine_nerf.federated.distillation.training import TrainingPlan
 from hardmine_nerf.federated.sources import OwnFolder, Source
 from hardmine_nerf.federated.transport.base import Fault, LocalTransport, Transport
+from hardmine_nerf.federated.wire.messages import as_bytes, as_tensor
 from hardmine_nerf.federated.wire.traffic import Traffic
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.radiance.metrics import mse_to_psnr

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from hardmine_nerf.federated.exposure import ClientExposure
 from hardmine_nerf.federated.lowrank.mlp_field import MlpField, MlpSizes
 from hardmine_nerf.federated.lowrank.mlp_passes import fastest_type
 from hardmine_nerf.federated.settings import CodecSettings
@@ -34,6 +35,8 @@ def flat_shape(size: int) -> Shape:
 
 class MlpTrainee:
     """Also trains the initial model, on the coordinator. `table` is in world coordinates."""
+
+    exposure: ClientExposure | None = None
 
     def __init__(
         self, field: MlpField, space: SceneSpace, allowed: Tensor, table: PixelTable, rays: int, seed: int
@@ -70,7 +73,7 @@ class MlpTrainee:
         return mse_to_psnr(sum(errors) / len(errors))
 
     @torch.enable_grad()
-    def train(self, steps: int, start: float = 0, end: float = 1, earlier: object = None) -> None:
+    def train(self, steps: int, start: float = 0, end: float = 1, earlier: object = None, team_steps: int = 0) -> None:
         total = self.field.weights.new_zeros(())
         for step in range(steps):
             if step % _STEPS_PER_GRID == 0:
@@ -126,6 +129,14 @@ class LowRankPlan(NamedTuple):
     @property
     def message_bytes(self) -> int:
         return len(self.opening) + len(self.allowed_cells)
+
+    @property
+    def exposure(self) -> bool:
+        return False
+
+    @property
+    def fewest_steps(self) -> int:
+        return 1
 
     def first_values(self) -> Values:
         return flat_values(self._opened()[0].clone())

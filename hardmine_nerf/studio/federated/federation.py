@@ -7,10 +7,11 @@ import torch
 
 from hardmine_nerf import checkpoints
 from hardmine_nerf.federated.alignment.agreement import Agreement, agree
-from hardmine_nerf.federated.coordinator import Coordinator, as_bytes, as_tensor
+from hardmine_nerf.federated.coordinator import Coordinator
 from hardmine_nerf.federated.plan import Plan, ResumeState
 from hardmine_nerf.federated.schedule import progress_at, rounds_to_extend
 from hardmine_nerf.federated.settings import DISTIL
+from hardmine_nerf.federated.wire.messages import as_bytes, as_tensor
 from hardmine_nerf.federated.wire.traffic import Traffic
 from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.migration.checkpoints import migrate_pipeline
@@ -23,8 +24,8 @@ from hardmine_nerf.studio.federated.team import BaseFederatedPipelineConfig, Tea
 from hardmine_nerf.training.budget import Budget
 
 _FIRST_TIMED_STEPS = 8
-_COPIES_PER_CLIENT = 4.3
-"""Of the model: its own, the global one, two moments, and its grids."""
+_COPIES_PER_CLIENT = 5.6
+"""Of the model: its own, the global one, what it has sent, two moments, its rows' importance and its grids."""
 
 
 class BaseFederatedPipeline(TeamPipeline):
@@ -71,7 +72,7 @@ class BaseFederatedPipeline(TeamPipeline):
             self.coordinator.look_for_client_states(client_states)
             self.rounds = self._rounds_after_resuming(state)
         self.datamanager.look_at(self.agreement.space)
-        self.model.follow(self.coordinator, self.progress(), self.budget.steps)
+        self.model.follow(self.coordinator, self.progress())
         say(f"{len(sources)} clients hold {', '.join(map(str, self.agreement.views))} images.")
 
     def federation_state(self) -> dict[str, Any]:
@@ -108,7 +109,7 @@ class BaseFederatedPipeline(TeamPipeline):
         with budget.clock():
             coordinator.play_round(clients, steps, start, end, earlier, self.rounds - played)
         budget.steps += steps * (coordinator.round - played)
-        self.model.follow(coordinator, self.progress(), budget.steps)
+        self.model.follow(coordinator, self.progress())
         after = self._mean_bytes()
         return {
             **{f"round_{name}": after[name] - before[name] for name in after},

@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 
 from hardmine_nerf.captures.views import View, load_views, read_views
-from hardmine_nerf.federated.coordinator import as_bytes, as_tensor
 from hardmine_nerf.federated.lowrank.initial_model import train_initial_model
 from hardmine_nerf.federated.lowrank.mlp_field import MlpField, MlpSizes
 from hardmine_nerf.federated.lowrank.trainee import LowRankPlan, MlpTrainee, flat_shape, flat_values
 from hardmine_nerf.federated.settings import DEFAULT_CLIENTS, FLAG
 from hardmine_nerf.federated.wire import messages
-from hardmine_nerf.federated.wire.messages import Shape, Values
+from hardmine_nerf.federated.wire.messages import Shape, Values, as_bytes, as_tensor
 from hardmine_nerf.geometry.space import SceneSpace, SpaceKind
 from hardmine_nerf.ops.backends import BackendName
 from hardmine_nerf.ops.interface import Rendering

@@ -7,18 +7,22 @@ import torch
 from nerfstudio.viewer.viewer_elements import ViewerDropdown
 from torch import Tensor
 
-from hardmine_nerf.federated.coordinator import Coordinator, as_bytes, as_tensor
+from hardmine_nerf.federated.coordinator import Coordinator
 from hardmine_nerf.federated.grid import LOG2_TABLE_SIZE, renderable, shape_of, values_of
 from hardmine_nerf.federated.wire import messages
-from hardmine_nerf.federated.wire.messages import Shape, Values
+from hardmine_nerf.federated.wire.messages import Shape, Values, as_bytes, as_tensor
 from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.ops.interface import Backend
+from hardmine_nerf.radiance.corrections import ViewCorrections
 from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
 from hardmine_nerf.radiance.renderer import RenderOutputs, render
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import Preset
 from hardmine_nerf.studio.base_model import BaseModel
-from hardmine_nerf.studio.model import HardmineModelConfig
+from hardmine_nerf.studio.data.dataset import CaptureDataset
+from hardmine_nerf.studio.data.trained_photos import TrainedPhotos
+from hardmine_nerf.studio.eval.exposures import ViewExposures
+from hardmine_nerf.studio.model import ExposedModel, HardmineModelConfig
 
 _GLOBAL = "global"
 
@@ -32,9 +36,11 @@ class GlobalModel(BaseModel):
         self._download, self._uploads, self._progress = b"", dict[int, bytes](), 0.0
         self._prepared: tuple[str, Any] | None = None
         self.steps = 0
-        """Each client's, on which its marching step depends."""
+        """Of all clients together, on which its marching step depends."""
         self.trained_views: list[str] = []
         """The eval views that some client has trained on."""
+        self.log_gains = torch.zeros(0, 3)
+        """Of the training views, if the coordinator dealt them out itself."""
 
     @property
     def reached(self) -> float:
@@ -49,13 +55,13 @@ class GlobalModel(BaseModel):
         """Makes what `render_rays` renders from. It is kept until the values or the choice of model change."""
         raise NotImplementedError
 
-    def follow(self, coordinator: Coordinator, progress: float, steps: int) -> None:
+    def follow(self, coordinator: Coordinator, progress: float) -> None:
         with self.lock:
-            self.steps = steps
+            self.steps = coordinator.team_steps
             for own, averaged in zip(self.federated_values()[1], coordinator.model, strict=True):
                 own.copy_(averaged)
             # A resumed coordinator has no uploads yet, and the checkpoint's still stand.
-            download = coordinator.downloads[-1] if coordinator.uploads else self._download
+            download = coordinator.broadcast.downloads[-1] if coordinator.uploads else self._download
             self._remember(download, coordinator.uploads or self._uploads, max(progress, self._progress))
 
     def prepared(self) -> Any:
@@ -72,11 +78,11 @@ class GlobalModel(BaseModel):
     def get_extra_state(self) -> dict[str, Any]:
         uploads = {client: as_tensor(upload) for client, upload in self._uploads.items()}
         state = {"download": as_tensor(self._download), "uploads": uploads, "progress": self._progress}
-        return {**state, "steps": self.steps, "trained_views": self.trained_views}
+        return {**state, "steps": self.steps, "trained_views": self.trained_views, "log_gains": self.log_gains}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         uploads = {client: as_bytes(upload) for client, upload in state["uploads"].items()}
-        self.steps, self.trained_views = state["steps"], state["trained_views"]
+        self.steps, self.trained_views, self.log_gains = state["steps"], state["trained_views"], state["log_gains"]
         self._remember(as_bytes(state["download"]), uploads, state["progress"])
 
     def _remember(self, download: bytes, uploads: dict[int, bytes], progress: float) -> None:
@@ -91,12 +97,11 @@ class FederatedModelConfig(HardmineModelConfig):
     _target: type = field(default_factory=lambda: FederatedModel)
 
     def preset(self, space: SceneSpace | None, on_gpu: bool) -> Preset:
-        """Clients that have taken different numbers of steps must still train the same levels."""
         table = self.log2_hashmap_size or LOG2_TABLE_SIZE
-        return super().preset(space, on_gpu)._replace(late_levels=0, log2_hashmap_size=table)
+        return super().preset(space, on_gpu)._replace(log2_hashmap_size=table)
 
 
-class FederatedModel(GlobalModel):
+class FederatedModel(GlobalModel, ExposedModel):
     config: FederatedModelConfig
     allowed: Tensor
 
@@ -113,6 +118,13 @@ class FederatedModel(GlobalModel):
 
     def federated_values(self) -> tuple[Shape, Values]:
         return shape_of(self.scene.field.layout), values_of(self.scene.field)
+
+    def show_exposures(self, train: CaptureDataset, evaluated: CaptureDataset, photos: TrainedPhotos) -> None:
+        if len(self.log_gains):
+            corrections = ViewCorrections(len(self.log_gains), "off", True)
+            corrections.log_gains().copy_(self.log_gains)
+            rows = photos.rows(len(self.log_gains), train, evaluated)
+            self.exposures = ViewExposures(corrections, [train, evaluated], rows)
 
     def prepare(self, values: Values, progress: float) -> Scene:
         return renderable(self.scene, values, self.allowed, progress, self.steps)

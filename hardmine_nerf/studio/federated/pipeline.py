@@ -40,6 +40,7 @@ class FederatedPipelineConfig(CodecSettings, BaseFederatedPipelineConfig):
         distil = f"--pipeline.aggregation {DISTIL}"
         require(self, FLAG, "distil_steps", self.distils or self.distil_steps is None, f"left out without {distil}")
         require(self, FLAG, "client_share", not self.distils or self.client_share == 1, f"left out with {distil}")
+        require(self, FLAG, "exchanges", not self.distils or self.exchanges is None, f"left out with {distil}")
         require(self, FLAG, "codec", not self.distils or self.codec == "sparse", f"left out with {distil}")
 
 
@@ -52,7 +53,7 @@ class FederatedPipeline(BaseFederatedPipeline):
         super().__init__(config, backend.device, **kwargs)
         self.model.build(SceneSpace((0, 0, 0), 1, False), backend)
         if self.test_mode == "val" and config.traffic_mb is not None:
-            least: float = least_traffic(self.model.federated_values()[0], config.rounds)
+            least: float = least_traffic(self.model.federated_values()[0], config.rounds * (config.exchanges or 1))
             least = math.ceil((least + frame_check.MOST_BYTES * config.compares_frames) / 1e4) / 100
             require(
                 config, FLAG, "traffic_mb", config.traffic_mb >= least, f"at least {least} for {config.rounds} rounds"
@@ -66,8 +67,35 @@ class FederatedPipeline(BaseFederatedPipeline):
         config, (space, cells, *_) = self.config, self.agreement
         if not resumed:
             self.model.build(space, self.model.scene.backend, self.agreement.allowed())
-        corrections = config.model.camera_optimizer.mode, bool(config.model.learn_exposure)
+        asked = config.model.learn_exposure
+        corrections = config.model.camera_optimizer.mode, space.contracted if asked is None else asked
         codec = CodecSettings(config.codec, config.share_sent, config.traffic_mb)
         training = config.mining, *corrections, codec, self.seed, config.losses
         team = max(config.client_share * len(self.agreement.views), 1)
-        return GridPlan(space, cells, self.model.scene.preset, *training, bool(self._placements), team)
+        on_gpu = self.model.scene.backend.device.type == "cuda"
+        return GridPlan(space, cells, self.model.scene.preset, *training, bool(self._placements), team, on_gpu)
+
+    def play_round(self) -> dict[str, float]:
+        metrics = super().play_round()
+        if self.coordinator.plan.exposure and not self.config.client_folders:
+            self._gather_exposures()
+        return metrics
+
+    def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
+        super().load_pipeline(loaded_state, step)
+        self._show_exposures()
+
+    def _gather_exposures(self) -> None:
+        """For eval views, which get theirs from the training views beside them, as in hardmine-ngp."""
+        paths, sources = self.datamanager.train_dataset.image_filenames, self.coordinator.transport.sources
+        rows = {path: row for row, path in enumerate(paths)}
+        log_gains = self.model.log_gains.cpu() if len(self.model.log_gains) else torch.zeros(len(paths), 3)
+        for client, own in self.coordinator.view_log_gains().items():
+            views = sources[client]
+            assert isinstance(views, list)
+            log_gains[[rows[view.file.image] for view in views]] = own
+        self.model.log_gains = log_gains
+        self._show_exposures()
+
+    def _show_exposures(self) -> None:
+        self.model.show_exposures(self.datamanager.train_dataset, self.datamanager.eval_dataset, self.trained_photos)

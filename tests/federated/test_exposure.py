@@ -1,0 +1,35 @@
+"""Clients whose cameras differ in exposure and white balance."""
+
+import bare
+import numpy as np
+import torch
+from PIL import Image
+
+from hardmine_nerf.captures.views import read_views
+from hardmine_nerf.federated.alignment.agreement import agree
+from hardmine_nerf.federated.coordinator import Coordinator
+from hardmine_nerf.federated.grid import GridPlan
+from hardmine_nerf.federated.partition import split
+from hardmine_nerf.federated.settings import CodecSettings, FederationSettings
+from hardmine_nerf.federated.transport.base import LocalTransport
+from hardmine_nerf.mining.settings import MiningSettings
+
+TINTS = torch.tensor([[1.0, 0.8, 0.6], [0.6, 0.65, 0.9]])
+
+
+def tinted(view, tint, folder):
+    pixels = np.array(Image.open(view.file.image).convert("RGB")) * tint.numpy()
+    Image.fromarray(pixels.round().astype(np.uint8)).save(path := folder / view.file.image.name)
+    return view._replace(file=view.file._replace(image=path))
+
+
+def test_a_cameras_tint_goes_into_its_gains_and_not_into_its_side_of_the_scene(cpu, open_scene, tmp_path):
+    shares = zip(split(read_views(open_scene), "sectors", 2), TINTS, strict=True)
+    transport = LocalTransport([[tinted(view, tint, tmp_path) for view in own] for own, tint in shares], cpu)
+    agreed, mining = agree(transport, "auto", 600, True), MiningSettings(samples_per_step=4000)
+    plan = GridPlan(*agreed[:2], bare.SMALL.preset(agreed.space, False), mining, "off", True, CodecSettings(), 1)
+    coordinator = Coordinator(FederationSettings(rounds=4), plan, transport, agreed.views, 1, print)
+    for round in range(4):
+        coordinator.play_round(coordinator.admit(), 100, round / 4, (round + 1) / 4)
+    found = torch.stack([own.mean(0) for own in coordinator.view_log_gains().values()])
+    torch.testing.assert_close(found, TINTS.log() - TINTS.log().mean(0), atol=0.04, rtol=0)
