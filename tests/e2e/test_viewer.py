@@ -214,6 +214,10 @@ def test_a_forward_facing_capture_is_cropped_to_its_subject(cpu, shared_data, tm
             check_crop_and_point_cloud(viewer, tmp_path, 20_000)
             viewer.choose("Output type", "depth")
             full_picture(viewer, has_range_of_colours)
+    flags = ["--rendered-output-names=depth", "--output-format=images", "--downscale-factor=4", "--output-path=depth"]
+    config = run_folder(tmp_path, "run") / "config.yml"
+    run("ns-render", "interpolate", "--load-config", config, "--interpolation-steps=1", *flags, cwd=tmp_path)
+    assert has_range_of_colours(np.asarray(Image.open(min(tmp_path.glob("depth/*"))), float))
 
 
 @pytest.mark.slow
@@ -252,6 +256,7 @@ def test_every_method_has_the_same_viewer_in_both_commands(cpu, object_scene, tm
             expect(viewer.field("Crop scale").first).not_to_have_value("1")
             viewer.choose("Output type", "depth")
             viewer.picture(side=64)
+            expect(viewer.field("Shown model")).to_have_count(int(position.startswith("Round")))
             viewer.button("Show Train Cams").click()
             viewer.tab("Export")
             assert viewer.generated(-1).startswith(("ns-export", "The crop box is empty"))
