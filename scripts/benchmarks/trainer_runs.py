@@ -72,8 +72,7 @@ def held_back_dataset(config: Any) -> Any:
 
 
 def score_views(pipeline: Any, dataset: Any, stride: int) -> float:
-    from hardmine_nerf.radiance.metrics import mse_to_psnr
-
+    """It also scores other releases, so it imports nothing of ours."""
     pipeline.eval()
     scores = []
     for index in range(len(dataset)):
@@ -83,6 +82,7 @@ def score_views(pipeline: Any, dataset: Any, stride: int) -> float:
         if hasattr(pipeline.model, "exposed"):  # As `get_outputs_for_camera` does for ns-eval.
             outputs = pipeline.model.exposed(outputs, dataset.cameras[index : index + 1])
         errors = (outputs["rgb"].cpu() - batch["image"][grid]).square()
-        scores.append(mse_to_psnr(float((errors[batch["mask"][grid][..., 0]] if "mask" in batch else errors).mean())))
+        errors = errors[batch["mask"][grid][..., 0]] if "mask" in batch else errors
+        scores.append(-10 * float(errors.mean().log10()))
     pipeline.train()
     return statistics.fmean(scores)
