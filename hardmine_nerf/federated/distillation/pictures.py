@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hardmine_nerf.federated.distillation.teacher import Picture, Teacher, TeacherField
 from hardmine_nerf.geometry.depth_maps import PatchDepths
-from hardmine_nerf.geometry.pixel_table import Photo, build_pixel_table
+from hardmine_nerf.geometry.pixel_table import build_pixel_table
 from hardmine_nerf.ops.interface import PATCH, Backend, PixelTable
 
 _LEAST_SIDE = 2 * PATCH
@@ -47,10 +47,7 @@ class Pictures:
         indices = range(len(self._views)) if order is None else order.tolist()
         views, rendered = [self._views[each] for each in indices], [self.rendered[each] for each in indices]
         poses = torch.cat([teacher.poses() for teacher in self.teachers])[indices]
-        photos = (
-            Photo(picture.rgba.numpy(), teacher.views.usable(*view).numpy())
-            for (teacher, view), picture in zip(views, rendered, strict=True)
-        )
+        photos = (teacher.photo(view[0], picture) for (teacher, view), picture in zip(views, rendered, strict=True))
         table = build_pixel_table(poses, [teacher.lens(*view) for teacher, view in views], photos)
         _, columns, rows = (table.corners.long() // PATCH).T
         counts = table.corners[:, 0].bincount(minlength=len(poses)).tolist()

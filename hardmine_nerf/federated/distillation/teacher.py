@@ -12,7 +12,7 @@ from torch.nn.functional import normalize, pad
 from hardmine_nerf.export.frames import FieldRenderer
 from hardmine_nerf.export.scene_file import SceneFile, read_scene
 from hardmine_nerf.federated.distillation.views import FileViews
-from hardmine_nerf.geometry.pixel_table import Lens
+from hardmine_nerf.geometry.pixel_table import Lens, Photo
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.ops.interface import PATCH, Backend
 from hardmine_nerf.radiance.scene import MIN_TRANSMITTANCE
@@ -21,6 +21,12 @@ from hardmine_nerf.settings import InputError
 _RAYS_PER_CHUNK = 1 << 15
 _DEPTH_SPAN = (0.1, 0.9)
 """Quantiles of a patch's depths, which leave out a speck in the air."""
+
+
+class Picture(NamedTuple):
+    rgba: UInt8[Tensor, "height width 4"]
+    spans: Float[Tensor, "2 down across"]
+    """The near and the far distance of each patch's surfaces, or NaN."""
 
 
 class Teacher(NamedTuple):
@@ -51,6 +57,13 @@ class Teacher(NamedTuple):
         origins, directions = self.views.lattices[view].split(3, 2)
         return Lens(width, height, origins * self.to_world.scale, directions)
 
+    def photo(self, view: int, picture: Picture) -> Photo:
+        usable = self.views.usable(view, picture.rgba.shape[1], picture.rgba.shape[0])
+        if self.file.header.contracted and not self.file.photos:
+            # An exported file has no masks. Where it shows nothing, one most likely lay, and others may see something.
+            usable &= picture.rgba[..., 3] >= 128
+        return Photo(picture.rgba.numpy(), usable.numpy())
+
 
 class Hits(NamedTuple):
     colours: Float[Tensor, "rays 3"]
@@ -59,12 +72,6 @@ class Hits(NamedTuple):
     distances: Float[Tensor, " rays"]
     """In world units. NaN where a ray meets little."""
     samples: int
-
-
-class Picture(NamedTuple):
-    rgba: UInt8[Tensor, "height width 4"]
-    spans: Float[Tensor, "2 down across"]
-    """The near and the far distance of each patch's surfaces, or NaN."""
 
 
 class TeacherField:

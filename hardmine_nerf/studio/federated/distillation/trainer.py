@@ -36,10 +36,10 @@ class DistillingTrainer(TeamTrainer):
 
     def save_checkpoint(self, step: int) -> None:
         super().save_checkpoint(step)
-        pipeline = self.pipeline
-        if pipeline.transport is not None and self._saved_steps == self._done_steps:
+        pipeline, is_saved = self.pipeline, self._saved_steps == self._done_steps
+        if pipeline.transport is not None and is_saved:
             pipeline.gathering.discard_client_states(pipeline.transport, self._client_states())
-        if pipeline.student is not None:
+        if pipeline.student is not None and (is_saved or not self.config.steps_per_save):
             pipeline.disconnect()
 
     def steps_left(self) -> int:
