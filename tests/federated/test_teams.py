@@ -161,6 +161,17 @@ def test_anchors_bring_clients_together_and_only_unseen_views_are_scored(cpu, te
 
 
 @pytest.mark.slow
+def test_anchors_serve_a_distillation_too(cpu, team, tmp_path):
+    flags = ["--pipeline.client-folders", team / "0", team / "1", "--pipeline.anchors", team / "anchors", *NO_VIEWER]
+    flags += ["--pipeline.aggregation", "distil", "--pipeline.local-steps", 12, "--data", team / "data"]
+    run(*federated_words(tmp_path, "a", *flags))
+    folder = tmp_path / "e/federated-nerf/a"
+    run(*federated_words(tmp_path, "a", *flags, "--pipeline.distil-steps", 520, "--load-dir", folder))
+    assert "Leaving out 20 of the 22 eval views" in run("ns-eval", "--load-config", folder / "config.yml", cwd=tmp_path)
+    assert json.loads((tmp_path / "output.json").read_text())["results"]["psnr"] > 19
+
+
+@pytest.mark.slow
 def test_a_turned_or_scaled_client_is_named_before_any_round(cpu, tmp_path):
     write_scene(scene := tmp_path / "scene", size=96, train_views=60, test_views=1)
     meta = json.loads((scene / "transforms.json").read_text())
