@@ -14,9 +14,7 @@ from results_page import OUTPUTS, publish
 
 from hardmine_nerf.cli.splats import open_photos, refined_splats
 from hardmine_nerf.cli.trained_runs import TrainedRun, open_trained_run
-from hardmine_nerf.export.compression.packing import pack
 from hardmine_nerf.export.formats.splat_page import packed_to_fit, splat_page_bytes
-from hardmine_nerf.export.formats.web_page import page_bytes
 from hardmine_nerf.export.splat_scene import SplatScene, upright_scene
 from hardmine_nerf.geometry.staging import looking_at
 from hardmine_nerf.ops.splats.interface import PinholeCamera, Splats
@@ -27,14 +25,12 @@ from hardmine_nerf.splats.scoring import score, splat_painter
 from hardmine_nerf.splats.settings import SplatSettings
 
 _TIMED_FRAMES = 5
-_MARCHED_BYTES = 3_000_000
 _SHEET_TILE = {"width": 160, "height": 120}
 
 
 def main(
     config: tyro.conf.Positional[Path],
     size: tuple[int, int] = (640, 480),
-    race: bool = True,
     sheet: Path | None = None,
     sheet_views: int = 24,
     output_dir: Path = OUTPUTS,
@@ -42,7 +38,6 @@ def main(
     """Args:
     config: Of a finished run. Its kept splats are used, or else they are refined first.
     size: The window's width and height.
-    race: Also time a frame of the marched page.
     sheet: Save a turn through the filmed directions as this picture. Under each row, it is from 1.5 times as far.
     sheet_views: The most cameras that the turn visits.
     output_dir: Where the results page and its records go. docs updates the manual's.
@@ -65,11 +60,6 @@ def main(
                 tab.set_viewport_size(_SHEET_TILE)
                 poses = scene.stage.poses
                 turn_sheet(tab, poses[:: -(-len(poses) // sheet_views)].numpy()).save(sheet)
-        if race:
-            page.write_bytes(page_bytes(pack(run.scene, cameras, _MARCHED_BYTES, run.grading)))
-            with open_page(page, 32, 32) as tab:  # Its opening view would take as long again.
-                tab.set_viewport_size({"width": size[0], "height": size[1]})
-                figures["marched"] = timed_frame(tab)
     publish(output_dir, "splat-page", {"scene": run.name}, figures)
 
 

@@ -198,23 +198,11 @@ def _meshes(records: list[Record]) -> Rows:
     return rows
 
 
-def _viewing(records: list[Record]) -> Rows:
-    columns = {
-        "first_frame": ("`load_scene`'s first frame (s)", ".1f"),
-        "psnr": ("The page against it (dB)", ".1f"),
-        "page_time": ("The page's frame (s)", ".1f"),
-        "reads": ("Its texture reads a pixel", ".0f"),
-    }
-    rows = ([each["scene"], *(format(each[key], form) for key, (_, form) in columns.items())] for each in records)
-    return [["Scene", *(title for title, _ in columns.values())], *rows]
-
-
 TABLES: dict[str, Callable[[list[Record]], Rows]] = {
     "captures": _captures,
     "poses": _poses,
     "pose-scaling": _pose_scaling,
     "exports": _exports,
-    "viewing": _viewing,
     "meshes": _meshes,
     "scan": splat_tables.scans,
     "splats": splat_tables.quality,

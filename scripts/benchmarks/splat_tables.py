@@ -38,11 +38,10 @@ def speed(records: list[Record]) -> Rows:
 
 
 def page(records: list[Record]) -> Rows:
-    rows: Rows = [["Page", "Splats", "MB", "Quantisation (dB)", "A frame (s)", "Marching the field (s)"]]
+    rows: Rows = [["Page", "Splats", "MB", "Quantisation (dB)", "A frame (s)"]]
     for each in records:
         figures = f"{each['megabytes']:.2f}", f"{each['quantising']:+.2f}", f"{each['frame']:.2f}"
-        marched = f"{each['marched']:.1f}" if "marched" in each else ""
-        rows.append([each["scene"], f"{each['splats']:,}", *figures, marched])
+        rows.append([each["scene"], f"{each['splats']:,}", *figures])
     return rows
 
 
