@@ -24,7 +24,7 @@ from hardmine_nerf.geometry.visibility import carve, seen_cells
 from hardmine_nerf.ops.backends import choose_backend, limited_torch_threads
 from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.radiance.fingerprint import Fingerprint
-from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
+from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION, subdivided
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.training.depth_prior import DepthPrior
 
@@ -109,10 +109,17 @@ class Client:
         empty = nothing if space.contracted else seen & ~carve(table, seen)
         return messages.write_cells(torch.stack([seen, empty, nothing if hull is None else ~hull]))
 
-    def fits_in(self, space: SceneSpace, cells: bytes) -> bool:
+    def fine_hull(self, space: SceneSpace, cells: bytes) -> bytes:
+        """The parts of those cells that lie within its masks' visual hull, at the last resolution."""
+        candidates = subdivided(messages.read_cells(cells, *(FIRST_RESOLUTION,) * 3))
+        depths = self.data.depths("unbounded") if space.contracted else None
+        hull = object_hull(space.table_to_scene(self.data.pixel_table), space, candidates, depths)
+        return messages.write_cells(candidates if hull is None else hull)
+
+    def fits_in(self, space: SceneSpace, cells: bytes, side: int) -> bool:
         """Whether those cells leave room for all that its photos show."""
         table = space.table_to_scene(self.data.pixel_table)
-        return holds_rays(messages.read_cells(cells, *(FIRST_RESOLUTION,) * 3), table, space)
+        return holds_rays(messages.read_cells(cells, side, side, side), table, space)
 
     def join(self, plan: Plan, saved: Path | None, saved_round: int) -> int:
         """Goes on from its own saved state, if it finds one. Returns the exchange whose global model it holds."""

@@ -22,7 +22,7 @@ from hardmine_nerf.ops.layout import FEATURES, FieldLayout
 from hardmine_nerf.ops.noise import random_bits
 from hardmine_nerf.radiance.corrections import PoseMode
 from hardmine_nerf.radiance.field import HashField
-from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION, OccupancyGrid
+from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION, LAST_RESOLUTION, OccupancyGrid
 from hardmine_nerf.radiance.scene import Scene
 from hardmine_nerf.radiance.settings import Preset, SceneSettings, field_layout
 from hardmine_nerf.training.budget import Budget
@@ -77,6 +77,7 @@ class GridPlan(NamedTuple):
     team: float = 1
     """How many clients' changes a round averages."""
     on_gpu: bool = False
+    hull_cells: bytes = b""
 
     @property
     def fewest_steps(self) -> int:
@@ -90,7 +91,7 @@ class GridPlan(NamedTuple):
 
     @property
     def message_bytes(self) -> int:
-        return len(self.allowed_cells)
+        return len(self.allowed_cells) + len(self.hull_cells)
 
     @property
     def dense_bytes(self) -> int:
@@ -118,12 +119,13 @@ class GridPlan(NamedTuple):
         learner = Learner(parts, table.to(backend.device), mining, seed, depths, self.losses)
         learner.optimizer.network_share /= boost**0.5
         learner.decay, learner.alone = _DECAY / boost, False
-        return GridTrainee(learner)
+        hull = messages.read_cells(self.hull_cells, *(LAST_RESOLUTION,) * 3) if self.hull_cells else None
+        return GridTrainee(learner, hull)
 
 
 class GridTrainee:
-    def __init__(self, learner: Learner) -> None:
-        self.learner, self.error = learner, math.nan
+    def __init__(self, learner: Learner, hull: Tensor | None = None) -> None:
+        self.learner, self.error, self._hull = learner, math.nan, hull
         self._modules: dict[str, Any] = dict(
             zip(Parts._fields, learner.parts, strict=True), learner=learner, optimizer=learner.optimizer
         )
@@ -148,6 +150,9 @@ class GridTrainee:
         numbers, errors = itertools.count(), list[Tensor]()
 
         def after_step(step: Step) -> None:
+            if self._hull is not None and len((grid := self.learner.parts.scene.grid).densities) == len(self._hull):
+                grid.restrict_to(self._hull)
+                self._hull = None
             if self.exposure and self.learner.reached < MATTE_UNTIL:
                 make_matte(self.learner.parts.scene.field)
             if next(numbers) % interval == 0 and (gradient := step.table_gradient) is not None:

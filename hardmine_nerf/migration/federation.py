@@ -30,7 +30,7 @@ def migrate_federation(state: State) -> State:
     one_a_round = {"exchanges": coordinator["round"], "team_steps": state["steps"], "log_gains": unexposed}
     coordinator = {**one_a_round, "grades": torch.zeros((), dtype=torch.uint8), **coordinator}
     added: State = {"run_id": 0, "rounds": 0, "max_seconds": None, "captures": {}, "frames": []}
-    return {**added, **state, "coordinator": coordinator}
+    return {**added, "hull": torch.zeros(0, dtype=torch.uint8), **state, "coordinator": coordinator}
 
 
 def migrate_client(state: State) -> State:

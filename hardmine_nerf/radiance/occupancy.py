@@ -9,11 +9,16 @@ from hardmine_nerf.ops.formulas import MAX_LOG_DENSITY
 from hardmine_nerf.ops.interface import Backend, FieldParams, Occupancy, Probing
 from hardmine_nerf.ops.reference.occupancy import greatest_around
 
-FIRST_RESOLUTION = 64
+FIRST_RESOLUTION, LAST_RESOLUTION = 64, 128
 UNSEEN = -1.0
 """The density of a cell that no camera sees. It is never probed, and so stays empty."""
 _REBUILDING_PROBES = 4
 _FIRM = 4
+
+
+def subdivided(cells: Tensor) -> Tensor:
+    side = len(cells)
+    return cells[:, None, :, None, :, None].expand((side, 2) * 3).reshape((2 * side,) * 3)
 
 
 class OccupancyGrid(nn.Module):
@@ -41,9 +46,7 @@ class OccupancyGrid(nn.Module):
         self._packed = None
 
     def subdivide(self) -> None:
-        side = len(self.densities)
-        self.densities = self.densities[:, None, :, None, :, None].expand((side, 2) * 3).reshape((2 * side,) * 3)
-        self._packed = None
+        self.densities, self._packed = subdivided(self.densities), None
 
     def coarsen(self) -> None:
         """Back to the first resolution. A cell is occupied if any part of it was."""
@@ -73,7 +76,8 @@ class OccupancyGrid(nn.Module):
     def rebuild(self, backend: Backend, field: FieldParams, allowed: Tensor, limit: float) -> None:
         """For a field that was trained elsewhere. Probes miss thin surfaces, so the cells beside a hit count too."""
         self.densities, self.threshold = torch.where(allowed.to(self.densities.device), 0.0, UNSEEN), 0.0
-        self.subdivide()
+        if len(allowed) == FIRST_RESOLUTION:
+            self.subdivide()
         for turn in range(_REBUILDING_PROBES):
             self.update(backend, field, (1, 1), turn, 1.0, limit)
         self.densities = greatest_around(self.densities).where(self.densities >= 0, UNSEEN)

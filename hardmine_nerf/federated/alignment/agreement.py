@@ -13,7 +13,7 @@ from hardmine_nerf.federated.transport.base import Fault, Transport
 from hardmine_nerf.federated.wire import messages
 from hardmine_nerf.federated.wire.traffic import Traffic
 from hardmine_nerf.geometry.space import SceneSpace, SpaceKind
-from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION
+from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION, LAST_RESOLUTION
 from hardmine_nerf.settings import InputError
 
 _LEAST_CERTAINTY = 1e-3
@@ -27,9 +27,14 @@ class Agreement(NamedTuple):
     views: list[int]
     file_bytes: list[int]
     sent_bytes: list[int]
+    hull_cells: bytes = b""
+    """Their parts at the last resolution that masks leave to an object. No ray would clear fog from the rest."""
 
     def allowed(self) -> Bool[Tensor, "z y x"]:
         return messages.read_cells(self.allowed_cells, *(FIRST_RESOLUTION,) * 3)
+
+    def finest_allowed(self) -> Bool[Tensor, "z y x"]:
+        return messages.read_cells(self.hull_cells, *(LAST_RESOLUTION,) * 3) if self.hull_cells else self.allowed()
 
 
 def ask_all(transport: Transport, deadline: float, method: str, *arguments: Any) -> list[Any]:
@@ -64,20 +69,37 @@ def agree(
     space = SceneSpace((x, y, z), radius, contracted, viewing_distance / radius, clearance / radius)
 
     outlines = ask_all(transport, deadline, "outline", space, with_prior)
-    try:
-        grids = [messages.read_cells(outline, 3, *(FIRST_RESOLUTION,) * 3) for outline in outlines]
-    except messages.BadMessage as error:
-        raise InputError(f"A client's outline of the scene {error}. Do all run the same release?") from error
-    seen, empty, outside_hulls = torch.stack(grids).unbind(1)
-    allowed, asked = seen.any(0) & ~empty.any(0), b""
+    seen, empty, outside_hulls = _gathered(outlines, traffic, 3, *(FIRST_RESOLUTION,) * 3).unbind(1)
+    allowed, hull_cells = seen.any(0) & ~empty.any(0), b""
     if outside_hulls.any():
-        # The hulls' intersection is the tightest, but would cut off a part that only some clients photographed.
-        asked = messages.write_cells(allowed & ~outside_hulls.any(0))
-        fits = all(ask_all(transport, deadline, "fits_in", space, asked))
-        allowed &= ~(outside_hulls.any(0) if fits else outside_hulls.all(0))
-    for own, outline in zip(traffic, outlines, strict=False):
-        own.up, own.down = own.up + len(outline), own.down + len(asked)
+        allowed = _common_hull(transport, deadline, space, allowed & ~outside_hulls, traffic)
     if not allowed.any():
         raise InputError(f"The clients' silhouettes have nothing in common. {_ONE_FRAME}")
+    cells = messages.write_cells(allowed)
+    if outside_hulls.any():
+        hulls = _gathered(ask_all(transport, deadline, "fine_hull", space, cells), traffic, *(LAST_RESOLUTION,) * 3)
+        hull_cells = messages.write_cells(_common_hull(transport, deadline, space, hulls, traffic))
+        for own in traffic:
+            own.down += len(cells)
     file_bytes = [survey.file_bytes for survey in surveys]
-    return Agreement(space, messages.write_cells(allowed), views, file_bytes, list(map(len, outlines)))
+    return Agreement(space, cells, views, file_bytes, list(map(len, outlines)), hull_cells)
+
+
+def _gathered(answers: list[bytes], traffic: Sequence[Traffic], *shape: int) -> Bool[Tensor, "clients ..."]:
+    try:
+        grids = torch.stack([messages.read_cells(answer, *shape) for answer in answers])
+    except messages.BadMessage as error:
+        raise InputError(f"A client's outline of the scene {error}. Do all run the same release?") from error
+    for own, answer in zip(traffic, answers, strict=False):
+        own.up += len(answer)
+    return grids
+
+
+def _common_hull(
+    transport: Transport, deadline: float, space: SceneSpace, hulls: Tensor, traffic: Sequence[Traffic]
+) -> Bool[Tensor, "z y x"]:
+    """The hulls' intersection is the tightest, but would cut off a part that only some clients photographed."""
+    asked = messages.write_cells(hulls.all(0))
+    for own in traffic:
+        own.down += len(asked)
+    return hulls.all(0) if all(ask_all(transport, deadline, "fits_in", space, asked, hulls.shape[1])) else hulls.any(0)

@@ -57,8 +57,9 @@ class BaseFederatedPipeline(TeamPipeline):
             with_prior = getattr(config.model, "geometry_prior", False) is not False
             self.agreement = agree(transport, config.model.space, config.deadline, with_prior, opening)
         else:
-            saved = state["agreement"]
-            self.agreement = Agreement(SceneSpace(*saved[0]), as_bytes(saved[1]), *saved[2:])
+            space, cells, views, file_bytes, sent_bytes = state["agreement"]
+            counts = views, file_bytes, sent_bytes
+            self.agreement = Agreement(SceneSpace(*space), as_bytes(cells), *counts, as_bytes(state["hull"]))
             require_same_clients(sources, self.agreement.views)
             self.load_team_state(state)
             self.meet_clients_again(transport)
@@ -76,10 +77,11 @@ class BaseFederatedPipeline(TeamPipeline):
         say(f"{len(sources)} clients hold {', '.join(map(str, self.agreement.views))} images.")
 
     def federation_state(self) -> dict[str, Any]:
-        space, cells, *counts = self.agreement
+        space, cells, *counts, hull = self.agreement
         return {
             **self.team_state(),
             "agreement": (tuple(space), as_tensor(cells), *counts),
+            "hull": as_tensor(hull),
             "coordinator": self.coordinator.state_dict(),
             "steps": self.budget.steps,
             "seconds": self.budget.seconds,

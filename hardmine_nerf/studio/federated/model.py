@@ -119,6 +119,11 @@ class FederatedModel(GlobalModel, ExposedModel):
     def federated_values(self) -> tuple[Shape, Values]:
         return shape_of(self.scene.field.layout), values_of(self.scene.field)
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        if (saved := state_dict.get(f"{prefix}allowed")) is not None:
+            self.allowed = self.allowed.new_empty(saved.shape)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
     def show_exposures(self, train: CaptureDataset, evaluated: CaptureDataset, photos: TrainedPhotos) -> None:
         if len(self.log_gains):
             corrections = ViewCorrections(len(self.log_gains), "off", True)

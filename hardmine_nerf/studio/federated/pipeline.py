@@ -66,14 +66,15 @@ class FederatedPipeline(BaseFederatedPipeline):
     def make_plan(self, resumed: bool) -> GridPlan:
         config, (space, cells, *_) = self.config, self.agreement
         if not resumed:
-            self.model.build(space, self.model.scene.backend, self.agreement.allowed())
+            self.model.build(space, self.model.scene.backend, self.agreement.finest_allowed())
         asked = config.model.learn_exposure
         corrections = config.model.camera_optimizer.mode, space.contracted if asked is None else asked
         codec = CodecSettings(config.codec, config.share_sent, config.traffic_mb)
         training = config.mining, *corrections, codec, self.seed, config.losses
         team = max(config.client_share * len(self.agreement.views), 1)
+        plan = GridPlan(space, cells, self.model.scene.preset, *training, bool(self._placements), team)
         on_gpu = self.model.scene.backend.device.type == "cuda"
-        return GridPlan(space, cells, self.model.scene.preset, *training, bool(self._placements), team, on_gpu)
+        return plan._replace(on_gpu=on_gpu, hull_cells=self.agreement.hull_cells)
 
     def play_round(self) -> dict[str, float]:
         metrics = super().play_round()
