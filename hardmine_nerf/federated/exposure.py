@@ -9,7 +9,7 @@ from hardmine_nerf.radiance.corrections.base import Update
 from hardmine_nerf.radiance.corrections.exposures import ExposureCorrection
 from hardmine_nerf.radiance.field import HashField
 
-_VIEW_RATE, _CAMERA_RATE = 6e-3, 4e-2
+_VIEW_RATE, _CAMERA_RATE = 1.6e-2, 4e-2
 """A client has fewer updates than one run on all photos would."""
 _LARGEST_LOG_GAIN = 10.0
 MATTE_UNTIL = 0.2

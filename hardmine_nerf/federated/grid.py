@@ -29,7 +29,7 @@ from hardmine_nerf.training.budget import Budget
 from hardmine_nerf.training.learner import Learner, Step
 from hardmine_nerf.training.loop import train
 from hardmine_nerf.training.parts import Parts
-from hardmine_nerf.training.schedule import GRID_INTERVAL, YOUNG_STEPS, phase_at
+from hardmine_nerf.training.schedule import DECAY, GRID_INTERVAL, YOUNG_STEPS, phase_at
 from hardmine_nerf.training.settings import LossSettings
 from hardmine_nerf.training.upkeep import empty_unseen_cells
 
@@ -118,7 +118,7 @@ class GridPlan(NamedTuple):
         mining = replace(self.mining, learning_rate=min(boost * self.mining.learning_rate, 1))
         learner = Learner(parts, table.to(backend.device), mining, seed, depths, self.losses)
         learner.optimizer.network_share /= boost**0.5
-        learner.decay, learner.alone = _DECAY / boost, False
+        learner.decay, learner.alone = max(_DECAY / boost, DECAY), False
         hull = messages.read_cells(self.hull_cells, *(LAST_RESOLUTION,) * 3) if self.hull_cells else None
         return GridTrainee(learner, hull)
 

@@ -16,7 +16,16 @@ from results_page import OUTPUTS, publish
 from trainer_runs import for_benchmark, held_back_dataset, in_own_process, parse_command, score_views
 
 Variant = Literal[
-    "centralised", "equal-work", "sectors", "sectors-4x", "32-clients", "dense", "distil", "distil-16", "distil-16-4x"
+    "centralised",
+    "same-table",
+    "equal-work",
+    "sectors",
+    "sectors-4x",
+    "32-clients",
+    "dense",
+    "distil",
+    "distil-16",
+    "distil-16-4x",
 ]
 PaperVariant = Literal["centralised", "low-rank", "dense", "low-rank-sectors", "dense-sectors"]
 
@@ -52,18 +61,23 @@ def grid(
         scene: A capture.
         variants: All have 4 interleaved clients that take a quarter of the steps each, but for what their name says.
             A client takes all of the steps in sectors-4x, and an eighth in 32-clients. Those that distil are in
-            sectors, and a client takes a sixteenth of the steps in distil-16.
+            sectors, and a client takes a sixteenth of the steps in distil-16. same-table is centralised, with the
+            smaller table that averaging has.
         steps: Of centralised training.
         traffic_mb: A limit on each client's bytes.
         stride: Score every so-manieth row and column. Only whole views have an SSIM.
         pictures: A folder for each run's eval views, depths, and views from off the cameras' path.
         output_dir: Where the results page and its records go. docs updates the manual's.
     """
+    from hardmine_nerf.federated.grid import LOG2_TABLE_SIZE
+
     if steps < 8 * _ROUNDS or stride < 1:
         sys.exit(f"Error: --steps must be at least {8 * _ROUNDS}, and --stride at least 1.")
     for variant in variants:
         words, limit = f"hardmine-ngp --max-num-iterations {steps}", None
-        if variant != "centralised":
+        if variant == "same-table":
+            words += f" --pipeline.model.log2-hashmap-size {LOG2_TABLE_SIZE}"
+        elif variant != "centralised":
             (share, flags), limit = _VARIANTS[variant], traffic_mb
             words = f"federated-nerf --pipeline.local-steps {int(share * steps / _ROUNDS)} {flags}"
             words += f" --pipeline.traffic-mb {limit}" if limit else ""
