@@ -121,12 +121,14 @@ class Client:
         table = space.table_to_scene(self.data.pixel_table)
         return holds_rays(messages.read_cells(cells, side, side, side), table, space)
 
-    def join(self, plan: Plan, saved: Path | None, saved_round: int) -> int:
+    def join(self, plan: Plan, saved: Path | None, saved_round: int, log_gains: Tensor | None = None) -> int:
         """Goes on from its own saved state, if it finds one. Returns the exchange whose global model it holds."""
         depths = self.data.depths("unbounded") if plan.space.contracted else None
         self._plan, self._trainee = plan, plan.trainee(self.data.pixel_table, self.backend, self.index, depths)
         self._global, self._exchange = plan.first_values(), 0
         self._sent = self._global.table.clone()
+        if log_gains is not None and self._trainee.exposure:
+            self._trainee.exposure.log_gains.vectors.copy_(log_gains)
         try:
             if saved and (state := self._states.load(saved, saved_round)):
                 self._trainee.load_state_dict(state["trainee"])
@@ -134,7 +136,7 @@ class Client:
                 self._sent.copy_(state["sent"])
         except (InputError, RuntimeError, KeyError):
             # Damaged, or of other photos. The coordinator reports a client that starts afresh.
-            return self.join(plan, None, 0)
+            return self.join(plan, None, 0, log_gains)
         return self._exchange
 
     def train(self, order: Order) -> Reply:

@@ -55,6 +55,8 @@ class Coordinator:
         self.team_steps = 0
         self.log_gains = torch.zeros(len(views), 3)
         """Each client's mean exposure and white balance."""
+        self.earlier_log_gains: dict[int, torch.Tensor] = {}
+        """Each view's, where a resumed run has them. The clients of a finished one have discarded theirs."""
         self._aggregator = AGGREGATORS[settings.aggregation](plan.shape)
         self.uploads: dict[int, bytes] = {}
         """Those that the last exchange aggregated."""
@@ -77,10 +79,12 @@ class Coordinator:
         """Lets the round's drawn clients join if they have not, and returns those that now have."""
         clients, pending = self.drawn_clients(), self.transport.pending()
         self._reserved = {client: most for client, most in self._reserved.items() if client in pending}
-        new = [each for each in clients if each not in self._held and self._bytes_left(each) > self.plan.message_bytes]
-        joining = dict.fromkeys(new, (self.plan, *self._saved))
+        new = [
+            each for each in clients if each not in self._held and self._bytes_left(each) > self._joining_bytes(each)
+        ]
+        joining = {each: (self.plan, *self._saved, self.earlier_log_gains.get(each)) for each in new}
         for client, held in sorted(self.transport.ask("join", joining, self.settings.deadline).items()):
-            self.traffic[client].down += self.plan.message_bytes * (not isinstance(held, Fault) or held.asked)
+            self.traffic[client].down += self._joining_bytes(client) * (not isinstance(held, Fault) or held.asked)
             if isinstance(held, Fault):
                 self._leave_out(client, held)
                 continue
@@ -221,6 +225,9 @@ class Coordinator:
         self._warn(f"Warning: {outcome or f'round {self.round + 1} goes on without client {client}'}: {fault.cause}.")
         if fault.lost:
             self._held.pop(client, None)
+
+    def _joining_bytes(self, client: int) -> int:
+        return self.plan.message_bytes + _GAIN_BYTES * len(self.earlier_log_gains.get(client, ()))
 
     def _bytes_left(self, client: int) -> float:
         spent = self.traffic[client].up + self.traffic[client].down + self._reserved.get(client, 0)

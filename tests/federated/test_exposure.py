@@ -33,3 +33,8 @@ def test_a_cameras_tint_goes_into_its_gains_and_not_into_its_side_of_the_scene(c
         coordinator.play_round(coordinator.admit(), 100, round / 4, (round + 1) / 4)
     found = torch.stack([own.mean(0) for own in coordinator.view_log_gains().values()])
     torch.testing.assert_close(found, TINTS.log() - TINTS.log().mean(0), atol=0.04, rtol=0)
+
+    extended = Coordinator(FederationSettings(), plan, LocalTransport(transport.sources, cpu), agreed.views, 1, print)
+    extended.earlier_log_gains = coordinator.view_log_gains()
+    extended.admit()
+    assert torch.equal(extended.transport.clients[1].log_gains(), extended.earlier_log_gains[1])

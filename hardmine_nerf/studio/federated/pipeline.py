@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -76,6 +77,11 @@ class FederatedPipeline(BaseFederatedPipeline):
         on_gpu = self.model.scene.backend.device.type == "cuda"
         return plan._replace(on_gpu=on_gpu, hull_cells=self.agreement.hull_cells)
 
+    def connect(self, state: dict[str, Any] | None, cpu_only: bool = False, client_states: Path | None = None) -> None:
+        super().connect(state, cpu_only, client_states)
+        if len(log_gains := self.model.log_gains.cpu()) and not self.config.client_folders:
+            self.coordinator.earlier_log_gains = {each: log_gains[rows] for each, rows in enumerate(self._view_rows())}
+
     def play_round(self) -> dict[str, float]:
         metrics = super().play_round()
         if self.coordinator.plan.exposure and not self.config.client_folders:
@@ -88,15 +94,18 @@ class FederatedPipeline(BaseFederatedPipeline):
 
     def _gather_exposures(self) -> None:
         """For eval views, which get theirs from the training views beside them, as in hardmine-ngp."""
-        paths, sources = self.datamanager.train_dataset.image_filenames, self.coordinator.transport.sources
-        rows = {path: row for row, path in enumerate(paths)}
-        log_gains = self.model.log_gains.cpu() if len(self.model.log_gains) else torch.zeros(len(paths), 3)
+        rows, known = self._view_rows(), self.model.log_gains.cpu()
+        log_gains = known if len(known) else torch.zeros(len(self.datamanager.train_dataset), 3)
         for client, own in self.coordinator.view_log_gains().items():
-            views = sources[client]
-            assert isinstance(views, list)
-            log_gains[[rows[view.file.image] for view in views]] = own
+            log_gains[rows[client]] = own
         self.model.log_gains = log_gains
         self._show_exposures()
+
+    def _view_rows(self) -> list[list[int]]:
+        """For each client of a partition, its views' places among the training views."""
+        rows = {path: row for row, path in enumerate(self.datamanager.train_dataset.image_filenames)}
+        shares = (each for each in self.coordinator.transport.sources if isinstance(each, list))
+        return [[rows[view.file.image] for view in own] for own in shares]
 
     def _show_exposures(self) -> None:
         self.model.show_exposures(self.datamanager.train_dataset, self.datamanager.eval_dataset, self.trained_photos)
