@@ -6,9 +6,9 @@ Points are binned by their direction from the camera, not by pixel, so that no l
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate, max_pool2d
+from torch.nn.functional import avg_pool2d, interpolate, max_pool2d, pad
 
 from hardmine_nerf.geometry.depth_atlas import DepthAtlas
 from hardmine_nerf.geometry.pixel_table import patches_of
@@ -24,6 +24,9 @@ _MOST_POINTS = 30_000
 _HIDDEN = 0.8
 """A point is behind the tracked surface if its inverse distance is below this share of that one's."""
 _TRUSTED_GAP = 2.5
+_SEEN_THROUGH = 0.6
+"""A view sees through a point that is nearer than this share of the way to all that it tracked around it."""
+_MOST_VOTERS = 40
 
 Grid = Float[Tensor, "1 1 down across"]
 
@@ -58,26 +61,26 @@ def patch_depths(table: PixelTable, points: list[SeenPoints]) -> PatchDepths | N
     """None unless most of the patches get a depth."""
     # The pixels may stay on a GPU.
     table = table._replace(**{name: getattr(table, name).cpu() for name in ("corners", "poses", "lenses", "lattice")})
-    cloud = points[0].cloud
-    sample = cloud.positions[_sample(cloud)]
+    cloud, views = points[0].cloud, [_View.of(table, view) for view in range(len(points))]
+    sampled, sound = _sample(cloud), ~_seen_through(views, points)
+    sample = cloud.positions[sampled[sound[sampled]]]
     distances, farthest, gaps = torch.full((3, len(table.corners)), torch.nan)
-    for view, (pose, seen) in enumerate(zip(table.poses, points, strict=True)):
-        own = patches_of(table, view)
-        if own.start == own.stop:
+    for view, seen in zip(views, points, strict=True):
+        if view is None:
             continue
-        angles = _angles(patch_rays(table, own)[1] @ pose[:, :3])
-        bins = _Bins.around(angles, min(_MOST_CELLS, int(table.lenses[view, 3:].max()) / PATCH))
-        nearest = bins.nearest((sample - pose[:, 3]) @ pose[:, :3])
+        nearest = view.nearest(sample)
         if seen.indices is not None and len(seen.indices):
-            tracked = bins.nearest((cloud.positions[seen.indices] - pose[:, 3]) @ pose[:, :3])
+            tracked = view.nearest(cloud.positions[seen.indices[sound[seen.indices]]])
             surface, gap = _fill(tracked, (tracked > 0).float())
             nearest = tracked.maximum(nearest * ((nearest > _HIDDEN * surface) | (gap > _TRUSTED_GAP)))
         if nearest.any():
-            cells, (inverse, gap) = bins.cells(angles), _fill(nearest, (nearest > 0).float())
-            filled = 1 / inverse
+            inverse, gap = _fill(nearest, (nearest > 0).float())
             # Filling smears a near surface over the cells beside it, so those look farther afield.
-            around = max_pool2d(filled, 3, 1, 1).where(gap == 0, max_pool2d(filled, 7, 1, 3))
-            distances[own], farthest[own], gaps[own] = (each.flatten()[cells] for each in (filled, around, gap))
+            around = max_pool2d(1 / inverse, 3, 1, 1).where(gap == 0, max_pool2d(1 / inverse, 7, 1, 3))
+            # Hidden points show between those of the surface. A closing covers them.
+            inverse = -max_pool2d(-max_pool2d(inverse, 3, 1, 1), 3, 1, 1)
+            for values, grid in ((distances, 1 / inverse), (farthest, around), (gaps, gap)):
+                values[view.patches] = grid.flatten()[view.cells]
     return (
         PatchDepths(distances, farthest, gaps, len(cloud.positions))
         if 2 * distances.isfinite().sum() > len(distances)
@@ -101,6 +104,19 @@ def _sample(cloud: PointCloud) -> Int[Tensor, " kept"]:
         sound &= cloud.errors <= 3 * cloud.errors.median()
     kept = sound.nonzero()[:, 0] if 2 * sound.sum() > len(sound) else torch.arange(len(sound))
     return kept[torch.randperm(len(kept), generator=torch.Generator().manual_seed(0))[:_MOST_POINTS]]
+
+
+def _seen_through(views: list["_View | None"], points: list[SeenPoints]) -> Bool[Tensor, " points"]:
+    """Those behind which most views have tracked a far surface. A print that repeats puts such points in the air."""
+    positions = points[0].cloud.positions
+    votes = torch.zeros(len(positions))
+    for view, seen in list(zip(views, points, strict=True))[:: len(views) // _MOST_VOTERS + 1]:
+        if view is not None and seen.indices is not None:
+            local = view.local(positions)
+            surface = max_pool2d(view.nearest(positions[seen.indices]), 3, 1, 1).flatten()
+            ratios = pad(surface, (0, 1))[view.bins.cells(_angles(local))] * local.norm(dim=1)
+            votes += ((ratios > 0) & (ratios < _SEEN_THROUGH)).float() - ((ratios - 1).abs() < 1 - _SEEN_THROUGH).float()
+    return votes > 1
 
 
 def _angles(local: Float[Tensor, "points 3"]) -> Float[Tensor, "2 points"]:
@@ -130,11 +146,32 @@ class _Bins(NamedTuple):
         inside = (x >= 0) & (x < self.across) & (y >= 0) & (y < self.down)
         return (y * self.across + x).where(inside, self.across * self.down).long()
 
-    def nearest(self, local: Float[Tensor, "points 3"]) -> Grid:
+
+class _View(NamedTuple):
+    pose: Float[Tensor, "3 4"]
+    bins: _Bins
+    patches: slice
+    cells: Int[Tensor, " patches"]
+
+    @staticmethod
+    def of(table: PixelTable, view: int) -> "_View | None":
+        """None if its mask leaves it no patch."""
+        own, pose = patches_of(table, view), table.poses[view]
+        if own.start == own.stop:
+            return None
+        angles = _angles(patch_rays(table, own)[1] @ pose[:, :3])
+        bins = _Bins.around(angles, min(_MOST_CELLS, int(table.lenses[view, 3:].max()) / PATCH))
+        return _View(pose, bins, own, bins.cells(angles))
+
+    def local(self, positions: Float[Tensor, "points 3"]) -> Float[Tensor, "points 3"]:
+        return (positions - self.pose[:, 3]) @ self.pose[:, :3]
+
+    def nearest(self, positions: Float[Tensor, "points 3"]) -> Grid:
         """The inverse distance of each cell's nearest point, or 0."""
+        local, bins = self.local(positions), self.bins
         inverse = local.norm(dim=1).reciprocal().nan_to_num(0, 0)
-        grid = inverse.new_zeros(self.across * self.down + 1)
-        return grid.scatter_reduce_(0, self.cells(_angles(local)), inverse, "amax")[:-1].view(1, 1, self.down, -1)
+        grid = inverse.new_zeros(bins.across * bins.down + 1)
+        return grid.scatter_reduce_(0, bins.cells(_angles(local)), inverse, "amax")[:-1].view(1, 1, bins.down, -1)
 
 
 def _fill(values: Grid, known: Grid) -> tuple[Grid, Grid]:
