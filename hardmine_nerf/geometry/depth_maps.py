@@ -12,7 +12,7 @@ from torch.nn.functional import avg_pool2d, interpolate, max_pool2d, pad
 
 from hardmine_nerf.geometry.depth_atlas import DepthAtlas
 from hardmine_nerf.geometry.pixel_table import patches_of
-from hardmine_nerf.geometry.points import PointCloud, SeenPoints
+from hardmine_nerf.geometry.points import PointCloud, SeenPoints, joined
 from hardmine_nerf.geometry.stereo import find_points
 from hardmine_nerf.ops.interface import PATCH, PixelTable
 from hardmine_nerf.ops.reference.pixels import pixel_rays
@@ -23,7 +23,7 @@ _MOST_POINTS = 30_000
 """Projected into a view, besides those of its own tracks. More would only fall into the same cells."""
 _HIDDEN = 0.8
 """A point is behind the tracked surface if its inverse distance is below this share of that one's."""
-_TRUSTED_GAP = 2.5
+_TRUSTED_GAP, _WIDE_GAP = 2.5, 1.0
 _SEEN_THROUGH = 0.6
 """A view sees through a point that is nearer than this share of the way to all that it tracked around it."""
 _MOST_VOTERS = 40
@@ -49,12 +49,14 @@ class PatchDepths(NamedTuple):
 
 
 def estimate_depths(table: PixelTable, points: list[SeenPoints] | None) -> PatchDepths | None:
-    """From the capture's points or, if it has none in view, from some triangulated here. None if neither serves."""
-    if points and (depths := patch_depths(table, points)):
-        return depths
-    if (points := find_points(table.to("cpu"))) and (depths := patch_depths(table, points)):
-        return depths._replace(triangulated=True)
-    return None
+    """From the capture's points and, where they leave wide gaps, some triangulated here. None if neither serves."""
+    given = patch_depths(table, points) if points else None
+    if (given and given.gaps.nanmean() < _WIDE_GAP) or not (found := find_points(table.to("cpu"))):
+        return given
+    if points and given:
+        return (patch_depths(table, joined(points, found)) or given)._replace(points=given.points)
+    depths = patch_depths(table, found)
+    return depths and depths._replace(triangulated=True)
 
 
 def patch_depths(table: PixelTable, points: list[SeenPoints]) -> PatchDepths | None:
@@ -77,8 +79,6 @@ def patch_depths(table: PixelTable, points: list[SeenPoints]) -> PatchDepths | N
             inverse, gap = _fill(nearest, (nearest > 0).float())
             # Filling smears a near surface over the cells beside it, so those look farther afield.
             around = max_pool2d(1 / inverse, 3, 1, 1).where(gap == 0, max_pool2d(1 / inverse, 7, 1, 3))
-            # Hidden points show between those of the surface. A closing covers them.
-            inverse = -max_pool2d(-max_pool2d(inverse, 3, 1, 1), 3, 1, 1)
             for values, grid in ((distances, 1 / inverse), (farthest, around), (gaps, gap)):
                 values[view.patches] = grid.flatten()[view.cells]
     return (
@@ -115,7 +115,9 @@ def _seen_through(views: list["_View | None"], points: list[SeenPoints]) -> Bool
             local = view.local(positions)
             surface = max_pool2d(view.nearest(positions[seen.indices]), 3, 1, 1).flatten()
             ratios = pad(surface, (0, 1))[view.bins.cells(_angles(local))] * local.norm(dim=1)
-            votes += ((ratios > 0) & (ratios < _SEEN_THROUGH)).float() - ((ratios - 1).abs() < 1 - _SEEN_THROUGH).float()
+            votes += ((ratios > 0) & (ratios < _SEEN_THROUGH)).float() - (
+                (ratios - 1).abs() < 1 - _SEEN_THROUGH
+            ).float()
     return votes > 1
 
 

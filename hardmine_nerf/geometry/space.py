@@ -14,6 +14,7 @@ from torch import Tensor
 from hardmine_nerf.caveats import warning_line
 from hardmine_nerf.geometry.cameras import camera_spacing, circles_a_subject, find_focus, stray_cameras
 from hardmine_nerf.geometry.depth_maps import PatchDepths, patch_rays
+from hardmine_nerf.geometry.detail import detail_angle
 from hardmine_nerf.geometry.measured_depths import DepthMap, find_depths
 from hardmine_nerf.geometry.pixel_table import border_alphas, image_plane_lattice
 from hardmine_nerf.geometry.points import SeenPoints
@@ -30,6 +31,7 @@ _INNER_SURFACES, _LEAST_SHARE = 0.75, 0.4
 _MOST_ORBIT_RADII = 1.4
 """Around a subject, it is at most this many times what the poses alone give, or a far background would take it over."""
 _NEAR_SHARE = 0.1
+_SUBJECT_SURFACES = 0.1
 _MOST_PATCHES = 20_000
 _CLEAR_BORDER = 0.7
 """Photos show a lone object if this much of their border is transparent. A cut-out sky clears less."""
@@ -45,6 +47,12 @@ class SceneSpace(NamedTuple):
     """From the cameras to what they usually show, in radii."""
     clearance: float = _NEAR_SHARE / _INNER_SHARE
     """Nothing is expected nearer to a camera than this many radii."""
+    subject_distance: float = 0.0
+    """From the cameras to the nearer things that they show, in radii. It and the next two are 0 without depths."""
+    detail_size: float = 0.0
+    """The finest detail that the photos show there, in radii."""
+    parallax: float = 0.0
+    """How far the cameras lie from their middle, over that distance."""
 
     def to_scene(self, points: Float[Tensor, "... 3"]) -> Float[Tensor, "... 3"]:
         return (points - points.new_tensor(self.centre)) / self.radius
@@ -133,4 +141,7 @@ def _fit_to_surfaces(table: PixelTable, centre: Point | None, depths: PatchDepth
         if radius > _MOST_ORBIT_RADII * around.radius:
             (x, y, z), radius = around.centre, _MOST_ORBIT_RADII * around.radius
     clearance = min(_NEAR_SHARE * usual, 0.5 * float(distances.quantile(0.01)))
-    return SceneSpace((x, y, z), radius, True, usual / radius, clearance / radius)
+    subject, positions = float(distances.quantile(_SUBJECT_SURFACES)), origins[known]
+    spread = float(positions.var(0, correction=0).sum().sqrt())
+    lengths = (usual, clearance, subject, subject * detail_angle(table))
+    return SceneSpace((x, y, z), radius, True, *(length / radius for length in lengths), spread / subject)

@@ -24,8 +24,6 @@ _MOST_REFERENCES = 40
 _NEIGHBOUR_RANKS = (1, 2, 3, 5, 9)
 """Near views match well, and farther ones give parallax."""
 _MISS_PIXELS, _LEAST_PARALLAX_PIXELS, _AGREEMENT = 2.0, 8.0, 0.03
-_MOST_PARALLAX = 0.5
-"""A sine. From farther round, a patch looks the same only by chance."""
 _CHANCE_CORRELATION, _LEAST_EVIDENCE = 0.5, 0.65
 """A depth's evidence is its matches' correlations, each less that of chance: two good ones do, or three fair ones."""
 _COMPANIONS, _SAME_SURFACE = 6, 0.15
@@ -82,7 +80,7 @@ def _find_corners(table: PixelTable, view: int) -> _Corners:
     width, height = table.lenses[view, 3:].tolist()
     stride = min(1 << max((max(width, height) // _SIDE).bit_length() - 2, 0), PATCH)
     grey = cv2.cvtColor(thumbnail(table, view, stride).contiguous().numpy(), cv2.COLOR_RGBA2GRAY)
-    scale = _SIDE / max(width, height)
+    scale = min(_SIDE / max(width, height), 2)
     size = max(round(width * scale), 1), max(round(height * scale), 1)
     grey = cv2.resize(grey, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
     grey = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), 1)
@@ -92,7 +90,7 @@ def _find_corners(table: PixelTable, view: int) -> _Corners:
     origins, directions = pixel_rays(table, torch.full((len(pixels),), view), columns, rows)
     middle = torch.tensor([[width / 2 - 0.5, width / 2 + 0.5], [height / 2, height / 2]])
     pixel_angle = float(pixel_rays(table, torch.tensor([view, view]), *middle)[1].diff(dim=0).norm()) / scale
-    return _Corners(grey, pixels, origins, directions, table.poses[view], pixel_angle * max(scale / 2, 1))
+    return _Corners(grey, pixels, origins, directions, table.poses[view], pixel_angle)
 
 
 def _agreed_points(own: _Corners, *others: _Corners) -> tuple[Float[Tensor, "points 3"], Bool[Tensor, "points views"]]:
@@ -139,7 +137,7 @@ def _match(own: _Corners, descriptors: Tensor, other: _Corners) -> tuple[Tensor,
         (torch.linalg.cross(baselines, each) * normals).sum(1) / parallax**2 for each in (directions, own.directions)
     )
     sound = (depths.minimum(other_depths) > 0) & (parallax > _LEAST_PARALLAX_PIXELS * own.pixel_angle)
-    sound &= (parallax < _MOST_PARALLAX) & ((own.directions * directions).sum(1) > 0) & (correlations > _CHANCE_CORRELATION)
+    sound &= ((own.directions * directions).sum(1) > 0) & (correlations > _CHANCE_CORRELATION)
     return depths.where(sound, torch.nan), correlations
 
 

@@ -1,5 +1,6 @@
 """What a user can set about the field, and the presets that fill in the rest."""
 
+import math
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
@@ -59,8 +60,10 @@ UNBOUNDED = BOUNDED._replace(
     late_levels=2,
     render_step_share=0.75,
 )
-"""Its near limit and gradient scaling distance come from the scene's space."""
+"""`_fitted` adapts it to a capture."""
+_USUAL_PARALLAX = 0.55
 BASE_RES = 32
+_MOST_RES, _CONTRACTED_SIDE = 4096, 4
 # A GPU takes far more samples in its run. These follow Instant-NGP's paper, and were not tuned on one.
 _GPU_BOUNDED = BOUNDED._replace(max_res=2048, march_steps=384)
 _GPU_UNBOUNDED = UNBOUNDED._replace(log2_hashmap_size=20, max_res=8192, march_steps=192)
@@ -126,10 +129,31 @@ class SceneSettings:
         bounded, unbounded = (_GPU_BOUNDED, _GPU_UNBOUNDED) if on_gpu else (BOUNDED, UNBOUNDED)
         tuned = bounded
         if space is not None and space.contracted:
-            tuned = unbounded._replace(near=space.clearance, gradient_scaling_distance=space.viewing_distance)
+            tuned = _fitted(unbounded, space)
         if self.num_levels or self.max_res:
             tuned = tuned._replace(late_levels=0)  # Whoever chooses the levels means them all.
         return tuned._replace(**self.overrides())  # type: ignore[arg-type]
+
+
+def _fitted(preset: Preset, space: SceneSpace) -> Preset:
+    """Spends resolution where the photos have it."""
+    # Scaling gradients out to a far background would keep the subject's samples from being mined.
+    preset = preset._replace(
+        near=space.clearance, gradient_scaling_distance=space.subject_distance or space.viewing_distance
+    )
+    if not space.detail_size:
+        return preset
+    # The finest level of a short run has cells of the detail's size, and the late ones go on from there.
+    growth = (_CONTRACTED_SIDE / space.detail_size / BASE_RES) ** (1 / (preset.num_levels - preset.late_levels - 1))
+    wanted = 512 * round(BASE_RES * growth ** (preset.num_levels - 1) / 512)
+    max_res = max(preset.max_res, min(wanted, _MOST_RES))
+    # A step blurs a surface by its length times the angle between the views.
+    finer = math.sqrt(min(max(space.parallax / _USUAL_PARALLAX, 0.25), max_res / preset.max_res))
+    return preset._replace(
+        max_res=max_res,
+        march_steps=16 * round(finer * preset.march_steps / 16),
+        render_step_share=preset.render_step_share * min(finer, 1),
+    )
 
 
 def field_layout(preset: Preset) -> FieldLayout:

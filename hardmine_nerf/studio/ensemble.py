@@ -43,7 +43,8 @@ class EnsembleModelConfig(HardmineModelConfig):
         levels, log2_size, max_res = _COMPACT[space is not None and space.contracted]
         compact = {"num_levels": levels, "log2_hashmap_size": log2_size, "max_res": max_res}
         compact |= {"hidden_dim": _HIDDEN_DIM, "colour_layers": 2, "late_levels": 0}
-        return super().preset(space, on_gpu)._replace(**compact | self.overrides())  # type: ignore[arg-type]
+        usual = super().preset(space and space._replace(detail_size=0), on_gpu)  # The file limits the detail.
+        return usual._replace(**compact | self.overrides())  # type: ignore[arg-type]
 
 
 class EnsembleModel(HardmineModel):

@@ -16,6 +16,8 @@ from hardmine_nerf.ops.interface import Backend, PixelTable, Samples
 
 _MARGIN, _WIDENING = 0.03, 0.04
 """In ln(distance): where a point fell, and more for each unit of a patch's gap."""
+_NEAR_GAP, _UNKNOWN_BEHIND = 1.5, 0.3
+"""Far from any point, a surface may lie well behind the filled depth, as a plain floor does beside a subject."""
 _MEASURED_MARGIN, _MEASURED_WEIGHT = 0.005, 5.0
 """A ray's own measured depth is worth more than one that was spread out from points."""
 _ORBIT_MARGIN = 0.35
@@ -36,6 +38,7 @@ class DepthPrior(NamedTuple):
         if depths is not None:
             margins = _MARGIN + _WIDENING * depths.gaps
             fronts, backs = (depths.distances / unit).log() - margins, (depths.farthest / unit).log() + margins
+            backs += _UNKNOWN_BEHIND * (depths.gaps - _NEAR_GAP).clamp(min=0)
         elif circles_a_subject(poses := table.poses.cpu().double()):
             # The poses alone tell that the way to the subject is clear.
             distances = (poses[:, :, 3] - find_focus(poses)[0]).norm(dim=1).float()

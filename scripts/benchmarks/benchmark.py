@@ -20,7 +20,7 @@ from typing import Any, Literal
 import tyro
 from compact_files import through_files
 from results_page import OUTPUTS, publish
-from trainer_runs import for_benchmark, held_back_dataset, in_own_process, parse_command, score_views
+from trainer_runs import final_scores, for_benchmark, held_back_dataset, in_own_process, parse_command, score_views
 
 Variant = Literal[
     "combined", "off", "paper", "rays", "torch", "nerfacto", "yardstick", "no-points", "release",
@@ -67,7 +67,7 @@ def main(
     seconds: Training times. Each is a whole run, with its own schedule.
     seeds: A run for each.
     points: Scores along each curve. All but the last are on a subset of the pixels, and before the rate has decayed.
-    stride: The last score uses every stride-th row and column. With 1 it is ns-eval's PSNR.
+    stride: The last score uses every stride-th row and column. With 1 it is ns-eval's PSNR and SSIM.
     scale: Of the photos, for training and for scoring.
     flags: More flags for ns-train, in one string after an equals sign: --flags='--pipeline.mining.share 0.2'.
     yardstick: Another trainer's script, for that variant. It takes a scene, --seconds, --stride and --seed, and prints
@@ -149,7 +149,8 @@ def _run(
         trainer.train()
         peak = peak_memory_mb()
         stored = through_files(trainer, times_page=variant != "single") if variant in _COMPACT else {}
-        curve.append((spent, score_views(pipeline, dataset, stride)))
+        scores = final_scores(pipeline, dataset, stride)
+        curve.append((spent, scores["psnr"]))
         frames = _frame_seconds(pipeline, dataset) if times_frames else {}
         if sheet:
             save_contact_sheet(pipeline.model, dataset, sheet)
@@ -159,7 +160,7 @@ def _run(
         )
     else:
         samples = (pipeline.metrics if hasattr(pipeline, "metrics") else pipeline.figures).total_samples
-    figures = {"psnr": curve[-1][1], "curve": curve, "stride": stride, "steps": steps, "samples": samples}
+    figures = {**scores, "curve": curve, "stride": stride, "steps": steps, "samples": samples}
     figures["eval_views"] = f"{len(dataset)} of {int(dataset.cameras.width[0])} x {int(dataset.cameras.height[0])}"
     return {**figures, **stored, **frames, "peak_memory_mb": peak}
 

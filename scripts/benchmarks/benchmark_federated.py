@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import tyro
 from results_page import OUTPUTS, publish
-from trainer_runs import for_benchmark, held_back_dataset, in_own_process, parse_command, score_views
+from trainer_runs import final_scores, for_benchmark, held_back_dataset, in_own_process, parse_command, score_views
 
 Variant = Literal[
     "centralised",
@@ -147,8 +147,7 @@ def train_and_score(
 
         trainer.train_iteration = scored_step
         trainer.train()
-    scores = _score_whole_views(pipeline, dataset) if stride == 1 else {"psnr": score_views(pipeline, dataset, stride)}
-    figures = {**scores, "earlier": earlier}
+    figures: dict[str, Any] = {**final_scores(pipeline, dataset, stride), "earlier": earlier}
     figures |= _distillation_work(pipeline) if hasattr(pipeline, "student") else {"time": pipeline.budget.seconds}
     if sheet:
         save_contact_sheet(pipeline.model, dataset, sheet)
@@ -167,17 +166,6 @@ def _distillation_work(pipeline: Any) -> dict[str, Any]:
     work = {"pixels": student.rendered_pixels, "rendering": student.rendering_seconds}
     work |= {"steps": student.budget.steps, "training": student.budget.seconds}
     return {**figures, "time": gathering.seconds, "coordinator": work}
-
-
-def _score_whole_views(pipeline: Any, dataset: Any) -> dict[str, float]:
-    from hardmine_nerf.radiance.metrics import psnr, ssim
-
-    pipeline.eval()
-    scores = []
-    for index in range(len(dataset)):
-        batch, outputs = dataset[index], pipeline.model.get_outputs_for_camera(dataset.cameras[index : index + 1])
-        scores.append([metric(outputs["rgb"].cpu(), batch["image"], batch.get("mask")) for metric in (psnr, ssim)])
-    return dict(zip(("psnr", "ssim"), map(fmean, zip(*scores, strict=True)), strict=True))
 
 
 if __name__ == "__main__":

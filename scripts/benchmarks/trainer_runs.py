@@ -86,3 +86,22 @@ def score_views(pipeline: Any, dataset: Any, stride: int) -> float:
         scores.append(-10 * float(errors.mean().log10()))
     pipeline.train()
     return statistics.fmean(scores)
+
+
+def final_scores(pipeline: Any, dataset: Any, stride: int) -> dict[str, float]:
+    """With a stride of 1, PSNR and SSIM of whole views. It takes no metric from the package, which may be another's."""
+    from torchmetrics.functional.image import structural_similarity_index_measure as ssim
+
+    if stride > 1 or "mask" in dataset[0]:
+        return {"psnr": score_views(pipeline, dataset, stride)}
+    pipeline.eval()
+    pipeline.model.config.plain_outputs = True
+    psnrs, ssims = [], []
+    for index in range(len(dataset)):
+        rendered = pipeline.model.get_outputs_for_camera(dataset.cameras[index : index + 1])["rgb"].cpu()
+        ours, truth = (image.permute(2, 0, 1)[None] for image in (rendered, dataset[index]["image"]))
+        psnrs.append(-10 * float((ours - truth).square().mean().log10()))
+        ssims.append(float(ssim(ours, truth, data_range=1.0)))  # type: ignore[arg-type]
+    pipeline.model.config.plain_outputs = False
+    pipeline.train()
+    return {"psnr": statistics.fmean(psnrs), "ssim": statistics.fmean(ssims)}

@@ -21,6 +21,7 @@ from hardmine_nerf.ops.reference.backend import TorchBackend
 from hardmine_nerf.ops.reference.marching import to_unit_cube
 from hardmine_nerf.radiance.renderer import render
 from hardmine_nerf.radiance.scene import Scene
+from hardmine_nerf.radiance.settings import SceneSettings
 from hardmine_nerf.training.depth_prior import DepthPrior
 from hardmine_nerf.training.learner import Learner
 from hardmine_nerf.training.parts import Parts
@@ -198,3 +199,35 @@ def test_faint_walls_are_put_where_they_are(cpu):
         scene = bare.train(learner_for(hall, cpu, hall.points(), geometry_prior=prior), 300).parts.scene
         errors.append((render(scene, *rays).depths / hall.distances(*rays)).log().abs().quantile(0.9))
     assert errors[0] < 0.25 < errors[1] / 2
+
+
+def test_photos_that_are_turned_about_their_axes_are_matched_as_well():
+    upright = halls.forward_facing()
+    quarter_turn = torch.tensor([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+    poses = [pose @ quarter_turn.matrix_power(view % 3) for view, pose in enumerate(upright.poses)]
+    turned = halls.Hall(poses, *upright.walls.tolist(), tile=0.4)
+    plain, found = (find_points(hall.table)[0].cloud.positions for hall in (upright, turned))
+    assert len(found) > 0.5 * len(plain) and (found[:, 1] - 6).abs().quantile(0.8) < 0.3
+
+
+def test_tracked_points_that_the_other_views_see_through_are_dropped():
+    hall, in_the_air = halls.forward_facing(), torch.tensor([[x, 2, 1.5] for x in (-0.2, 0, 0.2)])
+    points = hall.points(200, more=in_the_air)
+    for view in (4, 7):
+        indices = torch.cat([points[view].indices, len(points[0].cloud.positions) - 1 - torch.arange(3)])
+        points[view] = points[view]._replace(indices=indices)
+    assert depth_errors(hall, patch_depths(hall.table, points)).min() > -0.2
+
+
+def test_resolution_follows_the_photos_and_marching_the_parallax():
+    hall = halls.forward_facing()
+    space = locate_scene(hall.table, hall.points())[0]
+    faint = halls.forward_facing(contrast=0.1)
+    assert space.detail_size * space.radius == pytest.approx(6 / 120, rel=0.25)
+    assert locate_scene(faint.table, faint.points())[0].detail_size > 4 * space.detail_size
+    assert space.parallax == pytest.approx(0.79 / 6, rel=0.15)
+    narrow, soft, sharp = (
+        SceneSettings().preset(each, on_gpu=False)
+        for each in (space, space._replace(parallax=2.0), space._replace(parallax=2.0, detail_size=1e-3))
+    )
+    assert sharp.max_res == 2 * soft.max_res and narrow.march_steps < soft.march_steps < sharp.march_steps

@@ -67,6 +67,12 @@ def agree(
     viewing_distance = statistics.median(each.viewing_distance * each.radius for each in spaces)
     clearance = min(each.clearance * each.radius for each in spaces)
     space = SceneSpace((x, y, z), radius, contracted, viewing_distance / radius, clearance / radius)
+    if detailed := [each for each in spaces if each.detail_size]:
+        space = space._replace(
+            subject_distance=statistics.median(each.subject_distance * each.radius for each in detailed) / radius,
+            detail_size=statistics.median(each.detail_size * each.radius for each in detailed) / radius,
+            parallax=math.hypot(*(each.parallax for each in detailed)),  # Each sees a part of the whole spread.
+        )
 
     outlines = ask_all(transport, deadline, "outline", space, with_prior)
     seen, empty, outside_hulls = _gathered(outlines, traffic, 3, *(FIRST_RESOLUTION,) * 3).unbind(1)
