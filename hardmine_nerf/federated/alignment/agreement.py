@@ -17,6 +17,8 @@ from hardmine_nerf.radiance.occupancy import FIRST_RESOLUTION, LAST_RESOLUTION
 from hardmine_nerf.settings import InputError
 
 _LEAST_CERTAINTY = 1e-3
+_MOST_CLEARANCES = 1.6
+"""A client's surfaces begin at twice its clearance. The least of all would leave room for fog before every camera."""
 _ONE_FRAME = "If their poses are not in one frame, give --pipeline.anchors"
 
 
@@ -65,7 +67,8 @@ def agree(
     if not (math.isfinite(x + y + z) and 0 < radius < math.inf):
         raise InputError(f"The clients' cameras give no scene box. {_ONE_FRAME}")
     viewing_distance = statistics.median(each.viewing_distance * each.radius for each in spaces)
-    clearance = min(each.clearance * each.radius for each in spaces)
+    clearances = [each.clearance * each.radius for each in spaces]
+    clearance = min(statistics.median(clearances), _MOST_CLEARANCES * min(clearances))
     space = SceneSpace((x, y, z), radius, contracted, viewing_distance / radius, clearance / radius)
     if detailed := [each for each in spaces if each.detail_size]:
         space = space._replace(
