@@ -74,7 +74,7 @@ def agree(
         space = space._replace(
             subject_distance=statistics.median(each.subject_distance * each.radius for each in detailed) / radius,
             detail_size=statistics.median(each.detail_size * each.radius for each in detailed) / radius,
-            parallax=math.hypot(*(each.parallax for each in detailed)),  # Each sees a part of the whole spread.
+            parallax=max(each.parallax for each in detailed),
         )
 
     outlines = ask_all(transport, deadline, "outline", space, with_prior)
