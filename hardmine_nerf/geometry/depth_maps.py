@@ -1,7 +1,4 @@
-"""A rough depth for each patch of the training images, spread out from sparse points.
-
-Points are binned by their direction from the camera, not by pixel, so that no lens has to be inverted.
-"""
+"""A rough depth for each patch of the training images, spread out from sparse points."""
 
 from typing import NamedTuple
 
@@ -11,14 +8,12 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, max_pool2d, pad
 
 from hardmine_nerf.geometry.depth_atlas import DepthAtlas
-from hardmine_nerf.geometry.pixel_table import patches_of
+from hardmine_nerf.geometry.pixel_table import cameras_on_cpu
 from hardmine_nerf.geometry.points import PointCloud, SeenPoints, joined
 from hardmine_nerf.geometry.stereo import find_points
-from hardmine_nerf.ops.interface import PATCH, PixelTable
-from hardmine_nerf.ops.reference.pixels import pixel_rays
+from hardmine_nerf.geometry.view_bins import BinnedView, Grid
+from hardmine_nerf.ops.interface import PixelTable
 
-_MOST_CELLS = 48
-"""Along a view's longer side."""
 _MOST_POINTS = 30_000
 """Projected into a view, besides those of its own tracks. More would only fall into the same cells."""
 _HIDDEN = 0.8
@@ -27,8 +22,6 @@ _TRUSTED_GAP, _WIDE_GAP = 2.5, 1.0
 _SEEN_THROUGH = 0.6
 """A view sees through a point that is nearer than this share of the way to all that it tracked around it."""
 _MOST_VOTERS = 40
-
-Grid = Float[Tensor, "1 1 down across"]
 
 
 class PatchDepths(NamedTuple):
@@ -61,9 +54,8 @@ def estimate_depths(table: PixelTable, points: list[SeenPoints] | None) -> Patch
 
 def patch_depths(table: PixelTable, points: list[SeenPoints]) -> PatchDepths | None:
     """None unless most of the patches get a depth."""
-    # The pixels may stay on a GPU.
-    table = table._replace(**{name: getattr(table, name).cpu() for name in ("corners", "poses", "lenses", "lattice")})
-    cloud, views = points[0].cloud, [_View.of(table, view) for view in range(len(points))]
+    table = cameras_on_cpu(table)
+    cloud, views = points[0].cloud, [BinnedView.of(table, view) for view in range(len(points))]
     sampled, sound = _sample(cloud), ~_seen_through(views, points)
     sample = cloud.positions[sampled[sound[sampled]]]
     distances, farthest, gaps = torch.full((3, len(table.corners)), torch.nan)
@@ -88,13 +80,6 @@ def patch_depths(table: PixelTable, points: list[SeenPoints]) -> PatchDepths | N
     )
 
 
-def patch_rays(table: PixelTable, patches: slice) -> tuple[Tensor, Tensor]:
-    """Through the patches' middles."""
-    views, corners = table.corners[patches, 0].long(), table.corners[patches, 1:]
-    ends = (corners + PATCH).minimum(table.lenses[views, 3:])
-    return pixel_rays(table, views, *((corners + ends - 1) / 2).T)
-
-
 def _sample(cloud: PointCloud) -> Int[Tensor, " kept"]:
     """Without the points that two photos alone placed, or placed badly, unless that is most of them."""
     sound = torch.ones(len(cloud.positions), dtype=torch.bool)
@@ -106,74 +91,18 @@ def _sample(cloud: PointCloud) -> Int[Tensor, " kept"]:
     return kept[torch.randperm(len(kept), generator=torch.Generator().manual_seed(0))[:_MOST_POINTS]]
 
 
-def _seen_through(views: list["_View | None"], points: list[SeenPoints]) -> Bool[Tensor, " points"]:
+def _seen_through(views: list[BinnedView | None], points: list[SeenPoints]) -> Bool[Tensor, " points"]:
     """Those behind which most views have tracked a far surface. A print that repeats puts such points in the air."""
     positions = points[0].cloud.positions
     votes = torch.zeros(len(positions))
     for view, seen in list(zip(views, points, strict=True))[:: len(views) // _MOST_VOTERS + 1]:
         if view is not None and seen.indices is not None:
-            local = view.local(positions)
+            cells, distances = view.locate(positions)
             surface = max_pool2d(view.nearest(positions[seen.indices]), 3, 1, 1).flatten()
-            ratios = pad(surface, (0, 1))[view.bins.cells(_angles(local))] * local.norm(dim=1)
-            votes += ((ratios > 0) & (ratios < _SEEN_THROUGH)).float() - (
-                (ratios - 1).abs() < 1 - _SEEN_THROUGH
-            ).float()
+            ratios = pad(surface, (0, 1))[cells] * distances
+            in_the_air, on_surface = (ratios > 0) & (ratios < _SEEN_THROUGH), (ratios - 1).abs() < 1 - _SEEN_THROUGH
+            votes += in_the_air.float() - on_surface.float()
     return votes > 1
-
-
-def _angles(local: Float[Tensor, "points 3"]) -> Float[Tensor, "2 points"]:
-    """Camera-space directions in the azimuthal equidistant projection, which holds a whole panorama too."""
-    x, y, z = local.T.contiguous()
-    sideways = (x * x + y * y).sqrt().clamp(min=1e-12)
-    return torch.stack([x, y]) * (torch.atan2(sideways, -z) / sideways)
-
-
-class _Bins(NamedTuple):
-    low: Float[Tensor, "2 1"]
-    size: float
-    across: int
-    down: int
-
-    @staticmethod
-    def around(angles: Float[Tensor, "2 patches"], cells: float) -> "_Bins":
-        """With a rim, as points just out of view say much about its edge."""
-        low, high = angles.aminmax(dim=1, keepdim=True)
-        size = float((high - low).max()) / max(cells, 1) or 0.3
-        across, down = ((high - low)[:, 0] / size + 4).long().tolist()
-        return _Bins(low - 1.5 * size, size, across, down)
-
-    def cells(self, angles: Float[Tensor, "2 points"]) -> Int[Tensor, " points"]:
-        """All that is outside gets one more cell after the last."""
-        x, y = ((angles - self.low) / self.size).floor()
-        inside = (x >= 0) & (x < self.across) & (y >= 0) & (y < self.down)
-        return (y * self.across + x).where(inside, self.across * self.down).long()
-
-
-class _View(NamedTuple):
-    pose: Float[Tensor, "3 4"]
-    bins: _Bins
-    patches: slice
-    cells: Int[Tensor, " patches"]
-
-    @staticmethod
-    def of(table: PixelTable, view: int) -> "_View | None":
-        """None if its mask leaves it no patch."""
-        own, pose = patches_of(table, view), table.poses[view]
-        if own.start == own.stop:
-            return None
-        angles = _angles(patch_rays(table, own)[1] @ pose[:, :3])
-        bins = _Bins.around(angles, min(_MOST_CELLS, int(table.lenses[view, 3:].max()) / PATCH))
-        return _View(pose, bins, own, bins.cells(angles))
-
-    def local(self, positions: Float[Tensor, "points 3"]) -> Float[Tensor, "points 3"]:
-        return (positions - self.pose[:, 3]) @ self.pose[:, :3]
-
-    def nearest(self, positions: Float[Tensor, "points 3"]) -> Grid:
-        """The inverse distance of each cell's nearest point, or 0."""
-        local, bins = self.local(positions), self.bins
-        inverse = local.norm(dim=1).reciprocal().nan_to_num(0, 0)
-        grid = inverse.new_zeros(bins.across * bins.down + 1)
-        return grid.scatter_reduce_(0, bins.cells(_angles(local)), inverse, "amax")[:-1].view(1, 1, bins.down, -1)
 
 
 def _fill(values: Grid, known: Grid) -> tuple[Grid, Grid]:

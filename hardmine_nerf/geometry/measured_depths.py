@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
 from hardmine_nerf.geometry.depth_atlas import DepthAtlas, Tile
-from hardmine_nerf.geometry.depth_maps import PatchDepths, estimate_depths, patch_rays
-from hardmine_nerf.geometry.pixel_table import patches_of
+from hardmine_nerf.geometry.depth_maps import PatchDepths, estimate_depths
+from hardmine_nerf.geometry.pixel_table import cameras_on_cpu, patch_rays, patches_of
 from hardmine_nerf.geometry.points import SeenPoints
 from hardmine_nerf.ops.interface import PATCH, PixelTable
 from hardmine_nerf.settings import InputError
@@ -39,7 +39,7 @@ def find_depths(
     sparse = estimate_depths(table, points)
     if not any(maps):
         return sparse
-    table = table._replace(**{name: getattr(table, name).cpu() for name in ("corners", "poses", "lenses", "lattice")})
+    table = cameras_on_cpu(table)
     spans, problems, tiles = torch.full((2, len(table.corners)), torch.nan), [], dict[int, Tile]()
     for view, depth_map in enumerate(maps):
         own = patches_of(table, view)

@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from hardmine_nerf.geometry.depth_maps import PatchDepths, patch_rays
-from hardmine_nerf.geometry.pixel_table import border_alphas
+from hardmine_nerf.geometry.depth_maps import PatchDepths
+from hardmine_nerf.geometry.pixel_table import border_alphas, patch_rays
 from hardmine_nerf.geometry.silhouettes import Silhouette, carving_views, usable_parts
 from hardmine_nerf.geometry.space import SceneSpace
 from hardmine_nerf.ops.interface import PixelTable

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from hardmine_nerf.ops.interface import PATCH, PixelTable
 from hardmine_nerf.ops.memory import aligned_empty
+from hardmine_nerf.ops.reference.pixels import pixel_rays
 
 
 class Lens(NamedTuple):
@@ -85,6 +86,18 @@ def _cut(image: np.ndarray) -> np.ndarray:
 def patches_of(table: PixelTable, view: int) -> slice:
     patches, views = range(len(table.corners)), table.corners[:, 0]
     return slice(*(bisect_left(patches, each, key=lambda patch: int(views[patch])) for each in (view, view + 1)))
+
+
+def patch_rays(table: PixelTable, patches: slice) -> tuple[Tensor, Tensor]:
+    """Through the patches' middles."""
+    views, corners = table.corners[patches, 0].long(), table.corners[patches, 1:]
+    ends = (corners + PATCH).minimum(table.lenses[views, 3:])
+    return pixel_rays(table, views, *((corners + ends - 1) / 2).T)
+
+
+def cameras_on_cpu(table: PixelTable) -> PixelTable:
+    """The pixels may stay on a GPU."""
+    return table._replace(**{name: getattr(table, name).cpu() for name in ("corners", "poses", "lenses", "lattice")})
 
 
 def thumbnail(table: PixelTable, view: int, stride: int = 4) -> UInt8[Tensor, "height width 4"]:

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from hardmine_nerf.caveats import warning_line
 from hardmine_nerf.geometry.cameras import camera_spacing, circles_a_subject, find_focus, stray_cameras
-from hardmine_nerf.geometry.depth_maps import PatchDepths, patch_rays
+from hardmine_nerf.geometry.depth_maps import PatchDepths
 from hardmine_nerf.geometry.detail import detail_angle
 from hardmine_nerf.geometry.measured_depths import DepthMap, find_depths
-from hardmine_nerf.geometry.pixel_table import border_alphas, image_plane_lattice
+from hardmine_nerf.geometry.pixel_table import border_alphas, image_plane_lattice, patch_rays
 from hardmine_nerf.geometry.points import SeenPoints
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.ops.interface import PixelTable

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from hardmine_nerf.geometry.cameras import circles_a_subject, stray_cameras
-from hardmine_nerf.geometry.depth_maps import PatchDepths, estimate_depths, patch_depths, patch_rays
-from hardmine_nerf.geometry.pixel_table import Lens, lattice_pixels
+from hardmine_nerf.geometry.depth_maps import PatchDepths, estimate_depths, patch_depths
+from hardmine_nerf.geometry.pixel_table import Lens, lattice_pixels, patch_rays
 from hardmine_nerf.geometry.points import PointCloud, SeenPoints
 from hardmine_nerf.geometry.space import fit_space, locate_scene
 from hardmine_nerf.geometry.stereo import find_points
