@@ -5,7 +5,6 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -167,7 +166,7 @@ class BaseTrainer(Trainer):
     def _say_what_is_next(self) -> None:
         if self.interrupted:
             say(f"Stopped early, and saved. To go on, repeat the command with --load-dir {self.checkpoint_dir}")
-        run, name = self.base_dir, Path(str(self.config.experiment_name)).name.lstrip("-") or "scene"
+        run, name = self.base_dir, self.config.scene_name()
         if self.config.method_name not in WITHOUT_HASH_GRID:
             words = ["hardmine-nerf", "export", str(run), "--output", f"{name}.html"]
             say(f"For a page that anyone can open: {shlex.join(words)}")

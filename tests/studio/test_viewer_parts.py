@@ -1,6 +1,8 @@
 """The viewer's pacing, colours and paths, without a browser."""
 
 import math
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from splines.quaternion import UnitQuaternion
 from hardmine_nerf.studio.eval.pictures import depth_picture
 from hardmine_nerf.studio.patches.render_panel import _rotation_spline
 from hardmine_nerf.studio.viewer.pacing import REFRESH_SECONDS, Pacing
+from hardmine_nerf.studio.viewer.renderer import Renderer
 
 
 def simulated_pictures(rays_per_second, overhead, seconds=600):
@@ -50,6 +53,19 @@ def test_once_training_ends_the_last_model_is_drawn_in_full_and_only_once():
         allowed.append(seconds)
         pacing.drew(0.5, 0.5, seconds, 700, is_full=seconds == math.inf)
     assert allowed == [1, math.inf]
+
+
+@pytest.mark.parametrize("aspect", [0, math.inf, math.nan])
+def test_a_browser_without_a_canvas_keeps_its_thread_and_does_not_hold_up_the_exit(aspect):
+    viewer = SimpleNamespace(welcome=lambda _: None, step=7, share_of_time=None)
+    renderer = Renderer(viewer, SimpleNamespace(camera=SimpleNamespace(aspect=aspect)))
+    renderer.start()
+    for _ in range(2):  # Once the second move is taken, the first has been dealt with.
+        renderer.moved.set()
+        while renderer.moved.is_set() and renderer.is_alive():
+            time.sleep(0.01)
+    assert renderer.is_alive() and not renderer.will_draw(7)
+    renderer.running = False
 
 
 @pytest.mark.parametrize("distant_rows", [0, 1, 20])

@@ -128,6 +128,10 @@ class BaseRunConfig(TrainerConfig):
             raise InputError(f"The checkpoint {path} is of {state.get('method')}, not {self.method_name}")
         return state
 
+    def scene_name(self) -> str:
+        """For the files in the commands that we suggest."""
+        return Path(str(self.experiment_name)).name.lstrip("-") or "scene"
+
     def given_capture(self) -> Path | None:
         manager = self.pipeline.datamanager
         return manager.data or (None if manager.dataparser.data == Path() else manager.dataparser.data)

@@ -30,12 +30,20 @@ class Renderer(threading.Thread):
         viewer = self.viewer
         viewer.welcome(self.client)
         while self.running:
-            moved = self.moved.wait(_SETTLING_SECONDS)
-            self.moved.clear()
+            if moved := self.moved.wait(_SETTLING_SECONDS):
+                self.moved.clear()
             step = viewer.step
             seconds = self.pacing.seconds_allowed(time.monotonic(), moved, step, viewer.share_of_time)
-            if seconds is not None and self.running and self.client.camera.aspect > 0:
+            if seconds is not None and self.running and self._has_canvas():
                 self._draw(seconds, step)
+
+    def will_draw(self, step: int) -> bool:
+        """Whether a picture of that step is still to come."""
+        return self.is_alive() and self._has_canvas() and self.pacing.step != step
+
+    def _has_canvas(self) -> bool:
+        """A hidden frame has no width or no height."""
+        return 0 < self.client.camera.aspect < math.inf
 
     def _draw(self, seconds: float, step: int) -> None:
         viewer, controls, pacing = self.viewer, self.viewer.control_panel, self.pacing

@@ -38,7 +38,7 @@ class HardmineViewer(Viewer):
     ) -> None:
         run = trainer.config if trainer else pipeline.config.stored_run.config
         self.config_path = (log_filename.parent / "config.yml").absolute()
-        self.scene_name = Path(str(run.experiment_name)).name.lstrip("-") or "scene"
+        self.scene_name = run.scene_name()
         self._renderers: dict[int, Renderer] = {}
         self._opened, self._turn, self._showing = threading.Event(), threading.Lock(), threading.Lock()
         self._state, self._position = (trainer.training_state.capitalize(), "") if trainer else saved_status(run)
@@ -179,7 +179,7 @@ class HardmineViewer(Viewer):
         if not renderers or (trainer.keeps_viewer_open() and not self.config.quit_on_train_completion):
             return
         for renderer in renderers:
-            while renderer.is_alive() and renderer.pacing.step != self.step and not trainer.interrupted:
+            while renderer.will_draw(self.step) and not trainer.interrupted:
                 time.sleep(_SECONDS_PER_POLL)
             renderer.running = False
             renderer.join()
