@@ -143,5 +143,5 @@ def _fit_to_surfaces(table: PixelTable, centre: Point | None, depths: PatchDepth
     clearance = min(_NEAR_SHARE * usual, 0.5 * float(distances.quantile(0.01)))
     subject, positions = float(distances.quantile(_SUBJECT_SURFACES)), origins[known]
     spread = float(positions.var(0, correction=0).sum().sqrt())
-    lengths = (usual, clearance, subject, subject * detail_angle(table))
-    return SceneSpace((x, y, z), radius, True, *(length / radius for length in lengths), spread / subject)
+    lengths = (length / radius for length in (usual, clearance, subject, subject * detail_angle(table)))
+    return SceneSpace((x, y, z), radius, True, *lengths)._replace(parallax=spread / subject)
