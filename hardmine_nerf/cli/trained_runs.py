@@ -27,7 +27,7 @@ class TrainedRun(NamedTuple):
     grading: Grading | None
     """The one that its table was trained through."""
     corrections: ViewCorrections | None = None
-    """Of the training views, unless clients learned them."""
+    """Of the training views, unless clients keep them."""
 
 
 def open_trained_run(config: Path) -> TrainedRun:
@@ -63,6 +63,9 @@ def open_trained_run(config: Path) -> TrainedRun:
         # For motions this small, SE3 gives the same poses.
         corrections = ViewCorrections(len(_part(model, _CORRECTIONS)["poses.rotations.values"]), "SO3xR3", True)
         corrections.load_state_dict(_part(model, _CORRECTIONS))
+    elif len(log_gains := model["_model._extra_state"]["log_gains"]):
+        corrections = ViewCorrections(len(log_gains), "SO3xR3", True)
+        corrections.log_gains().copy_(log_gains)
     return TrainedRun(state["method"], state["experiment"], scene, cameras, grading, corrections)
 
 

@@ -4,8 +4,11 @@ import bare
 import numpy as np
 import torch
 from PIL import Image
+from released_archives import ARCHIVES, unpack
 
+from hardmine_nerf import checkpoints
 from hardmine_nerf.captures.views import read_views
+from hardmine_nerf.cli.trained_runs import open_trained_run
 from hardmine_nerf.federated.alignment.agreement import agree
 from hardmine_nerf.federated.coordinator import Coordinator
 from hardmine_nerf.federated.grid import GridPlan
@@ -38,3 +41,17 @@ def test_a_cameras_tint_goes_into_its_gains_and_not_into_its_side_of_the_scene(c
     extended.earlier_log_gains = coordinator.view_log_gains()
     extended.admit()
     assert torch.equal(extended.transport.clients[1].log_gains(), extended.earlier_log_gains[1])
+
+
+def test_exports_get_the_exposures_that_a_partition_has_learned(cpu, tmp_path):
+    unpack(ARCHIVES / "0.2.0.tar.xz", tmp_path)
+    (path,) = tmp_path.glob("outputs/scene/federated-nerf/**/*.ckpt")
+    config, state = path.parents[1] / "config.yml", checkpoints.load(path)
+    assert open_trained_run(config).corrections is None
+
+    views = len(state["filming"]["poses"])
+    state["pipeline"]["_model._extra_state"]["log_gains"] = log_gains = torch.linspace(-1, 1, 3 * views).view(-1, 3)
+    torch.save(state, path)
+    corrections = open_trained_run(config).corrections
+    assert torch.equal(corrections.log_gains(), log_gains)
+    assert torch.equal(corrections.poses.motions(), torch.eye(4)[:3].expand(views, 3, 4))
