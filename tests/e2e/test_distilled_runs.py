@@ -85,6 +85,7 @@ def test_the_tools_open_the_run(trained, object_scene, tmp_path):
         (["--pipeline.client-folders", "a.nerf", "--pipeline.anchors", ".", *DISTIL], "can't place a.nerf"),
         (["--pipeline.client-folders", "a.nerf", *DISTIL], "a.nerf can't be read (No such file"),
         (["--pipeline.client-folders", "a", "--pipeline.traffic-mb", 0.1, *DISTIL], "must be at least 0.3"),
+        (["--pipeline.share-sent", 0.1, *DISTIL], "share-sent must be left out with --pipeline.aggregation distil"),
         (["--data", "a.nerf", *DISTIL], "Give a.nerf as one of --pipeline.client-folders"),
     ],
 )

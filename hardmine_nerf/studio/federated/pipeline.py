@@ -21,6 +21,8 @@ from hardmine_nerf.studio.federated.team import BaseFederatedPipelineConfig
 from hardmine_nerf.studio.pipeline import backend_for
 from hardmine_nerf.training.settings import LossSettings
 
+_ONLY_FOR_AVERAGING = ("client_share", "exchanges", "codec", "share_sent")
+
 
 @dataclass
 class FederatedPipelineConfig(CodecSettings, BaseFederatedPipelineConfig):
@@ -40,9 +42,8 @@ class FederatedPipelineConfig(CodecSettings, BaseFederatedPipelineConfig):
         require_ranges(self, FLAG, distil_steps=(1, math.inf))
         distil = f"--pipeline.aggregation {DISTIL}"
         require(self, FLAG, "distil_steps", self.distils or self.distil_steps is None, f"left out without {distil}")
-        require(self, FLAG, "client_share", not self.distils or self.client_share == 1, f"left out with {distil}")
-        require(self, FLAG, "exchanges", not self.distils or self.exchanges is None, f"left out with {distil}")
-        require(self, FLAG, "codec", not self.distils or self.codec == "sparse", f"left out with {distil}")
+        for name in _ONLY_FOR_AVERAGING if self.distils else ():
+            require(self, FLAG, name, getattr(self, name) == getattr(type(self), name), f"left out with {distil}")
 
 
 class FederatedPipeline(BaseFederatedPipeline):

@@ -63,7 +63,8 @@ class DistillingPipeline(TeamPipeline):
         self.gathering: Gathering
         self.views: list[int]
         self.file_bytes: list[int]
-        if self.test_mode == "val" and config.traffic_mb is not None and not self._only_files:
+        # Files on this machine send nothing, while those on a cluster have their frames checked across it.
+        if self.test_mode == "val" and config.traffic_mb is not None and (config.ray_address or not self._only_files):
             least = math.ceil((LEAST_UPLOAD_BYTES + frame_check.MOST_BYTES * config.compares_frames) / 1e4) / 100
             require(config, FLAG, "traffic_mb", config.traffic_mb >= least, f"at least {least} for a scene file")
 
