@@ -29,12 +29,13 @@ class FederationSettings:
     local_steps: int = 250
     """Steps that a client takes in a round, on average."""
     exchanges: int | None = None
-    """Times in a round that the clients' updates are averaged. Left out: as often as its steps and bytes allow."""
+    """Times in a round that the clients' updates are averaged. Left out: as often as its steps and bytes allow,
+    or once if messages have a fixed size."""
     client_share: float = 1.0
     """The part of the clients that is drawn for each round."""
     aggregation: str = "average"
-    """The rule that merges the clients' updates. average is FedAvg, weighted by image count. With distil, each
-    client trains alone and uploads one scene file, which reveals its cameras' poses."""
+    """The rule that merges the clients' updates. average is FedAvg, weighted by image count and Fisher information.
+    With distil, each client trains alone and uploads one scene file, which reveals its cameras' poses."""
     transport: Literal["local", "ray"] = "local"
     """local runs the clients in turn in this process; ray runs each as a Ray actor."""
     ray_address: str | None = None

@@ -30,7 +30,8 @@ def migrate_federation(state: State) -> State:
     one_a_round = {"exchanges": coordinator["round"], "team_steps": state["steps"], "log_gains": unexposed}
     coordinator = {**one_a_round, "grades": torch.zeros((), dtype=torch.uint8), **coordinator}
     added: State = {"run_id": 0, "rounds": 0, "max_seconds": None, "captures": {}, "frames": []}
-    return {**added, "hull": torch.zeros(0, dtype=torch.uint8), **state, "coordinator": coordinator}
+    state = {**added, "hull": torch.zeros(0, dtype=torch.uint8), **state, "coordinator": coordinator}
+    return {**state, "agreement": state["agreement"][:4]}  # A fifth part had the outlines' bytes.
 
 
 def migrate_client(state: State) -> State:

@@ -28,7 +28,6 @@ class Agreement(NamedTuple):
     """Those that some client sees, and that none sees to be empty."""
     views: list[int]
     file_bytes: list[int]
-    sent_bytes: list[int]
     hull_cells: bytes = b""
     """Their parts at the last resolution that masks leave to an object. No ray would clear fog from the rest."""
 
@@ -91,7 +90,7 @@ def agree(
         for own in traffic:
             own.down += len(cells)
     file_bytes = [survey.file_bytes for survey in surveys]
-    return Agreement(space, cells, views, file_bytes, list(map(len, outlines)), hull_cells)
+    return Agreement(space, cells, views, file_bytes, hull_cells)
 
 
 def _gathered(answers: list[bytes], traffic: Sequence[Traffic], *shape: int) -> Bool[Tensor, "clients ..."]:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hardmine_nerf.federated.client import Client
-from hardmine_nerf.federated.client_states import ClientStates
 from hardmine_nerf.federated.distillation.file_source import SceneFileData, is_scene_file
 from hardmine_nerf.federated.distillation.packing import pack_upload
 from hardmine_nerf.federated.distillation.training import RunningError, TrainingPlan, load_state, state_of
@@ -32,7 +31,7 @@ class DistillingClient(Client):
     def __init__(self, index: int, source: Source, backend: Backend) -> None:
         super().__init__(index, source, backend)
         self.open(source)
-        self._own_states, self._budget, self._error = ClientStates(index), Budget(), RunningError()
+        self._budget, self._error = Budget(), RunningError()
         self._learner: Learner | None = None
 
     def open(self, source: Source) -> None:
@@ -58,7 +57,7 @@ class DistillingClient(Client):
         parts = plan.parts(fit_space(table, plan.field.space, depths=depths), len(table.poses), self.backend)
         self._learner, self._budget = plan.learner(parts, table, depths), Budget(limits.max_steps, limits.max_seconds)
         try:
-            if saved and (state := self._own_states.load(saved, saved_round)):
+            if saved and (state := self._states.load(saved, saved_round)):
                 load_state(state["alone"], **self._modules())
                 self._budget.steps, self._budget.seconds = state["steps"], state["seconds"]
         except (InputError, RuntimeError, KeyError):
@@ -88,7 +87,7 @@ class DistillingClient(Client):
         if self._learner is None:
             return None
         state = {"alone": state_of(**self._modules()), "steps": self._budget.steps, "seconds": self._budget.seconds}
-        return self._own_states.save(folder, round, state)
+        return self._states.save(folder, round, state)
 
     def _packed(self, most_bytes: int) -> bytes:
         if not isinstance(self.data, SceneFileData):

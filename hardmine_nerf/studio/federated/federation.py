@@ -57,9 +57,8 @@ class BaseFederatedPipeline(TeamPipeline):
             with_prior = getattr(config.model, "geometry_prior", False) is not False
             self.agreement = agree(transport, config.model.space, config.deadline, with_prior, opening)
         else:
-            space, cells, views, file_bytes, sent_bytes = state["agreement"]
-            counts = views, file_bytes, sent_bytes
-            self.agreement = Agreement(SceneSpace(*space), as_bytes(cells), *counts, as_bytes(state["hull"]))
+            space, cells, views, file_bytes = state["agreement"]
+            self.agreement = Agreement(SceneSpace(*space), as_bytes(cells), views, file_bytes, as_bytes(state["hull"]))
             require_same_clients(sources, self.agreement.views)
             self.load_team_state(state)
             self.meet_clients_again(transport)

@@ -28,7 +28,7 @@ _GLOBAL = "global"
 
 
 class GlobalModel(BaseModel):
-    """A client's model is the global one as it was before the last round, with that client's update."""
+    """A client's model is the global one as it was before the last exchange, with that client's update."""
 
     def populate_modules(self) -> None:
         super().populate_modules()
