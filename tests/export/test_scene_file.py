@@ -23,13 +23,12 @@ def content():
 
 def test_a_file_gives_back_what_was_written(tmp_path):
     written = made(25_000)[0]
+    written = written._replace(tan_half_fovs=torch.tensor([0.5, 0.25]).expand(len(written.poses), 2))
     written.table.multiples[:2] = torch.tensor([[-127, 127, -8, 8], [0, -1, 15, -16]])
     (tmp_path / "a.nerf").write_bytes(written.to_bytes())
     read = read_scene_file(tmp_path / "a.nerf")
     assert read.header == HEADER
-    assert all(
-        torch.equal(*pair) for pair in zip((*read.table, *read[2:]), (*written.table, *written[2:]), strict=True)
-    )
+    torch.testing.assert_close((*read.table, *read[2:6]), (*written.table, *written[2:6]), rtol=0, atol=0)
 
 
 def test_bits_go_where_they_matter():

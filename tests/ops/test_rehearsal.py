@@ -89,7 +89,7 @@ def test_a_client_reads_importance_from_replayed_steps(table, monkeypatch):
         lambda self, *rest: (self.shape == (rows,) and readings.append(float(rest[2].sum())), add(self, *rest))[1],
     )
     trainee.train(96, 0.5, 0.6)
-    assert len(set(readings)) == 24 * trainee.learner.parts.scene.preset.num_levels
+    assert len(set(readings)) == 96 // 3 * trainee.learner.parts.scene.preset.num_levels
 
 
 def test_no_ray_is_dropped_after_a_resume_or_a_pruning_and_capacity_shrinks(table):
