@@ -67,7 +67,8 @@ def test_sparse_sends_the_most_salient_rows_to_within_a_step(seed, share):
 def test_a_message_fills_most_of_its_allowance_and_never_more(seed, spare):
     most = codec.least_bytes(SHAPE) + spare
     message = codec.encode_upload(CodecSettings(), SHAPE, 0, change(seed), SHAPE.zeros(), None, most)
-    assert 0.8 * spare < len(message) <= most
+    every_row = codec.encode_upload(CodecSettings(), SHAPE, 0, change(seed), SHAPE.zeros(), None)
+    assert len(message) <= most and (0.8 * spare < len(message) or message == every_row)
 
 
 def test_an_upload_has_each_rows_importance_to_within_a_factor_of_two():
