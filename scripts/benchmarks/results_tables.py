@@ -53,7 +53,7 @@ def _long(records: list[Record]) -> Rows:
 
 def _compact(records: list[Record]) -> Rows:
     header, *rows = _scores(records)
-    timed = ("ensemble", "ensemble-release")
+    timed = sorted({run["variant"] for run in records if "page frame" in run})
     for row, runs in zip(rows, grouped(records, "scene").values(), strict=True):
         frames = ([run["page frame"] for run in runs if run["variant"] == variant] for variant in timed)
         row += [f"{fmean(each):.2f}" if each else "" for each in frames]
