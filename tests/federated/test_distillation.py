@@ -218,15 +218,15 @@ def test_a_client_goes_on_from_its_saved_state(cpu, object_scene, tmp_path):
 
 @pytest.mark.slow
 def test_what_masks_hide_stays_out_of_the_scene(cpu, open_scene, tmp_path):
-    def masked(view):
-        usable = np.ones((40, 40), bool)
-        usable[24:, :14] = False
-        Image.fromarray(usable).convert("L").save(mask := tmp_path / "mask.png")
-        view = changed(view, tmp_path, lambda rgba: np.where(usable[..., None], rgba, (255, 0, 255, 255)))
-        return view._replace(file=view.file._replace(mask=mask))
-
-    views = read_views(open_scene)
-    student = finished(new_student(teachers_of(gather(split(list(map(masked, views)), "sectors", 2), cpu)), cpu, 600))
-    pooled = bare.train(bare.make_learner(load_views(list(map(masked, views))), cpu, exposure=True), 600)
-    scores = [bare.psnr_on_test_views(each.parts.scene, open_scene) for each in (student, pooled)]
-    assert student.pictures.table()[0].usable.ne(255).any() and scores[0] > scores[1] - 1, scores
+    usable = np.ones((40, 40), bool)
+    usable[24:, :14] = False
+    Image.fromarray(usable).convert("L").save(mask := tmp_path / "mask.png")
+    plain = [view._replace(file=view.file._replace(mask=mask)) for view in read_views(open_scene)]
+    painted = [
+        changed(view, tmp_path, lambda rgba: np.where(usable[..., None], rgba, (255, 0, 255, 255))) for view in plain
+    ]
+    students = [
+        finished(new_student(teachers_of(gather(split(views, "sectors", 2), cpu)), cpu)) for views in (plain, painted)
+    ]
+    assert students[1].pictures.table()[0].usable.ne(255).any()
+    assert torch.equal(*(each.parts.scene.field.table for each in students))
