@@ -18,6 +18,7 @@ from hardmine_nerf.federated.sources import ClientDataManager, OwnFolder, Source
 from hardmine_nerf.federated.wire import codec, messages
 from hardmine_nerf.federated.wire.messages import Kind, Values
 from hardmine_nerf.geometry.cameras import axes_spread
+from hardmine_nerf.geometry.depth_maps import PatchDepths
 from hardmine_nerf.geometry.object_masks import holds_rays, object_hull
 from hardmine_nerf.geometry.space import Point, SceneSpace, SpaceKind, fit_space
 from hardmine_nerf.geometry.visibility import carve, seen_cells
@@ -102,7 +103,7 @@ class Client:
     def outline(self, space: SceneSpace, with_prior: bool) -> bytes:
         """The cells that its cameras see, those that they see to be empty, and those outside its masks' visual hull."""
         table = space.table_to_scene(self.data.pixel_table)
-        depths = self.data.depths("unbounded") if space.contracted else None
+        depths = self._depths_in(space)
         prior = DepthPrior.of(self.data.pixel_table, depths, space.radius) if with_prior and space.contracted else None
         seen = seen_cells(table, space.contracted, FIRST_RESOLUTION, prior.clear_distances(table) if prior else None)
         nothing, hull = torch.zeros_like(seen), object_hull(table, space, seen, depths)
@@ -112,7 +113,7 @@ class Client:
     def fine_hull(self, space: SceneSpace, cells: bytes) -> bytes:
         """The parts of those cells that lie within its masks' visual hull, at the last resolution."""
         candidates = subdivided(messages.read_cells(cells, *(FIRST_RESOLUTION,) * 3))
-        depths = self.data.depths("unbounded") if space.contracted else None
+        depths = self._depths_in(space)
         hull = object_hull(space.table_to_scene(self.data.pixel_table), space, candidates, depths)
         return messages.write_cells(candidates if hull is None else hull)
 
@@ -123,7 +124,7 @@ class Client:
 
     def join(self, plan: Plan, saved: Path | None, saved_round: int, log_gains: Tensor | None = None) -> int:
         """Goes on from its own saved state, if it finds one. Returns the exchange whose global model it holds."""
-        depths = self.data.depths("unbounded") if plan.space.contracted else None
+        depths = self._depths_in(plan.space)
         self._plan, self._trainee = plan, plan.trainee(self.data.pixel_table, self.backend, self.index, depths)
         self._global, self._exchange = plan.first_values(), 0
         self._sent = self._global.table.clone()
@@ -171,6 +172,9 @@ class Client:
 
     def discard(self, folder: Path) -> None:
         self._states.discard(folder)
+
+    def _depths_in(self, space: SceneSpace) -> PatchDepths | None:
+        return self.data.depths("unbounded") if space.contracted else None
 
     def _receive(self, update: messages.Update) -> None:
         if update.exchange < self._exchange:  # It got this one in an exchange whose deadline it then missed.

@@ -69,9 +69,10 @@ def patch_depths(table: PixelTable, points: list[SeenPoints]) -> PatchDepths | N
             nearest = tracked.maximum(nearest * ((nearest > _HIDDEN * surface) | (gap > _TRUSTED_GAP)))
         if nearest.any():
             inverse, gap = _fill(nearest, (nearest > 0).float())
+            filled = 1 / inverse
             # Filling smears a near surface over the cells beside it, so those look farther afield.
-            around = max_pool2d(1 / inverse, 3, 1, 1).where(gap == 0, max_pool2d(1 / inverse, 7, 1, 3))
-            for values, grid in ((distances, 1 / inverse), (farthest, around), (gaps, gap)):
+            around = max_pool2d(filled, 3, 1, 1).where(gap == 0, max_pool2d(filled, 7, 1, 3))
+            for values, grid in ((distances, filled), (farthest, around), (gaps, gap)):
                 values[view.patches] = grid.flatten()[view.cells]
     return (
         PatchDepths(distances, farthest, gaps, len(cloud.positions))

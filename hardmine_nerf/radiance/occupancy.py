@@ -61,10 +61,8 @@ class OccupancyGrid(nn.Module):
         """Cells below `limit` are emptied, but never those above the mean, so that a faint young field survives."""
         # Surfaces grow into the cells beside them, so those are probed as often as occupied ones.
         # No probe could empty a firm cell, as most inside a solid are. It only fades, until one could.
-        flat, probing = (
-            self.densities.view(-1),
-            Probing(self.threshold, periods, turn, _FIRM * limit, decay ** (1 / periods[0])),
-        )
+        probing = Probing(self.threshold, periods, turn, _FIRM * limit, decay ** (1 / periods[0]))
+        flat = self.densities.view(-1)
         cells, positions = backend.probe_cells(self.densities, probing)
         probed = backend.log_density(field, positions).nan_to_num_(0).clamp_(-MAX_LOG_DENSITY, MAX_LOG_DENSITY).exp_()
         flat.scatter_(0, cells, probed.maximum(flat.gather(0, cells) * decay))
