@@ -95,7 +95,10 @@ class HardmineModel(ExposedModel):
         return self.scene.space
 
     def build_parts(self, scene: Scene, views: int) -> None:
-        self.parts = Parts.around(scene, views, self.config.camera_optimizer.mode)
+        self.hold(Parts.around(scene, views, self.config.camera_optimizer.mode))
+
+    def hold(self, parts: Parts) -> None:
+        self.parts = parts
         self.scene, self.corrections, self.hardness = self.parts
         self.to(self.device)
 

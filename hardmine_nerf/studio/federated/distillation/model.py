@@ -10,7 +10,6 @@ from hardmine_nerf.training.parts import Parts
 class DistilledModel(HardmineModel):
     def populate_modules(self) -> None:
         super().populate_modules()
-        self.exposures = None
         self.trained_views: list[str] = []
         """The eval views that some client has trained on."""
         self.uploaded_cameras: TrainingCameras | None = None
@@ -18,9 +17,7 @@ class DistilledModel(HardmineModel):
 
     def hold(self, parts: Parts) -> None:
         with self.lock:
-            self.parts = parts
-            self.scene, self.corrections, self.hardness = parts
-            self.to(self.device)
+            super().hold(parts)
 
     def get_extra_state(self) -> dict[str, Any]:
         cameras = self.uploaded_cameras and self.uploaded_cameras.record()
