@@ -17,7 +17,7 @@ from hardmine_nerf.export.formats.interface import SceneOptions, Source
 from hardmine_nerf.export.frames import FieldRenderer
 from hardmine_nerf.export.mesh.settings import MeshOptions
 from hardmine_nerf.export.real_size import to_metres
-from hardmine_nerf.export.scene_file import SceneFile, read_scene_file
+from hardmine_nerf.export.scene_file import SceneFile, has_scene_ending, read_scene_file
 from hardmine_nerf.export.splat_scene import PlacedSplats, SplatScene, in_capture, upright_scene
 from hardmine_nerf.geometry.gravity import stood_up
 from hardmine_nerf.geometry.poses import Similarity
@@ -45,7 +45,7 @@ _LONGER_SIDE = 4 / 3
 
 def open_source(path: Path, options: SceneOptions) -> Source:
     """`path` is a run's config.yml, or a `.nerf` file."""
-    return FileSource(path, options) if path.suffix.lower() == ".nerf" else RunSource(path, options)
+    return FileSource(path, options) if has_scene_ending(path) else RunSource(path, options)
 
 
 class RunSource:

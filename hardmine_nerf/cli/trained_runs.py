@@ -64,8 +64,7 @@ def open_trained_run(config: Path) -> TrainedRun:
         corrections = ViewCorrections(len(_part(model, _CORRECTIONS)["poses.rotations.values"]), "SO3xR3", True)
         corrections.load_state_dict(_part(model, _CORRECTIONS))
     elif len(log_gains := model["_model._extra_state"]["log_gains"]):
-        corrections = ViewCorrections(len(log_gains), "SO3xR3", True)
-        corrections.log_gains().copy_(log_gains)
+        corrections = ViewCorrections.of_gains(log_gains)
     return TrainedRun(state["method"], state["experiment"], scene, cameras, grading, corrections)
 
 

@@ -158,6 +158,10 @@ def _unpacked(packed: np.ndarray, bits: int) -> np.ndarray:
     return np.stack([packed >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1).ravel()
 
 
+def has_scene_ending(path: Path | str) -> bool:
+    return Path(path).suffix.lower() == ".nerf"
+
+
 def read_scene_file(path: Path) -> SceneFile:
     try:
         with path.open("rb") as file:

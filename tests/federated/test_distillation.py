@@ -204,6 +204,19 @@ def test_a_client_that_dies_is_restarted_and_one_that_stays_dead_or_sends_rubbis
         gather([[]], cpu, kind=Faulty)
 
 
+def test_a_client_whose_field_diverges_is_left_out(cpu, object_scene):
+    class Diverging(DistillingClient):
+        def upload(self, most_bytes):
+            if self.index == 0:
+                self._learner.parts.scene.field.weights.detach().fill_(torch.nan)
+            return super().upload(most_bytes)
+
+    said, views = [], read_views(object_scene)
+    gathering = gather([views[:4], views[4:8]], cpu, 5, 0.07, Diverging, said)
+    assert list(gathering.uploads) == [1]
+    assert any("lack the views of client 0" in line and "diverged" in line for line in said)
+
+
 def test_a_client_goes_on_from_its_saved_state(cpu, object_scene, tmp_path):
     views = read_views(object_scene)[:4]
     whole, first, second = (DistillingClient(0, views, cpu) for _ in range(3))

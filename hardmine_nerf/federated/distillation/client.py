@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hardmine_nerf.export.compression.packing import require_finite
 from hardmine_nerf.federated.client import Client
 from hardmine_nerf.federated.distillation.file_source import SceneFileData, is_scene_file
 from hardmine_nerf.federated.distillation.packing import pack_upload
@@ -74,7 +75,9 @@ class DistillingClient(Client):
         return self._report()
 
     def upload(self, most_bytes: int) -> bytes | str:
-        """Says why, if it can't. After this it holds neither field nor pixels."""
+        """Says why, if the bytes are too few. After this it holds neither field nor pixels."""
+        if self._learner is not None:
+            require_finite(self._learner.parts.scene)  # No flag would mend that, so the run goes on without it.
         try:
             upload = self._packed(most_bytes)
         except InputError as error:

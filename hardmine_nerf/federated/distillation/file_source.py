@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from hardmine_nerf.captures.views import View
-from hardmine_nerf.export.scene_file import SceneFile, read_scene_file
+from hardmine_nerf.export.scene_file import SceneFile, has_scene_ending, read_scene_file
 from hardmine_nerf.federated.distillation.pictures import Pictures
 from hardmine_nerf.federated.distillation.teacher import Teacher
 from hardmine_nerf.federated.sources import ClientDataManager, OwnFolder, Source
@@ -15,7 +15,7 @@ _CHECKED_PIXELS = 200_000
 
 
 def is_scene_file(source: Source) -> bool:
-    return isinstance(source, OwnFolder) and source.path.suffix.lower() == ".nerf"
+    return isinstance(source, OwnFolder) and has_scene_ending(source.path)
 
 
 class SceneFileData(ClientDataManager):

@@ -20,6 +20,12 @@ class ViewCorrections(nn.Module):
         super().__init__()
         self.poses, self.exposures = PoseCorrection(views, pose_mode), ExposureCorrection(views, exposure)
 
+    @staticmethod
+    def of_gains(log_gains: Float[Tensor, "views 3"]) -> "ViewCorrections":
+        corrections = ViewCorrections(len(log_gains), "off", True)
+        corrections.log_gains().copy_(log_gains)
+        return corrections
+
     def enabled(self) -> list[Correction]:
         return [each for each in self.children() if isinstance(each, Correction) and each.enabled]
 

@@ -126,10 +126,8 @@ class FederatedModel(GlobalModel, ExposedModel):
 
     def show_exposures(self, train: CaptureDataset, evaluated: CaptureDataset, photos: TrainedPhotos) -> None:
         if len(self.log_gains):
-            corrections = ViewCorrections(len(self.log_gains), "off", True)
-            corrections.log_gains().copy_(self.log_gains)
             rows = photos.rows(len(self.log_gains), train, evaluated)
-            self.exposures = ViewExposures(corrections, [train, evaluated], rows)
+            self.exposures = ViewExposures(ViewCorrections.of_gains(self.log_gains), [train, evaluated], rows)
 
     def prepare(self, values: Values, progress: float) -> Scene:
         return renderable(self.scene, values, self.allowed, progress, self.steps)

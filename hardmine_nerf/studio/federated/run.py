@@ -15,6 +15,7 @@ from nerfstudio.data.dataparsers.instant_ngp_dataparser import InstantNGPDataPar
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from nerfstudio.utils import writer
 
+from hardmine_nerf.export.scene_file import has_scene_ending
 from hardmine_nerf.federated.transport.base import LocalTransport
 from hardmine_nerf.ops.queued import QueuedBackend
 from hardmine_nerf.radiance.metrics import mse_to_psnr
@@ -142,7 +143,7 @@ class BaseFederatedRunConfig(TimedRunConfig):
     def find_capture(self) -> None:
         pipeline, manager = self.pipeline, self.pipeline.datamanager
         manager.knows_poses, manager.opens_photos = not pipeline.client_folders, pipeline.transport == "local"
-        if (data := self.given_capture()) and Path(data).suffix.lower() == ".nerf":
+        if (data := self.given_capture()) and has_scene_ending(data):
             raise InputError(f"--data names a capture with photos. Give {data} as one of --pipeline.client-folders")
         if manager.knows_poses:
             super().find_capture()

@@ -12,6 +12,7 @@ import torch
 
 from hardmine_nerf import checkpoints
 from hardmine_nerf.captures.views import View
+from hardmine_nerf.export.scene_file import has_scene_ending
 from hardmine_nerf.federated import partition
 from hardmine_nerf.federated.alignment import frame_check
 from hardmine_nerf.federated.client import Client
@@ -46,7 +47,7 @@ class BaseFederatedPipelineConfig(FederationSettings, BasePipelineConfig):
 
     def __post_init__(self) -> None:
         FederationSettings.__post_init__(self)
-        for file in (each for each in self.client_folders if Path(each).suffix.lower() == ".nerf"):
+        for file in filter(has_scene_ending, self.client_folders):
             if not self.distils:
                 raise InputError(
                     f"--pipeline.client-folders {file} is a scene file, which only federated-nerf with "
