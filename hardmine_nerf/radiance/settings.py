@@ -39,7 +39,7 @@ class Preset(NamedTuple):
 BOUNDED = Preset(
     num_levels=8,
     log2_hashmap_size=19,
-    max_res=768,
+    max_res=1536,
     hidden_dim=64,
     colour_layers=2,
     march_steps=256,
@@ -49,7 +49,7 @@ BOUNDED = Preset(
     empty_density=3.0,
     geometry_prior=False,
     interpolates_exposure=True,
-    late_levels=0,
+    late_levels=2,
     render_step_share=0.5,
 )
 UNBOUNDED = BOUNDED._replace(
@@ -57,7 +57,6 @@ UNBOUNDED = BOUNDED._replace(
     march_steps=128,
     distortion=2e-3,
     geometry_prior=True,
-    late_levels=2,
     render_step_share=0.75,
 )
 """`_fitted` adapts it to a capture."""
@@ -65,7 +64,7 @@ _USUAL_PARALLAX = 0.55
 BASE_RES = 32
 _MOST_RES, _CONTRACTED_SIDE = 4096, 4
 # A GPU takes far more samples in its run. These follow Instant-NGP's paper, and were not tuned on one.
-_GPU_BOUNDED = BOUNDED._replace(max_res=2048, march_steps=384)
+_GPU_BOUNDED = BOUNDED._replace(max_res=2048, march_steps=384, late_levels=0)
 _GPU_UNBOUNDED = UNBOUNDED._replace(log2_hashmap_size=20, max_res=8192, march_steps=192)
 
 
