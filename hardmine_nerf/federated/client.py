@@ -31,6 +31,11 @@ from hardmine_nerf.training.depth_prior import DepthPrior
 
 _KEPT_RESIDUAL = 0.5
 """In a row that a download moves. The other clients have learned some of the same."""
+_PULL = 0.12
+"""The share of a residual that each exchange undoes, as FedProx's proximal term does (Li et al. 2020).
+
+What never earns a place in an upload is mostly noise, which would add up to specks in the air.
+"""
 
 
 class Survey(NamedTuple):
@@ -148,6 +153,8 @@ class Client:
             raise RuntimeError(f"it holds the model of exchange {self._exchange}, not {order.exchange}")
         if trainee.exposure:
             trainee.exposure.move_mean_to(order.log_gain)
+        if plan.codec.codec == "sparse":
+            trainee.values.table.lerp_(self._sent.to(self.backend.device), _PULL)
         start = time.perf_counter()
         importance = trainee.train(order.steps, order.start, order.end, order.earlier, order.team_steps)
         seconds = time.perf_counter() - start

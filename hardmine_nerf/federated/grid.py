@@ -40,6 +40,8 @@ _MOST_READINGS, _STEPS_PER_READING = 48, 3
 """A row's importance is summed over some steps only, as reading a gradient costs a fifth of a step."""
 _REMEMBERED_STEPS = 200
 """An exchange's own steps are too few to touch most rows."""
+_STEPS_AT_FULL_RATE = 1500
+"""In an unbounded scene, the rate then falls as 1 / sqrt(steps): a longer run has no more bytes for its changes."""
 _FEWEST_STEPS, _FEWEST_BOUNDED_STEPS = 10, 25
 """Between exchanges. Silhouettes leave no room for floaters, so a lone object gains more from fewer, larger ones."""
 
@@ -126,6 +128,7 @@ class GridPlan(NamedTuple):
 class GridTrainee:
     def __init__(self, learner: Learner, hull: Tensor | None = None) -> None:
         self.learner, self.error, self._hull = learner, math.nan, hull
+        self._full_rate = learner.settings.learning_rate
         self._modules: dict[str, Any] = dict(
             zip(Parts._fields, learner.parts, strict=True), learner=learner, optimizer=learner.optimizer
         )
@@ -144,6 +147,7 @@ class GridTrainee:
         self.learner.team_steps = team_steps
         if earlier is not None:
             self._go_on_from(earlier)
+        self._lower_rate()
         self._find_others_floaters(steps)
         importance = self._importance.mul_(math.exp(-steps / _REMEMBERED_STEPS))
         interval = max(_STEPS_PER_READING, steps // _MOST_READINGS)
@@ -163,6 +167,12 @@ class GridTrainee:
         train(self.learner, Budget(steps), observe=after_step, span=(start, end))
         self.error = float(torch.stack(errors).mean()) if errors else math.nan
         return (importance.nan_to_num_(0, 0) / importance.max().clamp(min=1e-37)).cpu()
+
+    def _lower_rate(self) -> None:
+        learner = self.learner
+        if learner.parts.scene.space.contracted and learner.steps > _STEPS_AT_FULL_RATE:
+            rate = self._full_rate * math.sqrt(_STEPS_AT_FULL_RATE / learner.steps)
+            learner.settings = replace(learner.settings, learning_rate=rate)
 
     def _find_others_floaters(self, steps: int) -> None:
         """They may lie in cells that this client has pruned, and so would seldom probe and never clear."""

@@ -140,6 +140,24 @@ def test_a_client_trains_with_the_whole_of_a_stored_preset(cpu, object_scene):
     assert plan.trainee(load_views(read_views(object_scene)), cpu, 0).learner.parts.scene.preset == plan.preset
 
 
+def test_a_change_that_is_never_sent_fades(cpu, object_scene):
+    federation = Federation(object_scene, cpu, clients=1).play(1)
+    client, unread = federation.transport.clients[0], slice(0, 1)  # The box's corner, which the silhouettes carve.
+    client._trainee.values.table[unread] += 1
+    federation.play(10, steps=1)
+    assert 0 < float(client._trainee.values.table[unread].mean()) < 0.4
+    assert federation.coordinator.model.table[unread].abs().max() < 1e-3
+
+
+@pytest.mark.parametrize(("scene", "share"), [("open_scene", 0.5), ("object_scene", 1)])
+def test_only_a_long_run_with_surroundings_lowers_its_rate(cpu, request, scene, share):
+    federation = Federation(request.getfixturevalue(scene), cpu, clients=1).play(1)
+    learner = federation.transport.clients[0]._trainee.learner
+    full, learner.steps = learner.optimizer.param_groups[0]["lr"], 6000
+    federation.play(2, steps=1)
+    assert learner.optimizer.param_groups[0]["lr"] == pytest.approx(share * full)
+
+
 def test_a_row_is_averaged_over_the_clients_that_changed_it(cpu, object_scene, monkeypatch):
     def train(client, order):
         change = Values(*map(torch.zeros_like, client._global))
