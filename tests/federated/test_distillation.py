@@ -5,6 +5,7 @@ import io
 import zlib
 
 import bare
+import halls
 import numpy as np
 import pytest
 import torch
@@ -26,7 +27,8 @@ from hardmine_nerf.federated.distillation.views import FileViews
 from hardmine_nerf.federated.partition import split
 from hardmine_nerf.federated.sources import OwnFolder
 from hardmine_nerf.federated.transport.base import LocalTransport
-from hardmine_nerf.geometry.pixel_table import Photo, build_pixel_table
+from hardmine_nerf.geometry.depth_maps import PatchDepths
+from hardmine_nerf.geometry.pixel_table import Photo, build_pixel_table, patch_rays
 from hardmine_nerf.geometry.poses import Similarity
 from hardmine_nerf.mining.settings import MiningSettings
 from hardmine_nerf.radiance.metrics import psnr
@@ -112,6 +114,19 @@ def test_a_student_resumes_exactly_from_either_stage(sides, cpu):
     assert student.budget.steps == 20
     assert torch.equal(finished(student).parts.scene.field.table, whole.parts.scene.field.table)
     assert student.rendered_pixels == whole.rendered_pixels and student.state_dict()["pictures"] is None
+
+
+def test_a_student_triangulates_its_pictures_and_fits_its_grid_to_the_photos_detail(sides, cpu, monkeypatch):
+    """Its clients have put every wall at half its distance."""
+    hall = halls.forward_facing()
+    true = hall.distances(*patch_rays(hall.table, slice(None)))
+    theirs = PatchDepths(true / 2, true / 2, true * 0, 0, measured_views=len(hall.poses))
+    monkeypatch.setattr(Pictures, "table", lambda *_: (hall.table, theirs))
+    plan = PLAN._replace(exposure=False)
+    student = Student(teachers_of(sides), torch.arange(20), plan, Budget(1), cpu, detail_angle=1e-3)
+    space = finished(student).parts.scene.space
+    assert float((student._learner.views.depths.distances / true).nanmedian()) == pytest.approx(1, abs=0.1)
+    assert space.detail_size == pytest.approx(1e-3 * space.subject_distance)
 
 
 def test_no_more_pixels_are_rendered_than_asked_or_than_the_photos_have(sides, cpu):

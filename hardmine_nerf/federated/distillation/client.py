@@ -10,7 +10,7 @@ from hardmine_nerf.federated.distillation.file_source import SceneFileData, is_s
 from hardmine_nerf.federated.distillation.packing import pack_upload
 from hardmine_nerf.federated.distillation.training import RunningError, TrainingPlan, load_state, state_of
 from hardmine_nerf.federated.sources import OwnFolder, Source
-from hardmine_nerf.geometry.space import Point, fit_space
+from hardmine_nerf.geometry.space import Point, SceneSpace, fit_space
 from hardmine_nerf.ops.interface import Backend
 from hardmine_nerf.settings import InputError
 from hardmine_nerf.training.budget import Budget
@@ -55,7 +55,8 @@ class DistillingClient(Client):
         if isinstance(self.data, SceneFileData):
             return Report(1.0)
         table, depths = self.data.pixel_table, self.data.depths(plan.field.space)
-        parts = plan.parts(fit_space(table, plan.field.space, depths=depths), len(table.poses), self.backend)
+        space = self._with_finer_marching(fit_space(table, plan.field.space, depths=depths), plan)
+        parts = plan.parts(space, len(table.poses), self.backend)
         self._learner, self._budget = plan.learner(parts, table, depths), Budget(limits.max_steps, limits.max_seconds)
         try:
             if saved and (state := self._states.load(saved, saved_round)):
@@ -91,6 +92,12 @@ class DistillingClient(Client):
             return None
         state = {"alone": state_of(**self._modules()), "steps": self._budget.steps, "seconds": self._budget.seconds}
         return self._states.save(folder, round, state)
+
+    def _with_finer_marching(self, space: SceneSpace, plan: TrainingPlan) -> SceneSpace:
+        """Its field only has to give back its own photos. Sharp ones need fine steps for that, even from one side."""
+        on_gpu, soft = self.backend.device.type == "cuda", space._replace(detail_size=0)
+        sharpness = plan.field.preset(space, on_gpu).max_res / plan.field.preset(soft, on_gpu).max_res
+        return space._replace(parallax=sharpness * space.parallax)
 
     def _packed(self, most_bytes: int) -> bytes:
         if not isinstance(self.data, SceneFileData):

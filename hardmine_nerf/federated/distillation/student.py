@@ -1,5 +1,6 @@
 """The coordinator's stages: it compares the clients' files, renders them, and trains one field on the pictures."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,11 +13,12 @@ from hardmine_nerf.federated.distillation.overlap import Comparison, client_log_
 from hardmine_nerf.federated.distillation.pictures import Pictures, photo_pixels
 from hardmine_nerf.federated.distillation.teacher import Picture, Teacher
 from hardmine_nerf.federated.distillation.training import RunningError, TrainingPlan, load_state, state_of
-from hardmine_nerf.geometry.space import fit_space
+from hardmine_nerf.geometry.depth_maps import PatchDepths, estimate_depths
+from hardmine_nerf.geometry.space import SceneSpace, fit_space, is_unbounded
 from hardmine_nerf.mining.error_map import ErrorMap
 from hardmine_nerf.mining.modes import MODES
 from hardmine_nerf.mining.rules import PaperRule
-from hardmine_nerf.ops.interface import Backend
+from hardmine_nerf.ops.interface import Backend, PixelTable
 from hardmine_nerf.training.budget import Budget
 from hardmine_nerf.training.learner import Learner
 from hardmine_nerf.training.loop import take_steps
@@ -30,7 +32,10 @@ _MOST_PIXELS = 100e6
 
 
 class Student:
-    """`limits` are for rendering and training together. `order` lists the teachers' views as the field numbers them."""
+    """`limits` are for rendering and training together. `order` lists the teachers' views as the field numbers them.
+
+    `detail_angle` is that of the photos. The pictures are often shrunk, but together they hold that detail.
+    """
 
     def __init__(
         self,
@@ -40,9 +45,11 @@ class Student:
         limits: Budget,
         backend: Backend,
         check: Callable[[Comparison], None] = lambda _: None,
+        detail_angle: float = math.inf,
     ) -> None:
         self.teachers, self.order, self._plan, self._backend, self._check = teachers, order, plan, backend, check
         self._max_seconds, self._steps = limits.max_seconds, Budget(limits.max_steps)
+        self._detail_angle = detail_angle
         self.rendering_seconds, self.rendered_pixels, self.error = 0.0, 0, RunningError()
         self.pictures: Pictures | None = None
         self.parts: Parts | None = None
@@ -113,9 +120,11 @@ class Student:
     def _new_learner(self) -> Learner:
         assert self.pictures is not None
         table, depths = self.pictures.table(self.order)
+        if is_unbounded(table, self._plan.field.space):
+            # A client's few views often leave a blank wall at the wrong depth, which all views together can tell.
+            depths = estimate_depths(table, None) or depths
         if self.parts is None:
-            space = fit_space(table, self._plan.field.space, depths=depths)
-            self.parts = self._plan.parts(space, len(table.poses), self._backend)
+            self.parts = self._plan.parts(self._space(table, depths), len(table.poses), self._backend)
             if self.parts.corrections.exposures.enabled:
                 self.parts.corrections.log_gains().copy_(self._first_log_gains())
         learner = self._plan.learner(self.parts, table, depths if self.parts.scene.space.contracted else None)
@@ -125,6 +134,12 @@ class Student:
             load_state(state, learner=learner, optimizer=learner.optimizer)
             self._resumed = None
         return learner
+
+    def _space(self, table: PixelTable, depths: PatchDepths | None) -> SceneSpace:
+        space = fit_space(table, self._plan.field.space, depths=depths)
+        if not space.detail_size:
+            return space
+        return space._replace(detail_size=min(space.detail_size, self._detail_angle * space.subject_distance))
 
     def _first_log_gains(self) -> Tensor:
         pairs = zip(self.teachers, self._client_log_gains, strict=True)

@@ -1,6 +1,7 @@
 """Joins the clients, their uploads and the coordinator's field."""
 
 import math
+import statistics
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
@@ -63,6 +64,7 @@ class DistillingPipeline(TeamPipeline):
         self.gathering: Gathering
         self.views: list[int]
         self.file_bytes: list[int]
+        self._detail_angle = math.inf
         # Files on this machine send nothing, while those on a cluster have their frames checked across it.
         if self.test_mode == "val" and config.traffic_mb is not None and (config.ray_address or not self._only_files):
             least = math.ceil((LEAST_UPLOAD_BYTES + frame_check.MOST_BYTES * config.compares_frames) / 1e4) / 100
@@ -90,7 +92,7 @@ class DistillingPipeline(TeamPipeline):
         """For a new run, or for one that `distillation_state` saved. Once all have uploaded, no client is needed."""
         config, sources = self.config, self._sources
         if state is not None:
-            self.views, self.file_bytes = state["views"], state["file_bytes"]
+            self.views, self.file_bytes, self._detail_angle = state["views"], state["file_bytes"], state["detail_angle"]
             require_same_clients(sources, self.views)
             self.load_team_state(state)
         limits = self._clients_limits()
@@ -119,7 +121,7 @@ class DistillingPipeline(TeamPipeline):
 
     def distillation_state(self) -> dict[str, Any]:
         stages = {"gathering": self.gathering.state_dict(), "student": self.student and self.student.state_dict()}
-        clients = {"views": self.views, "file_bytes": self.file_bytes}
+        clients = {"views": self.views, "file_bytes": self.file_bytes, "detail_angle": self._detail_angle}
         return {**self.team_state(), **clients, **stages, "position": self.position(), "finished": self.is_finished}
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
@@ -182,6 +184,8 @@ class DistillingPipeline(TeamPipeline):
         self.meet_clients(transport, self.gathering.traffic)
         surveys = ask_all(transport, config.deadline, "survey", config.model.space)
         self.views, self.file_bytes = [each.views for each in surveys], [each.file_bytes for each in surveys]
+        if spaces := [each.space for each in surveys if each.space.detail_size]:
+            self._detail_angle = statistics.median(each.detail_size / each.subject_distance for each in spaces)
         # Until the pictures give a better one, the viewer needs some space to look at.
         self.model.scene.space = max(surveys, key=lambda each: each.views).space
         self._show_cameras()
@@ -195,7 +199,8 @@ class DistillingPipeline(TeamPipeline):
         if config.anchors and plan.pose_mode == "off":
             plan = plan._replace(pose_mode="SO3xR3")  # Anchors give a frame roughly.
         order = self._order(sum(len(each.file.poses) for each in teachers))
-        return Student(teachers, order, plan, self._students_limits(), self._backend, self._check_frames)
+        limits = self._students_limits()
+        return Student(teachers, order, plan, limits, self._backend, self._check_frames, self._detail_angle)
 
     def _order(self, count: int) -> Tensor:
         """Views that were dealt out of one capture get its order back, so that their exposures go with its photos."""
