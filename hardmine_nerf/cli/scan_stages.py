@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from hardmine_nerf.export.formats.interface import SceneOptions
 from hardmine_nerf.interrupts import Interrupted
-from hardmine_nerf.ops.cpu.runtime.threads import default_threads
+from hardmine_nerf.ops.cpu.runtime.cores import default_threads
 from hardmine_nerf.posing.job import Job
 from hardmine_nerf.posing.layout import WORK
 from hardmine_nerf.posing.request import Lens

@@ -120,8 +120,8 @@ def _checked_gpu_backend(name: str, say: Say, device: torch.device, like: FieldL
 
 def _checked_cpu_backend(name: str, say: Say, trains: bool) -> Backend:
     from hardmine_nerf.ops.cpu.backend import CpuBackend
+    from hardmine_nerf.ops.cpu.runtime.cores import default_threads
     from hardmine_nerf.ops.cpu.runtime.jit import cache_folder
-    from hardmine_nerf.ops.cpu.runtime.threads import default_threads
     from hardmine_nerf.ops.rehearsal import RehearsalBackend
 
     backend: Backend = CpuBackend() if name == "cpu" else RehearsalBackend(say)

@@ -15,7 +15,7 @@ from pathlib import Path
 from hardmine_nerf.captures.colmap.files import read_model
 from hardmine_nerf.captures.colmap.points import read_colmap_points
 from hardmine_nerf.files import require_writable
-from hardmine_nerf.ops.cpu.runtime.threads import default_threads
+from hardmine_nerf.ops.cpu.runtime.cores import default_threads
 from hardmine_nerf.posing.layout import COLMAP
 from hardmine_nerf.posing.request import FINDINGS, MAPPED, PROGRESS, Findings, Lens, Pair, Request
 from hardmine_nerf.posing.shot import Shot

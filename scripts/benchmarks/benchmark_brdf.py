@@ -19,7 +19,7 @@ from hardmine_nerf.brdf.fitting import Data, Fit, choose_kernels, first_values, 
 from hardmine_nerf.brdf.samples import Material, open_material
 from hardmine_nerf.brdf.settings import FitSettings
 from hardmine_nerf.ensemble.members import Members
-from hardmine_nerf.ops.cpu.runtime.threads import default_threads
+from hardmine_nerf.ops.cpu.runtime.cores import default_threads
 from hardmine_nerf.ops.material_layout import Steps
 from hardmine_nerf.settings import InputError
 

@@ -13,6 +13,7 @@ from hardmine_nerf.ops.cpu.field import log_density, prepare
 from hardmine_nerf.ops.cpu.marching import CURSOR_ROWS, LINE_ROWS, STRETCH_STEPS
 from hardmine_nerf.ops.cpu.network import TILE
 from hardmine_nerf.ops.cpu.runtime import threads
+from hardmine_nerf.ops.cpu.runtime.cores import default_threads
 from hardmine_nerf.ops.cpu.runtime.workspace import Workspace, as_array
 from hardmine_nerf.ops.interface import (
     COARSE_CELLS,
@@ -66,7 +67,7 @@ class CpuBackend:
     name, device, half_precision = "cpu", torch.device("cpu"), False
 
     def __init__(self, num_threads: int | None = None) -> None:
-        self.threads = num_threads or threads.default_threads()
+        self.threads = num_threads or default_threads()
         self._workspace = Workspace(self.threads)
         self._capacities = dict.fromkeys(Keep, 1 << 12)
         self._latest: _Saved | None = None

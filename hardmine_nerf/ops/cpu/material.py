@@ -8,6 +8,7 @@ from hardmine_nerf.ops import material_layout as columns
 from hardmine_nerf.ops.cpu import dense, frames
 from hardmine_nerf.ops.cpu.network import TILE
 from hardmine_nerf.ops.cpu.runtime import threads
+from hardmine_nerf.ops.cpu.runtime.cores import default_threads
 from hardmine_nerf.ops.cpu.runtime.jit import kernel, routine
 from hardmine_nerf.ops.cpu.runtime.simd import (
     absolute,
@@ -156,7 +157,7 @@ class CpuMaterials:
     name = "cpu"
 
     def __init__(self, layout: MaterialLayout, log_loss: bool = False, num_threads: int | None = None) -> None:
-        self.layout, self.threads = layout, num_threads or threads.default_threads()
+        self.layout, self.threads = layout, num_threads or default_threads()
         self._mode, workspace = _LOG if log_loss else _CUBE_ROOT, Workspace(self.threads)
         rows, source = [], 0
         for index, layer in enumerate(layout.layers):

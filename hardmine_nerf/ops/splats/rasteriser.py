@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from hardmine_nerf.ops.cpu.runtime.threads import default_threads, run
+from hardmine_nerf.ops.cpu.runtime.cores import default_threads
+from hardmine_nerf.ops.cpu.runtime.threads import run
 from hardmine_nerf.ops.cpu.runtime.workspace import Workspace
 from hardmine_nerf.ops.splats import passes
 from hardmine_nerf.ops.splats.adam import STATE_ROWS, SplatStep, descend
