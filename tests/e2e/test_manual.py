@@ -17,6 +17,7 @@ import pytest
 import torch
 import tyro
 from commands import run
+from manual import COMMANDS, PAGES, ROOT, TEXT, commands_of
 from materials import measured_fields, tensor_file
 from released_archives import ARCHIVES, unpack
 from results_page import MANUAL, read_records
@@ -25,12 +26,6 @@ from hardmine_nerf.cli import main
 from hardmine_nerf.cli.help import command_help
 from hardmine_nerf.training import scoring
 
-ROOT = MANUAL.parent
-PAGES = {page.name: page.read_text("utf8") for page in (ROOT / "README.md", *sorted(MANUAL.glob("*.md")))}
-TEXT = "".join(PAGES.values())
-LINES = "".join(re.findall(r"```sh\n(.*?)```", TEXT, re.DOTALL)).replace("\\\n", "").splitlines()
-LINES += re.findall(r"`((?:hardmine-nerf (?:capture|doctor)|scripts/test) [^`]+)`", TEXT)
-COMMANDS = sorted({tuple(shlex.split(line, comments=True)) for line in LINES} - {()})
 RECORDED = sorted(
     {each["command"].partition("python ")[2] for records in read_records(MANUAL).values() for each in records}
 )
@@ -40,10 +35,6 @@ TOOLS = {
     "ns-export": ("exporter", "Commands"),
     "ns-viewer": ("viewer.run_viewer", "RunViewer"),
 }
-
-
-def commands_of(*programs):
-    return pytest.mark.parametrize("words", [words for words in COMMANDS if words[0] in programs], ids=" ".join)
 
 
 def test_no_command_is_left_out():

@@ -1,15 +1,20 @@
 """What each release stored still opens, gives the same pictures, and trains on."""
 
+import json
 from importlib.metadata import entry_points
 
 import pytest
+import released_results as results
 import released_variants as variants
 from commands import checkpoint_of, run
 from released_archives import ARCHIVES, archive_of, unpack
-from released_runs import METHODS, frame_of, psnr_of, reflectance_of
+from released_runs import METHODS, WRITERS, frame_of, psnr_of, reflectance_of
+
+from hardmine_nerf.scanning.record import Record
 
 OF_VARIANTS = sorted(ARCHIVES.glob(f"*{variants.SUFFIX}.tar.xz"))
-OF_METHODS = sorted(set(ARCHIVES.glob("*.tar.xz")) - set(OF_VARIANTS))
+OF_RESULTS = sorted(ARCHIVES.glob(f"*{results.SUFFIX}.tar.xz"))
+OF_METHODS = sorted(set(ARCHIVES.glob("*.tar.xz")) - {*OF_VARIANTS, *OF_RESULTS})
 UNFINISHED = [name for name, variant in variants.VARIANTS.items() if not variant.finished]
 
 
@@ -28,8 +33,14 @@ def record(request, cpu, name, tmp_path):
     return records[name]
 
 
+@pytest.fixture(params=OF_RESULTS, ids=lambda path: path.name)
+def stored(request, cpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return unpack(request.param, tmp_path)
+
+
 def test_this_release_has_stored_every_method():
-    assert archive_of().exists() and archive_of(variants.SUFFIX).exists(), "run tests/support/released_runs.py"
+    assert all(archive_of(suffix).exists() for suffix in WRITERS), "run tests/support/released_runs.py"
     ours = {each.name for each in entry_points(group="nerfstudio.method_configs") if "hardmine" in each.value}
     assert ours == METHODS.keys()
 
@@ -83,3 +94,24 @@ def test_a_stored_scene_file_gives_the_same_frame(cpu, release):
 
 def test_a_stored_material_gives_the_same_values(release):
     assert reflectance_of(release[0]) == pytest.approx(release[1]["reflectance"], rel=1e-4)
+
+
+def test_stored_splats_score_the_same_and_are_refined_further_over_their_own_files(stored, tmp_path):
+    assert results.scores_of_splats(tmp_path) == pytest.approx(stored["splats"], rel=2e-3)
+    before = (tmp_path / "scene.ply").read_bytes()
+    said = results.export(tmp_path, "--max-steps", results.SPLAT_STEPS + 20)
+    assert f"step {results.SPLAT_STEPS + 1}\n" in said and (tmp_path / "scene.ply").read_bytes() != before
+    assert results.scores_of_splats(tmp_path)[0] > stored["splats"][0] - 1
+
+
+def test_a_stored_distillation_scores_the_same_and_is_extended_without_its_clients(stored, tmp_path):
+    assert results.psnr_of_distilled(tmp_path) == pytest.approx(stored["distilled"], abs=0.05)
+    steps = results.DISTIL_STEPS + 10
+    said = run(*stored["distil"], steps, "--load-dir", results.DISTILLED, cwd=tmp_path)
+    assert f"s and {steps} steps" in said and "a scene file" not in said
+    assert results.psnr_of_distilled(tmp_path) > stored["distilled"] - 1
+
+
+def test_a_stored_scans_record_is_read_whole(stored, tmp_path):
+    written = json.loads((tmp_path / "scan/.hardmine-scan/record.json").read_text())
+    assert written.items() <= Record.read(tmp_path / "scan").model_dump(mode="json").items()

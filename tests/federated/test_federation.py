@@ -142,10 +142,12 @@ def test_a_client_trains_with_the_whole_of_a_stored_preset(cpu, object_scene):
 
 def test_a_change_that_is_never_sent_fades(cpu, object_scene):
     federation = Federation(object_scene, cpu, clients=1).play(1)
-    client, unread = federation.transport.clients[0], slice(0, 1)  # The box's corner, which the silhouettes carve.
-    client._trainee.values.table[unread] += 1
-    federation.play(10, steps=1)
-    assert 0 < float(client._trainee.values.table[unread].mean()) < 0.4
+    trainee = federation.transport.clients[0]._trainee
+    moments = trainee.learner.optimizer.state[trainee.learner.parts.scene.field.table]["moments"]
+    trainee.values.table[~moments.any(1)] += 0.1
+    federation.play(4, steps=1)
+    unread = ~moments.any(1)
+    assert unread.sum() > 20 and (trainee.values.table[unread] - 0.1 * 0.88**3).abs().max() < 1e-3
     assert federation.coordinator.model.table[unread].abs().max() < 1e-3
 
 

@@ -21,7 +21,7 @@ def test_nerfstudio_reads_every_stored_config(path):
 
     with tarfile.open(path) as archive:
         texts = [archive.extractfile(each).read() for each in archive if each.name.endswith("config.yml")]
-    assert len(texts) >= 5
+    assert len(texts) >= (2 if "results" in path.name else 5)
     for text in texts:
         config = yaml.load(text, yaml.Loader)
         assert config._target.__module__.startswith("hardmine_nerf.studio.") and unknown_settings(config) == []

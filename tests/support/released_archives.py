@@ -8,6 +8,8 @@ from pathlib import Path
 import torch
 
 ARCHIVES = Path(__file__).parents[1] / "released"
+FIELD = "--pipeline.model.log2-hashmap-size 8 --pipeline.model.max-res 48 --pipeline.model.hidden-dim 16 "
+FIELD += "--pipeline.model.march-steps 32 --pipeline.mining.samples-per-step 2000"
 _RENAMED_FLAGS = {"log2-table-size": "log2-hashmap-size", "finest": "max-res", "width": "hidden-dim"}
 
 
@@ -25,10 +27,11 @@ def make_relative(place, folder):
     config.write_text("".join(lines))
     (path,) = place.glob("nerfstudio_models/*.ckpt")
     state = torch.load(path, weights_only=True)
-    clients, round = state["federation"]["coordinator"]["saved"] if "federation" in state else (None, 0)
-    if clients:  # Where the clients keep their states.
-        state["federation"]["coordinator"]["saved"] = (str(Path(clients).relative_to(folder)), round)
-        torch.save(state, path)
+    for method, keeper in (("federation", "coordinator"), ("distillation", "gathering")):
+        clients, round = state[method][keeper]["saved"] if method in state else (None, 0)
+        if clients:  # Where the clients keep their states.
+            state[method][keeper]["saved"] = (str(Path(clients).relative_to(folder)), round)
+            torch.save(state, path)
 
 
 def pack(folder, patterns, target):

@@ -1,4 +1,4 @@
-"""Stores small runs as this release writes them: one of every method, and the variants. Run it once for each release.
+"""Stores small runs as this release writes them, in one archive for each of WRITERS. Run it once for each release.
 
 python tests/support/released_runs.py
 """
@@ -7,18 +7,17 @@ import json
 import tempfile
 from pathlib import Path
 
+import released_results as results
+import released_variants as variants
 import torch
 from commands import NO_VIEWER, run
 from materials import write_textures
-from released_archives import archive_of, make_relative, pack
-from released_variants import SUFFIX, write_variants
+from released_archives import FIELD, archive_of, make_relative, pack
 
 from hardmine_nerf import load_scene
 from hardmine_nerf.brdf.neural import load_brdf
 from hardmine_nerf.demo.scene import write_scene
 
-FIELD = "--pipeline.model.log2-hashmap-size 8 --pipeline.model.max-res 48 --pipeline.model.hidden-dim 16 "
-FIELD += "--pipeline.model.march-steps 32 --pipeline.mining.samples-per-step 2000"
 CLIENTS = "--pipeline.clients 2 --pipeline.local-steps 40"
 PROPOSALS = " ".join(f"--pipeline.model.proposal-net-args-list.{index}.log2-hashmap-size 6" for index in range(2))
 # Each method's flags, then the one that limits its run, and that limit.
@@ -84,9 +83,11 @@ def write_methods(folder, target):
     pack(folder, kept, target)
 
 
+WRITERS = {"": write_methods, variants.SUFFIX: variants.write_variants, results.SUFFIX: results.write_results}
+
 if __name__ == "__main__":
-    for write, archive in ((write_methods, archive_of()), (write_variants, archive_of(SUFFIX))):
-        if archive.exists():
+    for suffix, write in WRITERS.items():
+        if (archive := archive_of(suffix)).exists():
             print(f"{archive} is kept as it is.")
             continue
         with tempfile.TemporaryDirectory() as scratch:
