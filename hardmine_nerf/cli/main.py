@@ -23,7 +23,7 @@ COMMANDS = {
     "capture": Command(capture, ("toy.mp4 --output-dir toy",), ("--output-dir", "--frames")),
     "export": Command(
         export,
-        ("toy-scan --output toy.ply toy.mp4", "toy-scan --output toy.glb --subject --height-metres 0.2"),
+        ("toy-scan --output toy.ply orbit.mp4", "toy-scan --output toy.glb --subject --height-metres 0.2"),
         ("--output", "--subject", "--height-metres", "--up"),
     ),
     "doctor": Command(doctor, ("", "toy")),

@@ -43,6 +43,7 @@ def cut_short(words):
     words = [PLACES.get(word, word) for word in words]
     words = [SHORTER.get(flag, word) for flag, word in zip(["", *words], words, strict=False)]
     limits = LIMITS.get(tuple(words[:2]), "").split() + NO_VIEWER * (words[0] == "ns-train")
+    limits += ["--pipeline.distil-steps", 60] * ("distil" in words)
     if words[1] == "scan" and "--minutes" not in words:
         words += ["--minutes", 0.5]
     if words[1] == "export":
