@@ -45,7 +45,8 @@ def scan_words(video, minutes=0.1):
 @pytest.mark.slow
 def test_a_scan_is_stopped_moved_improved_and_opened(cpu, video, tmp_path):
     with Command(*scan_words(video, 0.3), cwd=tmp_path) as first:
-        first.wait_until(lambda: "step" in "".join(each.read_text() for each in tmp_path.rglob("field.log")), 400)
+        log = tmp_path / "scan/.hardmine-scan/field.log"
+        first.wait_until(lambda: log.exists() and "step" in log.read_text(), 400)
         assert "Another scan is at work" in refusal(*scan_words(video), cwd=tmp_path)
         os.kill(first.process.pid, signal.SIGINT)
         assert first.finish() == 130 and "Repeat the command" in first.output and "Traceback" not in first.output
