@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from results_tables import Record, grouped
 
-_COLOURS = {"combined": "crimson", "off": "steelblue", "yardstick": "dimgrey"}
+_COLOURS = {"combined": "crimson", "off": "steelblue", "paper": "green", "rays": "orange", "yardstick": "dimgrey"}
 
 
 def draw(records: dict[str, list[Record]], folder: Path) -> None:
@@ -53,7 +53,7 @@ def _panels(records: list[Record], across: str, path: Path) -> Iterator[tuple[An
         yield axes, runs
         axes.set(title=scene, xlabel=across, ylabel="PSNR (dB)")
         low, high = axes.get_xlim()
-        ticks = [tick for power in range(-2, 6) for tick in (10**power, 3 * 10**power) if low <= tick <= high]
+        ticks = [tick for power in range(-2, 6) for digit in (1, 2, 3, 5) if low <= (tick := digit * 10**power) <= high]
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         axes.minorticks_off()
         axes.grid(alpha=0.3)
