@@ -54,7 +54,7 @@ def main(
     yardstick: Path | None = None,
     release: Path | None = None,
     release_flags: str = "",
-    table: Literal["speed", "mining", "captures", "stock", "real", "long"] = "speed",
+    table: Literal["speed", "mining", "captures", "stock", "long"] = "speed",
     pictures: Path | None = None,
     output_dir: Path = OUTPUTS,
 ) -> None:
